@@ -1,0 +1,61 @@
+"""Which is faster on this machine, by how much, and is it still right?"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+if _TYPE_CHECKING:
+    from benchbook import page
+    from benchbook._core.errors import BaselineError, ResultWarning, Unavailable
+    from benchbook._core.machine import machine
+    from benchbook._measure.candidates import Isolated
+    from benchbook._measure.compare import compare
+    from benchbook._measure.sweep import grid, sweep
+    from benchbook._ort.backend.operators import ort_operators
+    from benchbook._ort.session import ort_session
+    from benchbook._report.results import Comparison, Sweep, load
+
+__all__ = [
+    "BaselineError",
+    "Comparison",
+    "Isolated",
+    "ResultWarning",
+    "Sweep",
+    "Unavailable",
+    "compare",
+    "grid",
+    "load",
+    "machine",
+    "ort_operators",
+    "ort_session",
+    "page",
+    "sweep",
+]
+
+# Names load on first use, because every worker process pays for this import.
+_HOMES = {
+    "BaselineError": "_core.errors",
+    "Comparison": "_report.results",
+    "Isolated": "_measure.candidates",
+    "ResultWarning": "_core.errors",
+    "Sweep": "_report.results",
+    "Unavailable": "_core.errors",
+    "compare": "_measure.compare",
+    "grid": "_measure.sweep",
+    "load": "_report.results",
+    "machine": "_core.machine",
+    "ort_operators": "_ort.backend.operators",
+    "ort_session": "_ort.session",
+    "sweep": "_measure.sweep",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "page":
+        return _import_module("benchbook.page")
+    if name in _HOMES:
+        return getattr(_import_module(f"benchbook.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'benchbook' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""Statistics, the output check, the machine description and result records."""

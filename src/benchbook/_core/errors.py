@@ -1,0 +1,75 @@
+"""The ways a measurement ends without a result, and the status that each one gets."""
+
+import traceback
+from collections.abc import Iterator
+
+STATUSES = ("ok", "mismatch", "simulated", "unavailable", "failed", "timeout", "killed")
+
+_EXTRAS = {
+    "distributed": "cluster",
+    "onnx": "cpu",
+    "onnxruntime": "cpu",
+    "openpyxl": "gallery",
+    "paddle": "paddle",
+    "torch": "torch",
+    "transformers": "torch",
+}
+
+
+class Unavailable(RuntimeError):
+    """Raise this in a candidate or a study when this machine lacks what it needs.
+
+    The row gets the status ``unavailable`` and the message, with no warning.
+    """
+
+
+class BaselineError(RuntimeError):
+    """The baseline gave no usable result, so there is nothing to compare with."""
+
+
+class ResultWarning(UserWarning):
+    """A row has a status that its study did not expect, or a stored one cannot be read."""
+
+
+class Failure(Exception):
+    """The end of one candidate or point, in a form that crosses process boundaries."""
+
+    def __init__(self, status: str, message: str, trace: str = "") -> None:
+        super().__init__(status, message, trace)
+        self.status, self.message, self.trace = status, message, trace
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.trace}".strip()
+
+
+def as_failure(error: BaseException) -> Failure:
+    """Give an exception its status and a message that fits a table cell."""
+    if isinstance(error, Failure):
+        return error
+    trace = "".join(traceback.format_exception(error))
+    if isinstance(error, BaselineError) and isinstance(error.__cause__, Failure):
+        return Failure(error.__cause__.status, str(error), trace)
+    if isinstance(error, Unavailable):
+        return Failure("unavailable", str(error))
+    for cause in _wrapped_by_torch(error):
+        if isinstance(cause, Unavailable):
+            return Failure("unavailable", str(cause))
+        if type(cause).__name__ == "InvalidCxxCompiler":
+            return Failure("unavailable", "Inductor needs a C++ compiler, and none was found")
+    if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+        return Failure("failed", missing_extra(error.name), trace)
+    text = " ".join(str(error).split())
+    if len(text) > 500:
+        text = f"{text[:500]}…"
+    return Failure("failed", f"{type(error).__name__}: {text}".removesuffix(": "), trace)
+
+
+def missing_extra(module: str) -> str:
+    """Say which extra brings a module that is not installed."""
+    return f"{module} is not installed; it comes with benchbook's '{_EXTRAS[module]}' extra"
+
+
+def _wrapped_by_torch(error: object) -> Iterator[BaseException]:
+    while isinstance(error, BaseException):
+        yield error
+        error = getattr(error, "inner_exception", None)

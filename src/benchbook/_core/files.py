@@ -1,0 +1,128 @@
+"""Results on disk: versioned JSON, written atomically and validated when read."""
+
+import dataclasses
+import functools
+import json
+import math
+import os
+import types
+import typing
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from benchbook._core.errors import STATUSES
+from benchbook._core.records import CandidateRecord, ComparisonRecord
+from benchbook._core.stats import MIN_ROUNDS
+
+FORMAT_VERSION = 1
+MAX_BYTES = 2**30
+
+_T = TypeVar("_T")
+_fields = functools.cache(typing.get_type_hints)
+
+
+class NewerFormat(ValueError):
+    """The file is whole, but a later release wrote it."""
+
+
+def write(path: str | os.PathLike[str], kind: str, record: object) -> None:
+    """Replace ``path`` with the record, or leave it as it was."""
+    path = Path(path).resolve()
+    document = {"format": f"benchbook.{kind}", "format_version": FORMAT_VERSION}
+    text = json.dumps(document | _encoded(record), allow_nan=False, separators=(",", ":"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    try:
+        with open(partial, "w", encoding="utf-8") as file:
+            file.write(text + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str], kinds: dict[str, type[_T]]) -> _T:
+    """Read a record of one of the given kinds, or say what is wrong with the file."""
+    if os.path.getsize(path) > MAX_BYTES:
+        raise ValueError(f"{path} is larger than the 1 GiB limit for a results file")
+    try:
+        # Given bytes, json accepts a byte order mark and UTF-16, as editors save them.
+        document = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged or is not JSON: {error}") from None
+    names = {f"benchbook.{kind}": record for kind, record in kinds.items()}
+    if not isinstance(document, dict) or str(document.get("format")) not in names:
+        raise ValueError(f"{path} is not a benchbook result: 'format' must be {' or '.join(names)}")
+    version = document.get("format_version")
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{path} is damaged: its format_version is {version!r}")
+    if version > FORMAT_VERSION:
+        raise NewerFormat(
+            f"{path} has format version {version}, newer than this benchbook's "
+            f"{FORMAT_VERSION}; upgrade benchbook to read it"
+        )
+    try:
+        return typing.cast(_T, _decoded(document, names[document["format"]], ""))
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else {"$float": str(value)}
+    if isinstance(value, list | tuple):
+        return [_encoded(item) for item in value]
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {key: _encoded(item) for key, item in value.items()}
+    return value
+
+
+def _decoded(value: Any, kind: Any, where: str) -> Any:
+    """Build a value of the annotated type ``kind``, checking it on the way."""
+    if kind is float and type(value) in (int, float) and 0 <= value < math.inf:
+        return float(value)
+    if kind in (str, int, bool) and type(value) is kind:
+        return value
+    if kind is Any:
+        if isinstance(value, dict) and list(value) == ["$float"]:
+            return float(str(value["$float"]))
+        if not isinstance(value, dict | list):
+            return value
+        kind = dict[str, Any] if isinstance(value, dict) else tuple[Any, ...]
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if value is None else _decoded(value, arguments[0], where)
+    if origin in (list, tuple) and isinstance(value, list):
+        return origin(_decoded(v, arguments[0], f"{where}[{i}]") for i, v in enumerate(value))
+    if origin is dict and isinstance(value, dict):
+        return {key: _decoded(v, arguments[1], f"{where}.{key}") for key, v in value.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        prefix = f"{where}." if where else ""
+        fields = _fields(kind)
+        if missing := [name for name in fields if name not in value]:
+            raise ValueError(f"{prefix}{missing[0]} is missing")
+        record = kind(**{n: _decoded(value[n], t, prefix + n) for n, t in fields.items()})
+        _validate(record, prefix)
+        return record
+    raise ValueError(f"{where} cannot be {json.dumps(value)[:40]}")
+
+
+def _validate(record: object, prefix: str) -> None:
+    if (status := getattr(record, "status", "ok")) not in STATUSES:
+        raise ValueError(f"{prefix}status cannot be {status!r}")
+    if hasattr(record, "measured_at"):
+        datetime.fromisoformat(record.measured_at)
+    if isinstance(record, CandidateRecord) and record.status == "ok":
+        turns = [turn for process in record.samples for turn in process]
+        whole = all(record.samples) and all(turn and min(turn) > 0 for turn in turns)
+        if len(turns) < MIN_ROUNDS or not whole:
+            raise ValueError(f"{prefix}samples must hold {MIN_ROUNDS} or more rounds of times")
+    if isinstance(record, ComparisonRecord):
+        if not record.candidates or record.candidates[0].status != "ok":
+            raise ValueError(f"{prefix}candidates has no baseline")
+        if len({tuple(map(len, c.samples)) for c in record.candidates if c.status == "ok"}) > 1:
+            raise ValueError(f"{prefix}candidates do not share the same rounds")

@@ -1,0 +1,179 @@
+"""What a measurement leaves behind: plain records, and the table rows that follow from them."""
+
+import numbers
+import os
+import statistics
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from benchbook._core import stats
+from benchbook._core.machine import Machine
+
+Row = dict[str, Any]
+
+_FIGURES = (
+    "median_s",
+    "median_low_s",
+    "median_high_s",
+    "first_call_s",
+    "speedup",
+    "speedup_low",
+    "speedup_high",
+    "verdict",
+    "error",
+    "p50_s",
+    "p90_s",
+    "p99_s",
+    "rounds",
+    "processes",
+    "threads",
+    "peak_memory_bytes",
+)
+
+
+@dataclass(frozen=True)
+class CandidateRecord:
+    """One candidate's outcome. Only one that is ``ok`` has samples."""
+
+    name: str
+    status: str
+    message: str | None = None
+    expected: str = "ok"
+    first_call_s: float | None = None
+    error: float | None = None
+    #: Calls in each sample.
+    loops: int = 1
+    #: Seconds per call, by process, then round, then sample.
+    samples: list[list[list[float]]] = field(default_factory=list)
+    isolated: bool = False
+    threads: int | None = None
+    peak_memory_bytes: int | None = None
+
+    def rounds(self) -> list[list[float]]:
+        """Each round's median, by process."""
+        return [[statistics.median(turn) for turn in process] for process in self.samples]
+
+    def surprise(self) -> str | None:
+        """What to warn of, if this is not the status that the study expected."""
+        if self.status in (self.expected, "unavailable"):
+            return None
+        if self.expected == "ok":
+            return f"candidate {self.name!r}: {self.status}: {self.message}"
+        return f"candidate {self.name!r}: {self.status}, but {self.expected} was expected"
+
+
+@dataclass(frozen=True)
+class ComparisonRecord:
+    """Candidates that were timed in the same rounds. The first is the baseline."""
+
+    candidates: list[CandidateRecord]
+    budget_s: float
+    machine: Machine
+    measured_at: str
+    notes: list[str] = field(default_factory=list)
+
+    def rows(self) -> list[Row]:
+        baseline = self.candidates[0].rounds()
+        rows = []
+        for candidate in self.candidates:
+            row: Row = {"candidate": candidate.name, "status": candidate.status}
+            row |= dict.fromkeys(_FIGURES) | {"message": candidate.message}
+            if candidate.status == "ok":
+                row |= _figures(candidate, None if candidate is self.candidates[0] else baseline)
+            rows.append(row)
+        return rows
+
+
+@dataclass(frozen=True)
+class PointRecord:
+    """One point of a sweep. An ``ok`` one holds a comparison or figures."""
+
+    point: dict[str, Any]
+    status: str
+    machine: Machine
+    measured_at: str
+    message: str | None = None
+    trace: str = ""
+    comparison: ComparisonRecord | None = None
+    figures: dict[str, Any] = field(default_factory=dict)
+    reused: bool = False
+
+    def surprises(self) -> list[str]:
+        if self.status not in ("ok", "unavailable"):
+            return [f"{self.status}: {self.message}"]
+        candidates = self.comparison.candidates if self.comparison else []
+        return [text for candidate in candidates if (text := candidate.surprise())]
+
+    def rows(self) -> list[Row]:
+        origin = {
+            "machine": self.machine.name,
+            "measured_at": self.measured_at,
+            "reused": self.reused,
+        }
+        rows = []
+        for result in self.comparison.rows() if self.comparison else [self.figures]:
+            row = self.point | {"status": self.status, "message": self.message}
+            if self.comparison:
+                row |= {name: result.pop(name) for name in ("status", "message")}
+            for name, value in result.items():
+                # A name that is taken keeps both values, unless they say the same.
+                if name in origin or (name in row and value is not None and row[name] != value):
+                    row[f"{name}_result"] = value
+                else:
+                    row.setdefault(name, value)
+            rows.append(row | origin)
+        return rows
+
+
+@dataclass(frozen=True)
+class SweepRecord:
+    """A sweep's points, in the order that they were asked for."""
+
+    points: list[PointRecord]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def plain(value: Any) -> Any:
+    """The form of a parameter or figure that a table holds and a file keeps."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, list | tuple | range):
+        return tuple(plain(item) for item in value)
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not isinstance(value, type) and hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, numbers.Real) and type(value).__str__ is object.__str__:
+        return float(value)
+    return getattr(value, "__name__", None) or str(value)
+
+
+def _figures(candidate: CandidateRecord, baseline: list[list[float]] | None) -> Row:
+    rounds = candidate.rounds()
+    median = stats.typical(rounds)
+    ratio = stats.speedup(baseline, rounds) if baseline else stats.Interval(1.0, 1.0, 1.0)
+    # The mean of a loop hides its slow calls, so only single calls give percentiles.
+    samples = candidate.samples if candidate.loops == 1 else []
+    calls = sorted(call for process in samples for turn in process for call in turn)
+    return {
+        "median_s": median.value,
+        "median_low_s": median.low,
+        "median_high_s": median.high,
+        "first_call_s": candidate.first_call_s,
+        "speedup": ratio.value,
+        "speedup_low": ratio.low,
+        "speedup_high": ratio.high,
+        "verdict": stats.verdict(ratio) if baseline else "baseline",
+        "error": candidate.error,
+        **{f"p{percent}_s": stats.percentile(calls, percent) for percent in (50, 90, 99)},
+        "rounds": sum(map(len, rounds)),
+        "processes": len(rounds) if candidate.isolated else 1,
+        "threads": candidate.threads,
+        "peak_memory_bytes": candidate.peak_memory_bytes,
+    }

@@ -1,0 +1,84 @@
+"""Copy an output into plain Python and NumPy values that any process can read."""
+
+import dataclasses
+import datetime
+import enum
+import numbers
+import pathlib
+import sys
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_EXACT = (str, bytes, numbers.Number, datetime.date, datetime.timedelta, pathlib.PurePath)
+
+
+class Array(NamedTuple):
+    """Numbers, and the name of the type that they were computed in."""
+
+    values: np.ndarray
+    dtype: str
+
+
+def snapshot(output: object, where: str = "output") -> Any:
+    """A deep copy made of lists, dicts, ``Array`` and values that compare exactly."""
+    if isinstance(output, enum.Enum):
+        return output.name
+    if (array := as_array(output)) is not None:
+        if array.values.dtype.kind in "biufc":
+            return array
+        return snapshot(array.values.tolist(), where)
+    if output is None or isinstance(output, _EXACT):
+        return output
+    if isinstance(output, bytearray | memoryview):
+        return bytes(output)
+    if isinstance(output, Set):
+        return frozenset(output)
+    if isinstance(output, Mapping):
+        return {key: snapshot(item, f"{where}[{key!r}]") for key, item in output.items()}
+    if isinstance(output, Sequence):
+        return _packed([snapshot(item, f"{where}[{i}]") for i, item in enumerate(output)])
+    if dataclasses.is_dataclass(output):
+        return snapshot({f.name: getattr(output, f.name) for f in dataclasses.fields(output)})
+    raise TypeError(
+        f"{where} is a {type(output).__name__}, which cannot be checked; "
+        "return tensors, numbers or strings, alone or in tuples, lists and dicts"
+    )
+
+
+def as_array(value: Any) -> Array | None:
+    """Copy a tensor or a number to the host, without importing any framework."""
+    if _is(value, "torch", "Tensor"):
+        dtype = str(value.dtype).removeprefix("torch.")
+        value = value.detach().to_dense().cpu()
+        if dtype == "bfloat16" or dtype.startswith("float8"):
+            value = value.float()
+        return Array(value.numpy(force=True).copy(), dtype)
+    if _is(value, "paddle", "Tensor"):
+        dtype = str(value.dtype).removeprefix("paddle.")
+        # Paddle hands bfloat16 to NumPy as raw uint16 bits.
+        return Array(np.array(value.astype("float32") if dtype == "bfloat16" else value), dtype)
+    if _is(value, "onnxruntime", "OrtValue"):
+        value = value.numpy()
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return None
+    if isinstance(value, int | float | complex) or hasattr(value, "__array__"):
+        values = np.array(value)
+        if values.dtype.name == "bfloat16" or values.dtype.name.startswith("float8"):
+            return Array(values.astype(np.float32), values.dtype.name)
+        return Array(values, values.dtype.name)
+    return None
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    kind = getattr(sys.modules.get(module), name, None)
+    return isinstance(kind, type) and isinstance(value, kind)
+
+
+def _packed(items: list[Any]) -> Any:
+    """Long lists of scalars become one array, which is far quicker to check."""
+    scalars = all(isinstance(item, Array) and item.values.ndim == 0 for item in items)
+    if len(items) > 100 and scalars and len({item.dtype for item in items}) == 1:
+        return Array(np.array([item.values for item in items]), items[0].dtype)
+    return items

@@ -1,0 +1,1 @@
+"""Timing, worker processes, sweeps and their store."""

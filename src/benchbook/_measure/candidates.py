@@ -1,0 +1,86 @@
+"""Where a candidate runs: in the caller's process, or suspended in one of its own."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+from benchbook._core.errors import as_failure
+from benchbook._measure import shipping, sources
+from benchbook._measure.timing import Stopwatch
+from benchbook._measure.worker import Worker
+
+
+class Isolated:
+    """A candidate with a process of its own, which is suspended while others are timed.
+
+    ``build(**kwargs)`` runs in that process and returns the zero-argument callable to time.
+    Use it for any engine with a thread pool, and import the framework inside ``build``.
+    """
+
+    def __init__(self, build: Callable[..., Callable[[], object]], /, **kwargs: Any) -> None:
+        if not callable(build):
+            raise TypeError(f"Isolated needs a function to call, not {type(build).__name__}")
+        self._build, self._kwargs = build, kwargs
+
+    def __repr__(self) -> str:
+        arguments = "".join(f", {name}={value!r}" for name, value in self._kwargs.items())
+        return f"Isolated({getattr(self._build, '__name__', self._build)}{arguments})"
+
+
+class LocalRunner:
+    """Drives a stopwatch in this process."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._stopwatch = Stopwatch(function)
+
+    def ask(self, method: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return method(self._stopwatch, *arguments)
+        except (Exception, SystemExit) as error:
+            raise as_failure(error) from error
+
+    def close(self) -> None:
+        pass
+
+
+class IsolatedRunner:
+    """Drives a stopwatch in a worker, which runs only while it is being asked."""
+
+    def __init__(self, candidate: Isolated, threads: int, folder: str, timeout: float | None):
+        try:
+            self._unbuilt = shipping.pack(candidate._build, candidate._kwargs)
+        except TypeError as error:
+            raise as_failure(error) from error
+        self._timeout = timeout
+        # Inductor keeps precompiled headers in the temporary folder, whatever its cache is.
+        self._worker = Worker(threads, folder, {"TMPDIR": folder})
+
+    def ask(self, method: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            if self._unbuilt:
+                packed, self._unbuilt = self._unbuilt, b""
+                self._worker.call(_build, packed, timeout=self._timeout)
+            return self._worker.call(_ask, method, arguments, timeout=self._timeout)
+        finally:
+            self._worker.suspend()
+
+    def close(self) -> None:
+        self._worker.close()
+
+
+_stopwatch: Stopwatch
+
+
+def _build(packed: bytes) -> None:
+    global _stopwatch
+    build, kwargs = pickle.loads(packed)
+    _stopwatch = Stopwatch(build(**kwargs))
+
+
+def _ask(method: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
+    return method(_stopwatch, *arguments)
+
+
+def report_sources(_: Stopwatch) -> set[str]:
+    """The user's source files that a worker has loaded."""
+    return sources.loaded()

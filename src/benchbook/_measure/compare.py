@@ -1,0 +1,135 @@
+"""``compare``: the public way to check and time candidates against a baseline."""
+
+import math
+import numbers
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from benchbook._core.arguments import require_count, require_seconds
+from benchbook._core.errors import STATUSES, ResultWarning
+from benchbook._core.machine import THREADS_VARIABLE, default_threads, machine
+from benchbook._core.records import CandidateRecord, ComparisonRecord, now
+from benchbook._core.snapshot import snapshot
+from benchbook._measure.candidates import Isolated
+from benchbook._measure.rounds import NO_REFERENCE, Contest, Entry
+from benchbook._report.results import Comparison
+
+
+def compare(
+    candidates: Mapping[str, Callable[[], object] | Isolated],
+    budget: float = 2.0,
+    *,
+    reference: Any = None,
+    tolerance: float | Mapping[str, float] | None = None,
+    expect: Mapping[str, str] | None = None,
+    threads: int | None = None,
+    processes: int | None = None,
+    timeout: float | None = 600,
+) -> Comparison:
+    """Check that the candidates agree, then time them in paired rounds.
+
+    A candidate that fails becomes a row and a :class:`ResultWarning`. A baseline that
+    fails raises :class:`BaselineError`, or :class:`Unavailable`.
+
+    :param candidates: Zero-argument callables or :class:`Isolated` ones, by name. The first
+        is the baseline.
+    :param budget: Seconds of timing, shared by all. Slow calls overrun it, because an
+        interval needs six rounds.
+    :param reference: The right output, if the baseline's is not to be trusted as that.
+    :param tolerance: The relative error allowed, for all or by name. The default suits the
+        output's dtype.
+    :param expect: Statuses that the study means to show, by name, such as ``"mismatch"``.
+        The warning then comes if the status is any other.
+    :param threads: Threads for each isolated candidate. The default is one for each CPU
+        that this process may use.
+    :param processes: Fresh processes for each isolated candidate. The default is up to
+        eight, if they start quickly enough.
+    :param timeout: Seconds that an isolated candidate may take to build, or for one turn.
+    """
+    _require_candidates(candidates)
+    require_seconds("budget", budget)
+    if timeout is not None:
+        require_seconds("timeout", timeout)
+    for name, count in (("threads", threads), ("processes", processes)):
+        if count is not None:
+            require_count(name, count)
+    if threads is not None and not all(isinstance(c, Isolated) for c in candidates.values()):
+        raise ValueError("threads applies to processes of their own: make every candidate Isolated")
+    tolerances = _tolerances(tolerance, candidates)
+    expect = dict(expect or {})
+    _require_known("expect", expect, candidates)
+    if wrong := [status for status in expect.values() if status not in STATUSES]:
+        raise ValueError(f"expect has the status {wrong[0]!r}; choose from {', '.join(STATUSES)}")
+
+    contest = Contest(
+        [Entry(name, candidate, tolerances.get(name)) for name, candidate in candidates.items()],
+        NO_REFERENCE if reference is None else snapshot(reference, "reference"),
+        float(budget),
+        int(threads or default_threads()),
+        timeout,
+    )
+    measured_at = now()
+    contest.run(processes)
+    records = [_record(e, expect.get(e.name, "ok"), contest.threads) for e in contest.entries]
+    for entry, record in zip(contest.entries, records, strict=True):
+        if surprise := record.surprise():
+            warning = ResultWarning(surprise)
+            if entry.failure and entry.failure.trace:
+                warning.add_note(entry.failure.trace)
+            warnings.warn(warning, stacklevel=2)
+    return Comparison(
+        ComparisonRecord(records, contest.budget, machine(), measured_at, contest.notes)
+    )
+
+
+def _record(entry: Entry, expected: str, threads: int) -> CandidateRecord:
+    if entry.failure:
+        return CandidateRecord(entry.name, entry.failure.status, entry.failure.message, expected)
+    return CandidateRecord(
+        entry.name,
+        "ok",
+        expected=expected,
+        first_call_s=entry.first_call_s,
+        error=entry.error,
+        loops=entry.loops,
+        samples=entry.samples,
+        isolated=entry.isolated,
+        # Outside a worker, the caller's own settings apply, and they are not known.
+        threads=threads if entry.isolated or THREADS_VARIABLE in os.environ else None,
+        peak_memory_bytes=entry.peak_memory_bytes or None,
+    )
+
+
+def _require_candidates(candidates: object) -> None:
+    if not isinstance(candidates, Mapping):
+        raise TypeError("candidates must be a dict of names to functions, the baseline first")
+    if not candidates:
+        raise ValueError("there are no candidates to compare")
+    for name, candidate in candidates.items():
+        if not isinstance(name, str):
+            raise TypeError(f"a candidate's name must be a string, not {name!r}")
+        if not callable(candidate) and not isinstance(candidate, Isolated):
+            raise TypeError(
+                f"candidate {name!r} is a {type(candidate).__name__}; "
+                "pass a callable that takes no arguments, not its result"
+            )
+
+
+def _tolerances(tolerance: Any, candidates: Mapping[str, object]) -> dict[str, float]:
+    if tolerance is None:
+        return {}
+    given = (
+        dict(tolerance) if isinstance(tolerance, Mapping) else dict.fromkeys(candidates, tolerance)
+    )
+    _require_known("tolerance", given, candidates)
+    for value in given.values():
+        if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+            raise ValueError(f"tolerance must be a finite number, 0 or more, not {value!r}")
+    return {name: float(value) for name, value in given.items()}
+
+
+def _require_known(argument: str, names: Mapping[str, object], known: Mapping[str, object]) -> None:
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"{argument} names {unknown[0]!r}, which is not one of {list(known)}")

@@ -1,0 +1,235 @@
+"""Check the candidates, then time them in paired, shuffled rounds."""
+
+import math
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchbook._core.check import check
+from benchbook._core.errors import BaselineError, Failure, Unavailable
+from benchbook._core.stats import MIN_ROUNDS
+from benchbook._measure import sources
+from benchbook._measure.candidates import Isolated, IsolatedRunner, LocalRunner, report_sources
+from benchbook._measure.timing import Stopwatch
+from benchbook._measure.worker import scratch
+
+NO_REFERENCE: Any = object()
+
+# Calls shorter than the first are looped, in samples as long as the second, so that
+# reading the clock is not what gets measured.
+_SINGLE_CALL_S, _LOOPED_SAMPLE_S = 20e-6, 100e-6
+# Short turns keep a pair close in time, and make many pairs. A resumed process needs
+# a longer one, after a lead-in, unless its calls dwarf the cost of waking up.
+_LOCAL_TURN_S, _ISOLATED_TURN_S, _LEAD_IN_S, _NO_LEAD_IN_FROM_S = 2e-4, 5e-3, 3e-3, 0.1
+_MAX_ROUNDS = 5000
+# Further processes may take this many budgets to start. Two give too wide an interval.
+_START_ALLOWANCE, _MIN_PROCESSES, _MAX_PROCESSES = 5, 3, 8
+
+
+@dataclass(eq=False)
+class Entry:
+    """A candidate, and what is known about it so far."""
+
+    name: str
+    candidate: Callable[[], object] | Isolated
+    tolerance: float | None
+    runner: LocalRunner | IsolatedRunner = field(init=False)
+    folder: str = ""
+    failure: Failure | None = None
+    first_call_s: float | None = None
+    call_s: float = math.inf
+    error: float = 0.0
+    loops: int = 1
+    peak_memory_bytes: int = 0
+    samples: list[list[list[float]]] = field(default_factory=list)
+
+    @property
+    def isolated(self) -> bool:
+        return isinstance(self.candidate, Isolated)
+
+
+@dataclass
+class Contest:
+    """The state of one comparison. ``run`` fills in its entries."""
+
+    entries: list[Entry]
+    reference: Any
+    budget: float
+    threads: int
+    timeout: float | None
+    notes: list[str] = field(default_factory=list)
+    _repeatable: bool = True
+    _external: bool = False
+
+    def run(self, processes: int | None) -> None:
+        self._external = self.reference is not NO_REFERENCE
+        with ExitStack() as folders:
+            for entry in self.entries:
+                if entry.isolated:
+                    entry.folder = folders.enter_context(scratch())
+            done, spent, total = 0, 0.0, 1
+            while done < total:
+                with ExitStack() as runners:
+                    started = time.perf_counter()
+                    self._start(runners, first=not done)
+                    if not done:
+                        total = self._process_count(processes, time.perf_counter() - started)
+                        self._choose_loops()
+                    share = (self.budget - spent) / (total - done)
+                    spent += self._time(share, max(2, math.ceil(MIN_ROUNDS / total)))
+                    done += 1
+                    self._finish()
+
+    @property
+    def _live(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.failure is None]
+
+    @contextmanager
+    def _attempt(self, entry: Entry) -> Iterator[None]:
+        """A candidate that fails drops out. A baseline that fails ends the comparison."""
+        try:
+            yield
+        except Failure as failure:
+            if entry is not self.entries[0]:
+                entry.failure = failure
+                if hasattr(entry, "runner"):
+                    entry.runner.close()
+            elif failure.status == "unavailable":
+                raise Unavailable(failure.message) from None
+            else:
+                message = f"the baseline {entry.name!r} gave no result: {failure.message}"
+                raise BaselineError(message) from failure
+
+    def _start(self, runners: ExitStack, first: bool) -> None:
+        """Start, check and warm up each candidate, one at a time."""
+        warm_up_s = min(0.05, self.budget / 50)
+        for entry in self._live:
+            with self._attempt(entry):
+                if isinstance(entry.candidate, Isolated):
+                    entry.runner = IsolatedRunner(
+                        entry.candidate, self.threads, entry.folder, self.timeout
+                    )
+                    runners.callback(entry.runner.close)
+                elif first:
+                    entry.runner = LocalRunner(entry.candidate)
+                else:
+                    continue
+                self._check_first_call(entry, first)
+                if entry.isolated:
+                    entry.runner.ask(Stopwatch.forget_snapshot_memory)
+                entry.call_s = min(entry.call_s, entry.runner.ask(Stopwatch.warm_up, warm_up_s))
+
+    def _check_first_call(self, entry: Entry, first: bool) -> None:
+        baseline = self.entries[0]
+        seconds, output = entry.runner.ask(Stopwatch.checked_call)
+        if first:
+            entry.first_call_s = seconds
+        if self.reference is NO_REFERENCE:
+            self.reference = output
+            if output is None and len(self.entries) > 1:
+                self.notes.append("The baseline returns None, so no values were checked.")
+        try:
+            self._check(entry, output)
+        except Failure as failure:
+            if entry is baseline and not first:
+                advice = "seed its random numbers, so that every process computes the same"
+                raise Failure("mismatch", f"{failure.message}; {advice}") from None
+            raise
+        finally:
+            if entry is not baseline and not entry.isolated and not baseline.isolated:
+                self._check_baseline_is_untouched(entry)
+        if entry is baseline and first and not self._still_right(baseline):
+            self._repeatable = False
+            self.notes.append(
+                "The baseline's output changes from call to call, so only first calls were checked."
+            )
+
+    def _check(self, entry: Entry, output: Any) -> None:
+        entry.error = max(entry.error, check(output, self.reference, entry.tolerance))
+
+    def _still_right(self, entry: Entry) -> bool:
+        _, output = entry.runner.ask(Stopwatch.checked_call)
+        try:
+            self._check(entry, output)
+        except Failure:
+            return False
+        return True
+
+    def _check_baseline_is_untouched(self, entry: Entry) -> None:
+        """Candidates in one process share memory, so one can corrupt the baseline's."""
+        baseline = self.entries[0]
+        if not self._repeatable:
+            return
+        with self._attempt(baseline):
+            _, output = baseline.runner.ask(Stopwatch.checked_call)
+        try:
+            self._check(baseline, output)
+        except Failure as failure:
+            message = f"it overwrote the baseline's inputs or buffer, whose {failure.message}"
+            if self._external:
+                raise BaselineError(f"candidate {entry.name!r}: {message}") from None
+            self.reference = output  # Later candidates see the changed memory too.
+            raise Failure("mismatch", message) from None
+
+    def _process_count(self, asked: int | None, start_s: float) -> int:
+        if not any(entry.isolated for entry in self._live):
+            return 1
+        if asked is not None:
+            return asked
+        affordable = 1 + int(_START_ALLOWANCE * self.budget / start_s)
+        return min(affordable, _MAX_PROCESSES) if affordable >= _MIN_PROCESSES else 1
+
+    def _choose_loops(self) -> None:
+        # One rule for all: two like candidates either side of a threshold must be timed alike.
+        if min(entry.call_s for entry in self._live) < _SINGLE_CALL_S:
+            for entry in self._live:
+                entry.loops = math.ceil(_LOOPED_SAMPLE_S / entry.call_s)
+
+    def _time(self, seconds: float, min_rounds: int) -> float:
+        """Run rounds for about ``seconds``, and return how long they took."""
+        live = self._live
+        turn_s, lead_in_s = _LOCAL_TURN_S, 0.0
+        if any(entry.isolated for entry in live):
+            turn_s = _ISOLATED_TURN_S
+            if min(entry.call_s for entry in live) < _NO_LEAD_IN_FROM_S:
+                lead_in_s = _LEAD_IN_S
+        turn_s = max(turn_s, self.budget / (_MAX_ROUNDS * len(live)))
+        for entry in live:
+            entry.samples.append([])
+        shuffler = random.Random()  # Its own generator: a study may seed the global one.
+        start, rounds, elapsed = time.perf_counter(), 0, 0.0
+        while rounds < min_rounds or elapsed + elapsed / rounds / 2 < seconds:
+            order = self._live
+            shuffler.shuffle(order)
+            for entry in order:
+                with self._attempt(entry):
+                    turn = entry.runner.ask(Stopwatch.turn, entry.loops, turn_s, lead_in_s)
+                    entry.samples[-1].append(turn)
+            rounds, elapsed = rounds + 1, time.perf_counter() - start
+        return elapsed
+
+    def _finish(self) -> None:
+        """Check once more: a reused buffer or a cache can go wrong only after many calls."""
+        for entry in self._live:
+            with self._attempt(entry):
+                if entry.isolated:
+                    peak = entry.runner.ask(Stopwatch.peak_memory)
+                    entry.peak_memory_bytes = max(entry.peak_memory_bytes, peak)
+                    sources.from_workers |= entry.runner.ask(report_sources)
+                if not self._repeatable:
+                    continue
+                _, output = entry.runner.ask(Stopwatch.checked_call)
+                try:
+                    self._check(entry, output)
+                except Failure as failure:
+                    if entry is not self.entries[0]:
+                        message = f"after repeated calls, {failure.message}"
+                        raise Failure("mismatch", message) from None
+                    self._repeatable = False
+                    self.notes.append(
+                        "The baseline's output drifted while it was timed, "
+                        "so only first calls were checked."
+                    )

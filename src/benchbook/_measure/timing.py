@@ -1,0 +1,106 @@
+"""Time one callable, in whichever process holds it."""
+
+import contextlib
+import math
+import re
+import sys
+from collections.abc import Callable
+from itertools import repeat
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any
+
+from benchbook._core.snapshot import snapshot
+
+
+class Stopwatch:
+    """Calls a function and waits for its device inside every timed span."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        if not callable(function):
+            raise TypeError(f"build must return a callable, not {type(function).__name__}")
+        self._function = function
+        self._waits = _device_waits()
+        self._peak = 0
+
+    def checked_call(self) -> tuple[float, Any]:
+        """One call: its seconds, and a snapshot of its output."""
+        for wait in _device_waits():
+            wait()
+        start = perf_counter_ns()
+        output = self._function()
+        self._waits = _device_waits()  # The call may be what starts the device.
+        for wait in self._waits:
+            wait()
+        seconds = (perf_counter_ns() - start) / 1e9
+        self._peak = self.peak_memory()
+        return seconds, snapshot(output)
+
+    def turn(self, loops: int, seconds: float, lead_in: float = 0.0) -> list[float]:
+        """Seconds per call for one or more samples of ``loops`` calls, until ``seconds`` pass.
+
+        Untimed calls fill the ``lead_in``, to wake threads and refill caches.
+        """
+        if lead_in:
+            self.turn(loops, lead_in)
+        function, waits = self._function, self._waits
+        samples = []
+        end = perf_counter_ns() + seconds * 1e9
+        while True:
+            calls = repeat(None, loops)
+            start = perf_counter_ns()
+            for _ in calls:
+                function()
+            for wait in waits:
+                wait()
+            stop = perf_counter_ns()
+            samples.append(max(stop - start, 1) / (loops * 1e9))
+            if stop >= end:
+                return samples
+
+    def warm_up(self, seconds: float) -> float:
+        """Call for about ``seconds``, and estimate the time of one call."""
+        best, loops = math.inf, 1
+        end = perf_counter_ns() + seconds * 1e9
+        while True:
+            (each,) = self.turn(loops, 0)
+            best = min(best, each)
+            if perf_counter_ns() >= end:
+                return best
+            if each * loops < 1e-4:
+                loops *= 4
+
+    def forget_snapshot_memory(self) -> None:
+        """Restart the process's high-water mark, so that the check's copies do not count."""
+        with contextlib.suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+
+    def peak_memory(self) -> int:
+        """The most resident memory that this process has held, in bytes."""
+        # On Linux, getrusage would include the parent's memory from before the exec.
+        with contextlib.suppress(OSError):
+            if found := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()):
+                return max(self._peak, int(found[1]) * 1024)
+        if sys.platform == "win32":
+            return 0
+        import resource
+
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def _device_waits() -> list[Callable[[], object]]:
+    """How to wait for each device that a loaded framework has started.
+
+    ONNX Runtime needs none: ``run`` and ``run_with_iobinding`` wait before they return.
+    """
+    waits = []
+    if torch := sys.modules.get("torch"):
+        waits += [
+            device.synchronize for device in (torch.cuda, torch.xpu) if device.is_initialized()
+        ]
+        if torch.backends.mps.is_available():
+            waits.append(torch.mps.synchronize)
+    if (paddle := sys.modules.get("paddle")) and paddle.device.get_device() != "cpu":
+        waits.append(paddle.device.synchronize)
+    return waits

@@ -1,0 +1,80 @@
+"""Decide which nodes ONNX Runtime takes, and group them into few segments."""
+
+import functools
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.fx import Node
+
+from benchbook._ort.backend.shapes import FixedGraph
+from benchbook._ort.lowering.builder import Builder, Unsupported
+from benchbook._ort.lowering.registry import require
+from benchbook._ort.session import PROVIDERS
+
+
+@dataclass
+class Partition:
+    """Stages alternate: PyTorch runs the even ones, and each odd one is a segment."""
+
+    stage: dict[Node, int] = field(default_factory=dict)
+    #: Why each node that stays in PyTorch does so.
+    reasons: dict[Node, str] = field(default_factory=dict)
+    #: Views have no stage. Each side makes those that it needs, from their base: that costs
+    #: no copy, and keeps the aliasing that eager mode would give.
+    views: set[Node] = field(default_factory=set)
+
+
+def partition(graph: FixedGraph) -> Partition:
+    result = Partition()
+    ready: dict[Node, int] = {}
+    floor = last_effect = latest = 0
+    trial = Builder(PROVIDERS[graph.device.type])
+    for node in graph.nodes:
+        if node.op != "call_function" or node in graph.numbers:
+            ready[node] = 0
+            continue
+        if reason := _why_not(graph, node, trial, result):
+            result.reasons[node] = reason
+        sources = node.all_input_nodes if reason else graph.reads(node)
+        stage = max([floor, *(ready[source] for source in sources)])
+        if not reason and _is_view(node):
+            result.views.add(node)
+            ready[node] = stage
+            continue
+        mutates = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+        effect = reason and node.is_impure()  # Random draws, above all, keep their order.
+        stage = max(stage, latest if mutates else 0, last_effect if effect else 0)
+        stage += stage % 2 == bool(reason)
+        result.stage[node] = ready[node] = stage
+        latest = max(latest, stage)
+        last_effect = stage if effect else last_effect
+        floor = stage if mutates else floor
+    return result
+
+
+def _why_not(graph: FixedGraph, node: Node, trial: Builder, so_far: Partition) -> str | None:
+    """Try the lowering on stand-ins, which finds missing kernels as well as odd arguments."""
+
+    @functools.cache
+    def stand_in(source: Node) -> Any:
+        spec = graph.spec(source)
+        if isinstance(spec, list):
+            return [item and trial.input(item.dtype, item.shape) for item in spec]
+        return trial.input(spec.dtype, spec.shape)
+
+    try:
+        if node.target is operator.getitem:
+            source = node.all_input_nodes[0]
+            require(source not in so_far.reasons and source.op == "call_function", "in PyTorch")
+        else:
+            graph.lower(trial, node, stand_in)
+    except Unsupported as reason:
+        return str(reason)
+    return None
+
+
+def _is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return _is_view(node.all_input_nodes[0])
+    return bool(getattr(node.target, "is_view", False))

@@ -1,0 +1,160 @@
+"""Turn a traced graph into a program of ONNX Runtime segments and PyTorch operators."""
+
+import dataclasses
+import operator
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch.fx import Graph, GraphModule, Node, map_arg
+
+from benchbook._core.arguments import require_count
+from benchbook._ort.backend.partition import partition
+from benchbook._ort.backend.segment import Segment
+from benchbook._ort.backend.shapes import FixedGraph, is_dynamic, name_of, signature
+from benchbook._ort.lowering.builder import Builder, Value
+from benchbook._ort.lowering.registry import Spec
+from benchbook._ort.session import PROVIDERS
+
+_KEPT_SHAPES = 32
+
+#: While set, this runs each plan instead, given the pass's name, the plan and its inputs.
+observer: Callable[[str, "Plan", list[Any]], Any] | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    """What ``torch.compile(options=...)`` may set."""
+
+    strict: bool = False
+    threads: int | None = None
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> "Options":
+        known = [field.name for field in dataclasses.fields(cls)]
+        if unknown := [name for name in given if name not in known]:
+            raise ValueError(f"the ort backend has no option {unknown[0]!r}; it has {known}")
+        if given.get("threads") is not None:
+            require_count("threads", given["threads"])
+        return cls(**given)
+
+
+class CompiledGraph:
+    """One pass of one traced graph, with a plan for each set of sizes that it has met."""
+
+    def __init__(self, name: str, options: Options, module: GraphModule, _: Sequence[Any]) -> None:
+        self._name, self._options, self._module = name, options, module
+        self._boxed_call = True  # AOTAutograd then hands over its inputs, to be freed early.
+        placeholders = module.graph.find_nodes(op="placeholder")
+        self._dynamic = [index for index, node in enumerate(placeholders) if is_dynamic(node)]
+        self._plans: OrderedDict[tuple[Any, ...], Plan] = OrderedDict()
+
+    def __call__(self, inputs: list[Any]) -> Any:
+        key = signature(inputs, self._dynamic)
+        plan = self._plans.pop(key, None) or Plan(self._module, inputs, self._options)
+        self._plans[key] = plan
+        if len(self._plans) > _KEPT_SHAPES:
+            self._plans.popitem(last=False)
+        return observer(self._name, plan, inputs) if observer else plan.program.forward(inputs)
+
+
+class Plan:
+    """A graph at fixed sizes, as a ``program`` that takes and empties a list of inputs."""
+
+    def __init__(self, module: GraphModule, inputs: Sequence[Any], options: Options) -> None:
+        self._fixed = fixed = FixedGraph(module.graph, inputs)
+        self._parts = parts = partition(fixed)
+        self._threads = options.threads
+        #: Each operator, and why it stays in PyTorch, if it does.
+        self.operators = [
+            (name_of(node), parts.reasons.get(node))
+            for node in fixed.nodes
+            if (node in parts.stage or node in parts.views) and node.target is not operator.getitem
+        ]
+        if options.strict and (left := {f"{name} ({why})" for name, why in self.operators if why}):
+            raise RuntimeError(
+                f"strict is set, and these stay in PyTorch: {', '.join(sorted(left))}"
+            )
+
+        self._graph, self._attributes = Graph(), dict[str, Any]()
+        self._made: dict[Node, Any] = dict(fixed.numbers)
+        boxed = self._graph.placeholder("inputs")
+        for index, node in enumerate(fixed.placeholders):
+            if node not in fixed.numbers:
+                self._made[node] = self._graph.call_function(operator.getitem, (boxed, index))
+        self._graph.call_method("clear", (boxed,))
+        for node in module.graph.find_nodes(op="get_attr"):
+            self._attributes[node.target] = operator.attrgetter(node.target)(module)
+
+        stages = defaultdict(list)
+        for node, stage in parts.stage.items():
+            stages[stage].append(node)
+        for stage in sorted(stages):
+            if stage % 2:
+                self._add_segment(stage, stages[stage])
+            else:
+                for node in stages[stage]:
+                    self._in_torch(node)
+        self._graph.output(map_arg(fixed.nodes[-1].args[0], self._in_torch))
+        self.program = GraphModule(self._attributes, self._graph)
+
+    def _in_torch(self, node: Node) -> Any:
+        if node not in self._made:
+            arguments, options = map_arg((node.args, node.kwargs), self._in_torch)
+            self._made[node] = self._graph.create_node(node.op, node.target, arguments, options)
+            self._made[node].meta["reason"] = self._parts.reasons.get(node)
+        return self._made[node]
+
+    def _add_segment(self, stage: int, nodes: list[Node]) -> None:
+        fixed, g = self._fixed, Builder(PROVIDERS[self._fixed.device.type])
+        values: dict[Node, Any] = {}
+        sources: dict[Value, Node] = {}
+
+        def load(node: Node) -> Any:
+            if node in values:
+                pass
+            elif node in self._parts.views or self._parts.stage.get(node) == stage:
+                values[node] = fixed.lower(g, node, load)
+            else:
+                spec: Spec = fixed.spec(node)
+                stored = g.input(spec.dtype, [spec.shape[axis] for axis in spec.memory_order])
+                sources[stored] = node
+                values[node] = stored.permute(np.argsort(spec.memory_order).tolist())
+            return values[node]
+
+        exported = []
+        for node in nodes:
+            value = load(node)
+            if self._needed_outside(node, stage):
+                if value is None:
+                    self._made[node] = None
+                    continue
+                g.label = name_of(node)
+                g.dense(value.permute(fixed.spec(node).memory_order))  # While it is in the cache.
+                exported.append(node)
+        if not exported:
+            return
+        name = f"segment{stage}"
+        segment = self._attributes[name] = Segment(
+            g,
+            {value: fixed.spec(node) for value, node in sources.items()},
+            [(values[node], fixed.spec(node)) for node in exported],
+            fixed.device,
+            self._threads,
+        )
+        call = self._graph.call_module(
+            name, tuple(self._in_torch(sources[v]) for v in segment.inputs)
+        )
+        for index, node in enumerate(exported):
+            self._made[node] = self._graph.call_function(operator.getitem, (call, index))
+
+    def _needed_outside(self, node: Node, stage: int) -> bool:
+        for user in node.users:
+            if user in self._parts.views:
+                if self._needed_outside(user, stage):
+                    return True
+            elif user.op == "output" or user in self._parts.reasons or (self._parts.stage.get(user, stage) != stage and node in self._fixed.reads(user)):
+                return True
+        return False

@@ -1,0 +1,79 @@
+"""The table of lowerings: for each ATen operator, how to write it in ONNX."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from benchbook._ort.lowering.builder import HALVES, Builder, Shape, Unsupported, Value
+
+aten = torch.ops.aten
+
+#: Each takes the builder, the ``Spec`` of the result, and the operator's own arguments.
+#: Its result is cast and broadcast to the spec afterwards.
+LOWERINGS: dict[Any, Callable[..., Any]] = {}
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What PyTorch's tracing says about a tensor."""
+
+    shape: Shape
+    dtype: torch.dtype
+    strides: Shape
+
+    @property
+    def compute(self) -> torch.dtype:
+        """The type to work in. As in PyTorch, half precision is rounded only at the end."""
+        return torch.float32 if self.dtype in HALVES else self.dtype
+
+    @property
+    def memory_order(self) -> list[int]:
+        """The axes, from the longest stride to the shortest. Those of size 1 stay in place."""
+        axes = [axis for axis, size in enumerate(self.shape) if size != 1]
+        ordered = iter(sorted(axes, key=lambda axis: -self.strides[axis]))
+        return [next(ordered) if size != 1 else axis for axis, size in enumerate(self.shape)]
+
+
+def lowers(*operators: Any) -> Callable[[_F], _F]:
+    def register(function: _F) -> _F:
+        LOWERINGS.update(dict.fromkeys(operators, function))
+        return function
+
+    return register
+
+
+def require(condition: object, reason: str) -> None:
+    """Leave the operator in PyTorch unless the condition holds."""
+    if not condition:
+        raise Unsupported(reason)
+
+
+def arange(g: Builder, size: int) -> Value:
+    if size <= 4096:
+        return g.constant(range(size))
+    return g.op("Range", [g.constant(0), g.constant(size), g.constant(1)], [size])
+
+
+def narrow(g: Builder, x: Value, dim: int, start: int, size: int, step: int = 1) -> Value:
+    if size == x.shape[dim]:
+        return x
+    bounds = (start, start + size * step, x.axis(dim), step)
+    return g.op("Slice", [x, *(g.constant([bound]) for bound in bounds)], x.resized(dim, size))
+
+
+def concatenate(g: Builder, parts: list[Value], dim: int) -> Value:
+    parts = [part for part in parts if part.shape[dim]]
+    shape = parts[0].resized(dim, sum(part.shape[dim] for part in parts))
+    return g.op("Concat", parts, shape, axis=parts[0].axis(dim)) if parts[1:] else parts[0]
+
+
+def reduce(g: Builder, op: str, x: Value, dims: Any) -> Value:
+    """Reduce over ``dims``, keeping them as axes of size 1. No dims means all of them."""
+    dims = [dims] if isinstance(dims, int) else dims or range(x.rank)
+    axes = sorted({x.axis(dim) for dim in dims if x.rank and x.shape[dim] > 1})
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    return g.op(op, [x, g.constant(axes)], shape) if axes else x

@@ -1,0 +1,69 @@
+"""Where a study's output goes: a terminal, a notebook or a gallery page."""
+
+import base64
+import html
+import sys
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
+
+
+class Outlet(Protocol):
+    def block(self, text: str, markup: str) -> None: ...
+    def figure(self, figure: Figure) -> None: ...
+    def file(self, name: str, content: bytes) -> None: ...
+
+
+class Terminal:
+    """Prints, and keeps files in a new temporary folder, away from the study's source."""
+
+    _figures = 0
+
+    @cached_property
+    def _folder(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="benchbook-"))
+
+    def block(self, text: str, markup: str) -> None:
+        print(text, end="\n\n", flush=True)
+
+    def figure(self, figure: Figure) -> None:
+        self._figures += 1
+        path = self._folder / f"plot-{self._figures}.png"
+        figure.savefig(path, dpi=150)
+        plt.close(figure)
+        print(f"Plot: {path}", end="\n\n", flush=True)
+
+    def file(self, name: str, content: bytes) -> None:
+        (self._folder / name).write_bytes(content)
+        print(f"Results: {self._folder / name}", flush=True)
+
+
+class Notebook:
+    """Displays in the cell's output, where a link holds each file's content."""
+
+    def block(self, text: str, markup: str) -> None:
+        bundle = {"text/plain": text, "text/html": markup}
+        sys.modules["IPython.display"].display(bundle, raw=True)
+
+    def figure(self, figure: Figure) -> None:
+        sys.modules["IPython.display"].display(figure)
+        plt.close(figure)
+
+    def file(self, name: str, content: bytes) -> None:
+        address = f"data:application/octet-stream;base64,{base64.b64encode(content).decode()}"
+        label = html.escape(name)
+        self.block(name, f'<a download="{label}" href="{address}">Download {label}</a>')
+
+
+_terminal = Terminal()
+#: Set by the Sphinx extension while it runs a study.
+gallery: Outlet | None = None
+
+
+def current() -> Outlet:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return gallery or (Notebook() if hasattr(shell, "kernel") else _terminal)

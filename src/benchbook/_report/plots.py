@@ -1,0 +1,124 @@
+"""Plot a table's column by candidate, with units and intervals."""
+
+from collections import Counter
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.axes import Axes
+
+from benchbook._report import units
+
+# Distinguishable with the common kinds of colour blindness.
+_PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#777777", "#332288")
+_colours: dict[str, str] = {}
+
+
+def colours(names: list[str]) -> list[str]:
+    """A colour for each name. A name keeps its own, unless another in this plot has it."""
+    chosen: dict[str, str] = {}
+    for name in sorted(names, key=lambda name: name not in _colours):
+        taken, used = Counter(chosen.values()), Counter(_colours.values())
+        free = min(_PALETTE, key=lambda colour: (taken[colour], used[colour]))
+        own = _colours.setdefault(name, free)
+        chosen[name] = free if taken[own] else own
+    return [chosen[name] for name in names]
+
+
+def plot(
+    table: pd.DataFrame,
+    y: str = "median_s",
+    x: str | None = None,
+    *,
+    by: str = "candidate",
+    label: str | None = None,
+    title: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot a column: a bar for each row or, against ``x``, a line for each candidate.
+
+    Whiskers come from the columns ``y_low`` and ``y_high`` (``median_low_s`` and
+    ``median_high_s`` for ``median_s``). A row with no value shows its status instead.
+
+    :param by: The column that names the bars or lines.
+    :param label: The axis label, if the column's name will not do.
+    """
+    for column in (y, x):
+        if column is not None and column not in table:
+            raise ValueError(f"there is no column {column!r} to plot; choose from {list(table)}")
+    table = table.reset_index(drop=True)
+    names = table[by].fillna("").astype(str) if by in table else pd.Series("", index=table.index)
+    values, unit = table[y].astype(float), ""
+    low, high = (table.get(end, values).astype(float) for end in units.interval_columns(y))
+    data = pd.DataFrame({"y": values, "below": values - low, "above": high - values})
+    if y.endswith("_s") and values.notna().any():
+        size, unit = units.time_unit(values.max())
+        data /= size
+    data = data.assign(name=names, status=table.get("status", "missing"))
+    better = "lower" if unit else "higher" if y == "speedup" else ""
+    label = (label or units.heading(y)) + (f", {unit}" if unit else "")
+    label += f" ({better} is better)" if better else ""
+
+    if ax is None:
+        height = 3.6 if x else 1.2 + 0.45 * len(table)
+        _, ax = plt.subplots(figsize=(7, height), layout="constrained")
+    if x is None:
+        _bars(ax, data, label)
+    else:
+        _lines(ax, data.assign(x=table[x]), x, label)
+    if y == "speedup":
+        (ax.axhline if x else ax.axvline)(1, color="0.4", linewidth=0.8, linestyle="--")
+    if title:
+        ax.set_title(title, loc="left", parse_math=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def _bars(ax: Axes, data: pd.DataFrame, label: str) -> None:
+    whiskers = data[["below", "above"]].fillna(0).to_numpy().T
+    names, rows = list(data["name"]), range(len(data))
+    ax.barh(rows, data["y"].fillna(0), 0.6, xerr=whiskers, color=colours(names), ecolor="0.2")
+    for row, value, above, status in zip(rows, data["y"], whiskers[1], data["status"], strict=True):
+        text, end = (status, 0) if pd.isna(value) else (units.number(value), value + above)
+        ax.annotate(text, (end, row), (5, 0), textcoords="offset points", va="center")
+    ax.set_yticks(rows, names, parse_math=False)
+    ax.invert_yaxis()
+    ax.margins(x=0.12)
+    ax.set_xlim(left=min(0, data["y"].fillna(0).min()))
+    ax.set_xlabel(label, parse_math=False)
+    ax.grid(axis="x", color="0.9")
+
+
+def _lines(ax: Axes, data: pd.DataFrame, x: str, label: str) -> None:
+    numeric = pd.api.types.is_numeric_dtype(data["x"]) and not pd.api.types.is_bool_dtype(data["x"])
+    ticks = list(data["x"].dropna().unique())
+    if not numeric:
+        data["x"] = data["x"].map({tick: place for place, tick in enumerate(ticks)}.get)
+    # A point that failed as a whole has no candidate, and so no line.
+    names = [n for n in data["name"].unique() if n or data[data["name"] == n]["y"].notna().any()]
+    lines: list[Any] = []
+    labels = []
+    for name, colour in zip(names, colours(names), strict=True):
+        rows = data[data["name"] == name].sort_values("x")
+        whiskers = rows[["below", "above"]].fillna(0).to_numpy().T
+        style = "none" if rows["x"].duplicated().any() or not numeric else "-"
+        lines.append(
+            ax.errorbar(
+                rows["x"], rows["y"], whiskers, color=colour, marker="o", ls=style, capsize=3
+            )
+        )
+        labels.append(name if rows["y"].notna().any() else f"{name} ({rows['status'].iloc[0]})")
+    if not numeric:
+        ax.set_xticks(range(len(ticks)), list(map(str, ticks)), parse_math=False)
+    elif len(ticks) <= 10:
+        ax.set_xticks(ticks)
+    if any(labels):
+        for text in ax.legend(lines, labels, frameon=False).get_texts():
+            text.set_parse_math(False)
+    top = (data["y"] + data["above"].fillna(0)).max()
+    if top > 0 and data["y"].min() >= 0:
+        ax.set_ylim(0, 1.1 * top)
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(label, parse_math=False)
+    ax.grid(axis="y", color="0.9")

@@ -1,0 +1,234 @@
+"""The results that users hold: a table, a plot, a rendering and a file.
+
+pandas and matplotlib load on first use, so that a worker process never pays for them.
+"""
+
+from __future__ import annotations
+
+import html
+import os
+from abc import ABC, abstractmethod
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from benchbook._core import files
+from benchbook._core.machine import Machine
+from benchbook._core.records import ComparisonRecord, Row, SweepRecord
+from benchbook._report import units
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+# In the table, but too much for a page.
+_DETAILS = (
+    "median_low_s",
+    "median_high_s",
+    "p50_s",
+    "p90_s",
+    "p99_s",
+    "rounds",
+    "processes",
+    "threads",
+    "peak_memory_bytes",
+)
+_TEXT = ("candidate", "status", "message", "verdict")
+
+
+class _Result(ABC):
+    _record: Any
+    _kind: str
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The results, as a DataFrame with times in seconds."""
+        import pandas as pd
+
+        table = pd.DataFrame(self._rows(), columns=self._columns())
+        empty = [name for name in table if name not in _TEXT and table[name].isna().all()]
+        return table.astype(dict.fromkeys(empty, float))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything, raw samples included, as JSON that :func:`load` reads."""
+        files.write(path, self._kind, self._record)
+
+    @abstractmethod
+    def _rows(self) -> list[Row]: ...
+
+    @abstractmethod
+    def _columns(self) -> list[str]: ...
+
+    @abstractmethod
+    def _shown(self) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def _caption(self) -> str: ...
+
+    def __repr__(self) -> str:
+        from benchbook._report.tables import as_text
+
+        return f"{as_text(self._shown())}\n\n{self._caption()}"
+
+    def _repr_html_(self) -> str:
+        from benchbook._report.tables import as_html
+
+        caption = html.escape(self._caption())
+        return f'{as_html(self._shown())}<p class="bb-caption"><small>{caption}</small></p>'
+
+
+class Comparison(_Result):
+    """What :func:`compare` returns. It renders itself in a notebook and on a terminal."""
+
+    _record: ComparisonRecord
+    _kind = "comparison"
+
+    def __init__(self, record: ComparisonRecord) -> None:
+        self._record = record
+
+    @property
+    def machine(self) -> Machine:
+        """The machine that it was measured on."""
+        return self._record.machine
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """Every raw sample: ``candidate``, ``process``, ``round``, ``loops`` and ``time_s``."""
+        import pandas as pd
+
+        rows = []
+        for c in self._record.candidates:
+            turns = ((number, turn) for number, turns in enumerate(c.samples) for turn in turns)
+            for index, (process, turn) in enumerate(turns):
+                rows += [(c.name, process * c.isolated, index, c.loops, time) for time in turn]
+        return pd.DataFrame(rows, columns=["candidate", "process", "round", "loops", "time_s"])
+
+    def summary(self) -> str:
+        """The finding in words: a sentence for each candidate."""
+        baseline, *others = self._rows()
+        sentences = [f"{baseline['candidate']}: {units.duration(baseline['median_s'])} per call."]
+        return " ".join(sentences + [_sentence(row) for row in others])
+
+    def plot(self, y: str = "median_s", **options: Any) -> Axes:
+        """Draw a bar for each candidate, with the options of :func:`benchbook.page.plot`."""
+        from benchbook._report.plots import plot
+
+        return plot(self.table, y, **options)
+
+    def _rows(self) -> list[Row]:
+        return self._record.rows()
+
+    def _columns(self) -> list[str]:
+        return list(self._rows()[0])
+
+    def _shown(self) -> pd.DataFrame:
+        return _for_a_page(self.table, list(_DETAILS))
+
+    def _caption(self) -> str:
+        return f"{_method([self._record])} {_origin(self._record.measured_at, self.machine)}"
+
+
+class Sweep(_Result):
+    """What :func:`sweep` returns. It renders itself in a notebook and on a terminal."""
+
+    _record: SweepRecord
+    _kind = "sweep"
+
+    def __init__(self, record: SweepRecord) -> None:
+        self._record = record
+
+    @property
+    def comparisons(self) -> list[Comparison | None]:
+        """Each point's comparison, in order, or ``None`` where it has none."""
+        return [Comparison(p.comparison) if p.comparison else None for p in self._record.points]
+
+    def plot(self, y: str = "median_s", x: str | None = None, **options: Any) -> Axes:
+        """Draw ``y`` against ``x``, with the options of :func:`benchbook.page.plot`.
+
+        The default ``x`` is the last parameter that varies.
+        """
+        from benchbook._report.plots import plot
+
+        varied = [n for n in self._parameters() if self.table[n].astype(str).nunique() > 1]
+        return plot(self.table, y, x or (varied or self._parameters() or [None])[-1], **options)
+
+    def _parameters(self) -> list[str]:
+        return list({name: 0 for point in self._record.points for name in point.point})
+
+    def _rows(self) -> list[Row]:
+        return [row for point in self._record.points for row in point.rows()]
+
+    def _columns(self) -> list[str]:
+        first, last = (
+            [*self._parameters(), "status", "message"],
+            ["machine", "measured_at", "reused"],
+        )
+        names = dict.fromkeys(name for row in self._rows() for name in row)
+        return [*first, *(name for name in names if name not in first + last), *last]
+
+    def _shown(self) -> pd.DataFrame:
+        points = self._record.points
+        hidden = {"reused"}
+        if any(point.comparison for point in points):
+            hidden |= set(_DETAILS) - set(self._parameters())
+        if len({point.machine.name for point in points}) < 2:
+            hidden.add("machine")
+        if not any(point.reused for point in points):
+            hidden.add("measured_at")
+        return _for_a_page(self.table, list(hidden), self._parameters())
+
+    def _caption(self) -> str:
+        points = self._record.points
+        parts = [_method([point.comparison for point in points if point.comparison])]
+        if reused := sum(point.reused for point in points):
+            parts.append(f"{reused} of {len(points)} points come from the store.")
+        latest = {str(p.machine): p for p in sorted(points, key=lambda p: p.measured_at)}
+        parts += [_origin(point.measured_at, point.machine) for point in latest.values()]
+        return " ".join(parts).strip()
+
+
+def load(path: str | os.PathLike[str]) -> Comparison | Sweep:
+    """Read a saved result. A damaged file, or one from a newer release, raises ValueError."""
+    kinds: dict[str, type[Any]] = {"comparison": ComparisonRecord, "sweep": SweepRecord}
+    record = files.read(path, kinds)
+    return Comparison(record) if isinstance(record, ComparisonRecord) else Sweep(record)
+
+
+def _for_a_page(
+    table: pd.DataFrame, hidden: list[str], first: list[str] | None = None
+) -> pd.DataFrame:
+    if (table["status"] == "ok").all():
+        hidden = [*hidden, "status"]
+    order = dict.fromkeys([*(first or []), "candidate", *table.columns.drop("message"), "message"])
+    return table[[name for name in order if name in table and name not in hidden]]
+
+
+def _sentence(row: Row) -> str:
+    if row["status"] != "ok":
+        return f"{row['candidate']}: {row['status']} ({row['message']})."
+    said = {"same": "the same within 1%", "inconclusive": "no clear difference"}
+    value, low, high = (units.ratio(row[f"speedup{end}"]) for end in ("", "_low", "_high"))
+    verdict = said.get(row["verdict"], row["verdict"])
+    return f"{row['candidate']}: {verdict}, at {value} its speed ({low} to {high})."
+
+
+def _method(comparisons: list[ComparisonRecord]) -> str:
+    timed = [c for record in comparisons for c in record.candidates if c.status == "ok"]
+    if not timed:
+        return ""
+    rounds = _span([sum(map(len, c.samples)) for c in timed])
+    text = f"Medians of {rounds} paired rounds, with 95% intervals."
+    if processes := [len(c.samples) for c in timed if c.isolated]:
+        threads = _span([c.threads for c in timed if c.threads] or [0])
+        text += f" Processes for each isolated candidate: {_span(processes)}; threads: {threads}."
+        if min(processes) == 1:
+            text += " With one process, an interval leaves out the spread between processes."
+    return " ".join([text, *dict.fromkeys(n for record in comparisons for n in record.notes)])
+
+
+def _span(values: list[int]) -> str:
+    return " to ".join(f"{value:,}" for value in sorted({min(values), max(values)}))
+
+
+def _origin(measured_at: str, machine: Machine) -> str:
+    return f"Measured {datetime.fromisoformat(measured_at):%Y-%m-%d %H:%M} UTC on {machine}."

@@ -1,0 +1,32 @@
+"""Write a table as CSV or xlsx, so that text stays text when a spreadsheet opens it."""
+
+import io
+import re
+
+import pandas as pd
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+def as_csv(table: pd.DataFrame) -> bytes:
+    def guarded(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+    table = table.rename(columns=guarded)
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].map(guarded)
+    return table.to_csv(index=False).encode()
+
+
+def as_xlsx(table: pd.DataFrame) -> bytes:
+    buffer = io.BytesIO()
+    with pd.ExcelWriter(buffer, engine="openpyxl") as writer:
+        table.replace(_NOT_IN_XML, " ", regex=True).to_excel(
+            writer, sheet_name="results", index=False, freeze_panes=(1, 0)
+        )
+        for row in writer.sheets["results"].iter_rows():
+            for cell in row:
+                if cell.data_type in ("f", "e"):  # openpyxl took the text for a formula or error.
+                    cell.data_type = "s"
+    return buffer.getvalue()

@@ -1,0 +1,88 @@
+"""Render a table as text or HTML, with readable units and no missing-value markers."""
+
+import html
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from benchbook._report import units
+
+
+def as_text(table: pd.DataFrame) -> str:
+    columns = [
+        [heading, *(f"{main} {extra}".strip() for main, extra in cells)]
+        for heading, _, cells in _columns(table)
+    ]
+    widths = [max(map(len, column)) for column in columns]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True))
+    return "\n".join(lines)
+
+
+def as_html(table: pd.DataFrame) -> str:
+    head, body = "", [""] * len(table)
+    for heading, kind, cells in _columns(table):
+        head += f'<th class="{kind}">{html.escape(heading)}</th>'
+        for row, (main, extra) in enumerate(cells):
+            small = f" <small>{html.escape(extra)}</small>" if extra else ""
+            body[row] += f'<td class="{kind}">{html.escape(main)}{small}</td>'
+    rows = "".join(f"<tr>{row}</tr>" for row in body)
+    return (
+        '<div class="bb-table tex2jax_ignore mathjax_ignore">'
+        f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>"
+    )
+
+
+def _columns(table: pd.DataFrame) -> list[tuple[str, str, list[tuple[str, str]]]]:
+    """Each column's heading, kind and cells. An interval joins its value's cell."""
+    table = table.rename(columns=str)
+    intervals = {
+        name: units.interval_columns(name)
+        for name in table.columns
+        if set(units.interval_columns(name)) <= set(table.columns)
+    }
+    joined = {name for pair in intervals.values() for name in pair}
+    columns = []
+    for name in table.columns:
+        if name in joined or table[name].isna().all():
+            continue
+        write = _writer(name)
+        ends = [table[end] for end in intervals.get(name, (name, name))]
+        cells = []
+        for value, low, high in zip(table[name], *ends, strict=True):
+            spread = name in intervals and not _missing(low) and low != high
+            cells.append(
+                (_cell(value, write), f"({write(low)} to {write(high)})" if spread else "")
+            )
+        kind = "bb-number" if pd.api.types.is_numeric_dtype(table[name]) else "bb-text"
+        columns.append((units.heading(name), "bb-prose" if name == "message" else kind, cells))
+    return columns
+
+
+def _writer(column: str) -> Callable[[Any], str]:
+    if column.endswith("_s"):
+        return units.duration
+    if column.endswith("_bytes"):
+        return units.memory
+    if column.endswith("share"):
+        return lambda value: f"{units.number(100 * value)}%"
+    if column.endswith("speedup"):
+        return units.ratio
+    return lambda value: f"{int(value):,}" if _whole(value) else units.number(value)
+
+
+def _cell(value: Any, write: Callable[[Any], str]) -> str:
+    if _missing(value):
+        return ""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return write(value)
+    return " ".join(str(value).split())
+
+
+def _whole(value: float) -> bool:
+    return abs(value) < 1e15 and value == int(value)
+
+
+def _missing(value: Any) -> bool:
+    return pd.api.types.is_scalar(value) and bool(pd.isna(value))

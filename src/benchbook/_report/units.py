@@ -1,0 +1,48 @@
+"""Write numbers as people read them."""
+
+import math
+
+
+def number(value: float) -> str:
+    """Three significant figures, or the whole number if that is longer."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    value = float(f"{value:.3g}") if abs(value) < 1000 else value
+    if not 1e-3 <= abs(value) < 1e12:
+        return f"{value:.1e}".replace("e-0", "e-")
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def time_unit(seconds: float) -> tuple[float, str]:
+    """The unit that suits a duration, and its length in seconds."""
+    rounded = abs(float(f"{seconds:.3g}"))
+    for size, name in ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs")):
+        if rounded >= size or rounded == 0:
+            return size, name
+    return 1e-9, "ns"
+
+
+def duration(seconds: float) -> str:
+    """A duration with its unit, such as ``3.20 µs``."""
+    size, name = time_unit(seconds)
+    return f"{number(seconds / size)} {name}"
+
+
+def memory(size: float) -> str:
+    return f"{number(size / 2**30)} GiB" if size >= 2**30 else f"{number(size / 2**20)} MiB"
+
+
+def ratio(value: float) -> str:
+    return f"{value:.2f}×" if 0.1 <= value < 10 else f"{number(value)}×"
+
+
+def interval_columns(column: str) -> tuple[str, str]:
+    """Where a column's interval is kept: ``x_low`` for ``x``, ``x_low_s`` for ``x_s``."""
+    stem, unit = (column[:-2], "_s") if column.endswith("_s") else (column, "")
+    return f"{stem}_low{unit}", f"{stem}_high{unit}"
+
+
+def heading(column: str) -> str:
+    """A column's name, without the unit suffix that its cells spell out."""
+    special = {"speedup": "speed-up", "median_s": "time per call"}
+    return special.get(column) or column.removesuffix("_s").removesuffix("_bytes").replace("_", " ")

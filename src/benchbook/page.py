@@ -1,0 +1,64 @@
+"""Show a study's results, the same way in a script, a notebook and a gallery page."""
+
+import html as _html
+import os as _os
+import textwrap as _textwrap
+
+import pandas as _pd
+from matplotlib.axes import Axes as _Axes
+from matplotlib.figure import Figure as _Figure
+
+from benchbook._report import outlets as _outlets
+from benchbook._report import results as _results
+from benchbook._report import spreadsheets as _spreadsheets
+from benchbook._report import tables as _tables
+from benchbook._report.plots import plot
+from benchbook._report.units import duration
+
+__all__ = ["download", "duration", "plot", "quick", "show"]
+
+_Result = _results.Comparison | _results.Sweep
+
+
+def quick() -> bool:
+    """Whether to use small sizes: true in a quick build, or with ``BENCHBOOK_QUICK=1``."""
+    return _os.environ.get("BENCHBOOK_QUICK", "0") not in ("", "0")
+
+
+def show(*items: _Result | _pd.DataFrame | _Axes | _Figure | str) -> None:
+    """Show results, tables, plots and findings (strings).
+
+    A table's columns get their units from their names: ``_s`` for seconds, ``_bytes``,
+    ``share`` and ``speedup``. In a script, plots are saved in a temporary folder.
+    """
+    outlet = _outlets.current()
+    for item in items:
+        if isinstance(item, str):
+            markup = f'<p class="bb-finding"><strong>{_html.escape(item)}</strong></p>'
+            outlet.block(_textwrap.fill(item, 100), markup)
+        elif isinstance(item, _pd.DataFrame):
+            outlet.block(_tables.as_text(item), _tables.as_html(item))
+        elif isinstance(item, _Result):
+            outlet.block(repr(item), item._repr_html_())
+        elif isinstance(figure := getattr(item, "figure", None), _Figure):
+            outlet.figure(figure)
+        else:
+            raise TypeError(
+                f"cannot show a {type(item).__name__}; pass a result, a table, a plot or a string"
+            )
+
+
+def download(results: _Result | _pd.DataFrame, *names: str) -> None:
+    """Offer the results under each file name, which ends in ``.csv`` or ``.xlsx``.
+
+    A page or a notebook gets a link. A script prints the file's path.
+    """
+    table = results if isinstance(results, _pd.DataFrame) else results.table
+    writers = {".csv": _spreadsheets.as_csv, ".xlsx": _spreadsheets.as_xlsx}
+    if not names:
+        raise ValueError("download needs a file name, such as results.csv")
+    for name in names:
+        suffix = _os.path.splitext(name)[1].lower()
+        if suffix not in writers or name != _os.path.basename(name):
+            raise ValueError(f"{name!r} must be a file name that ends in .csv or .xlsx")
+        _outlets.current().file(name, writers[suffix](table))
