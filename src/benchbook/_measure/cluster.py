@@ -1,11 +1,13 @@
 """Run a sweep's points on a Dask cluster, one at a time on each machine."""
 
+import asyncio
 import contextlib
 import fcntl
 import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from benchbook._core.errors import missing_extra
@@ -30,12 +32,14 @@ class Cluster:
     def __init__(self, address: str) -> None:
         self._address = address
         try:
+            with ThreadPoolExecutor() as thread:  # A notebook's own thread has an event loop.
+                thread.submit(asyncio.run, _greet(address)).result()
             self._client: Any = distributed.Client(
                 address, timeout=_CONNECT_S, set_as_default=False
             )
-        except (OSError, ValueError) as error:
+        except Exception as error:  # Whatever answers there may send anything.
             raise ConnectionError(
-                f"cannot reach a Dask scheduler at {address}: {error}. "
+                f"cannot reach a Dask scheduler at {address}: {str(error) or 'no answer'}. "
                 "Start one with 'dask scheduler', and pass the address that it prints"
             ) from None
         self._workers: dict[str, Setting] = {}
@@ -129,6 +133,17 @@ class Cluster:
                     f"start one on each machine with 'dask worker {self._address}'"
                 )
             time.sleep(_POLL_S)
+
+
+async def _greet(address: str) -> None:
+    """A client would wait for ever on a port that accepts a connection and says nothing."""
+    security = distributed.Security().get_connection_args("client")
+    async with (
+        asyncio.timeout(_CONNECT_S),
+        distributed.rpc(address, connection_args=security) as peer,
+    ):
+        if (kind := (await peer.identity())["type"]) != "Scheduler":
+            raise ValueError(f"that is a {kind}")
 
 
 def _run(job: Job) -> tuple[Setting, Outcome]:

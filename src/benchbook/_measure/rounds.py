@@ -2,10 +2,10 @@
 
 import math
 import random
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any
 
 from benchbook._core.check import check
@@ -73,10 +73,10 @@ class Contest:
             done, spent, total = 0, 0.0, 1
             while done < total:
                 with ExitStack() as runners:
-                    started = time.perf_counter()
+                    started = perf_counter()
                     self._start(runners, first=not done)
                     if not done:
-                        total = self._process_count(processes, time.perf_counter() - started)
+                        total = self._process_count(processes, perf_counter() - started)
                         self._choose_loops()
                     share = (self.budget - spent) / (total - done)
                     spent += self._time(share, max(2, math.ceil(MIN_ROUNDS / total)))
@@ -200,7 +200,7 @@ class Contest:
         for entry in live:
             entry.samples.append([])
         shuffler = random.Random()  # Its own generator: a study may seed the global one.
-        start, rounds, elapsed = time.perf_counter(), 0, 0.0
+        start, rounds, elapsed = perf_counter(), 0, 0.0
         while rounds < min_rounds or elapsed + elapsed / rounds / 2 < seconds:
             order = self._live
             shuffler.shuffle(order)
@@ -208,7 +208,7 @@ class Contest:
                 with self._attempt(entry):
                     turn = entry.runner.ask(Stopwatch.turn, entry.loops, turn_s, lead_in_s)
                     entry.samples[-1].append(turn)
-            rounds, elapsed = rounds + 1, time.perf_counter() - start
+            rounds, elapsed = rounds + 1, perf_counter() - start
         return elapsed
 
     def _finish(self) -> None:

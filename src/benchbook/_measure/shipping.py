@@ -1,10 +1,24 @@
 """Send a user's function to another process, wherever it was defined."""
 
+import functools
+import io
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        # cloudpickle sends a cached function by name, even from a script.
+        if isinstance(value, functools._lru_cache_wrapper) and not importable(value.__module__):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+    return functools.lru_cache(**parameters)(function)
 
 
 def pack(function: Callable[..., Any], arguments: Mapping[str, Any]) -> bytes:
@@ -15,7 +29,7 @@ def pack(function: Callable[..., Any], arguments: Mapping[str, Any]) -> bytes:
     if stranded:
         cloudpickle.register_pickle_by_value(module)
     try:
-        packed: bytes = cloudpickle.dumps((function, dict(arguments)))
+        _Pickler(packed := io.BytesIO()).dump((function, dict(arguments)))
     except Exception as error:
         name = getattr(function, "__name__", repr(function))
         raise TypeError(
@@ -25,7 +39,7 @@ def pack(function: Callable[..., Any], arguments: Mapping[str, Any]) -> bytes:
     finally:
         if stranded:
             cloudpickle.unregister_pickle_by_value(module)
-    return packed
+    return packed.getvalue()
 
 
 def importable(module: str) -> bool:

@@ -11,6 +11,7 @@ from benchbook._report import units
 
 # Distinguishable with the common kinds of colour blindness.
 _PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#777777", "#332288")
+_NEUTRAL = "#5b7c99"
 _colours: dict[str, str] = {}
 
 
@@ -60,10 +61,10 @@ def plot(
     label += f" ({better} is better)" if better else ""
 
     if ax is None:
-        height = 3.6 if x else 1.2 + 0.45 * len(table)
+        height = 3.6 if x else 1.6 + 0.32 * len(table)
         _, ax = plt.subplots(figsize=(7, height), layout="constrained")
     if x is None:
-        _bars(ax, data, label)
+        _bars(ax, data, label, coloured=by == "candidate")
     else:
         _lines(ax, data.assign(x=table[x]), x, label)
     if y == "speedup":
@@ -75,12 +76,13 @@ def plot(
     return ax
 
 
-def _bars(ax: Axes, data: pd.DataFrame, label: str) -> None:
+def _bars(ax: Axes, data: pd.DataFrame, label: str, coloured: bool) -> None:
     whiskers = data[["below", "above"]].fillna(0).to_numpy().T
     names, rows = list(data["name"]), range(len(data))
-    ax.barh(rows, data["y"].fillna(0), 0.6, xerr=whiskers, color=colours(names), ecolor="0.2")
+    colour = colours(names) if coloured else _NEUTRAL
+    ax.barh(rows, data["y"].fillna(0), 0.6, xerr=whiskers, color=colour, ecolor="0.2")
     for row, value, above, status in zip(rows, data["y"], whiskers[1], data["status"], strict=True):
-        text, end = (status, 0) if pd.isna(value) else (units.number(value), value + above)
+        text, end = (status, 0) if pd.isna(value) else (units.quantity(value), value + above)
         ax.annotate(text, (end, row), (5, 0), textcoords="offset points", va="center")
     ax.set_yticks(rows, names, parse_math=False)
     ax.invert_yaxis()

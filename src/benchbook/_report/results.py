@@ -104,10 +104,18 @@ class Comparison(_Result):
         return pd.DataFrame(rows, columns=["candidate", "process", "round", "loops", "time_s"])
 
     def summary(self) -> str:
-        """The finding in words: a sentence for each candidate."""
+        """The finding in words."""
         baseline, *others = self._rows()
-        sentences = [f"{baseline['candidate']}: {units.duration(baseline['median_s'])} per call."]
-        return " ".join(sentences + [_sentence(row) for row in others])
+        sentences = [
+            f"{baseline['candidate']} takes {units.duration(baseline['median_s'])} per call."
+        ]
+        if timed := [_verdict(row) for row in others if row["status"] == "ok"]:
+            sentences.append(f"Against it, {'; '.join(timed)}.")
+        for row in others:
+            if row["status"] != "ok":
+                cause = f"{row['status']}: {row['message']}"
+                sentences.append(f"{row['candidate']} has no result ({cause}).")
+        return " ".join(sentences)
 
     def plot(self, y: str = "median_s", **options: Any) -> Axes:
         """Draw a bar for each candidate, with the options of :func:`benchbook.page.plot`."""
@@ -150,7 +158,9 @@ class Sweep(_Result):
         from benchbook._report.plots import plot
 
         varied = [n for n in self._parameters() if self.table[n].astype(str).nunique() > 1]
-        return plot(self.table, y, x or (varied or self._parameters() or [None])[-1], **options)
+        return plot(
+            self.table, y, x or next(reversed(varied or self._parameters()), None), **options
+        )
 
     def _parameters(self) -> list[str]:
         return list({name: 0 for point in self._record.points for name in point.point})
@@ -203,13 +213,11 @@ def _for_a_page(
     return table[[name for name in order if name in table and name not in hidden]]
 
 
-def _sentence(row: Row) -> str:
-    if row["status"] != "ok":
-        return f"{row['candidate']}: {row['status']} ({row['message']})."
-    said = {"same": "the same within 1%", "inconclusive": "no clear difference"}
+def _verdict(row: Row) -> str:
+    said = {"same": "the same within 1%", "inconclusive": "not clearly different"}
     value, low, high = (units.ratio(row[f"speedup{end}"]) for end in ("", "_low", "_high"))
     verdict = said.get(row["verdict"], row["verdict"])
-    return f"{row['candidate']}: {verdict}, at {value} its speed ({low} to {high})."
+    return f"{row['candidate']} is {verdict}, at {value} the speed ({low} to {high})"
 
 
 def _method(comparisons: list[ComparisonRecord]) -> str:

@@ -21,13 +21,26 @@ def as_text(table: pd.DataFrame) -> str:
 
 
 def as_html(table: pd.DataFrame) -> str:
-    head, body = "", [""] * len(table)
-    for heading, kind, cells in _columns(table):
-        head += f'<th class="{kind}">{html.escape(heading)}</th>'
-        for row, (main, extra) in enumerate(cells):
+    """A row's message takes the place of the figures that it lacks, which keeps tables narrow."""
+    columns = _columns(table)
+    messages = [""] * len(table)
+    if columns[1:] and columns[-1][0] == "message":
+        last = zip(columns[-2][2], columns[-1][2], strict=True)
+        if not any(figure and message for (figure, _), (message, _) in last):
+            messages = [message for message, _ in columns.pop()[2]]
+    head = "".join(f'<th class="{kind}">{html.escape(name)}</th>' for name, kind, _ in columns)
+    rows = ""
+    for row, message in enumerate(messages):
+        cells = [(kind, *column[row]) for _, kind, column in columns]
+        while message and cells and not cells[-1][1]:
+            cells.pop()
+        rows += "<tr>"
+        for kind, main, extra in cells:
             small = f" <small>{html.escape(extra)}</small>" if extra else ""
-            body[row] += f'<td class="{kind}">{html.escape(main)}{small}</td>'
-    rows = "".join(f"<tr>{row}</tr>" for row in body)
+            rows += f'<td class="{kind}">{html.escape(main)}{small}</td>'
+        if message:
+            rows += f'<td colspan="{len(columns) - len(cells)}">{html.escape(message)}</td>'
+        rows += "</tr>"
     return (
         '<div class="bb-table tex2jax_ignore mathjax_ignore">'
         f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>"
@@ -56,7 +69,7 @@ def _columns(table: pd.DataFrame) -> list[tuple[str, str, list[tuple[str, str]]]
                 (_cell(value, write), f"({write(low)} to {write(high)})" if spread else "")
             )
         kind = "bb-number" if pd.api.types.is_numeric_dtype(table[name]) else "bb-text"
-        columns.append((units.heading(name), "bb-prose" if name == "message" else kind, cells))
+        columns.append((units.heading(name), kind, cells))
     return columns
 
 
@@ -69,7 +82,7 @@ def _writer(column: str) -> Callable[[Any], str]:
         return lambda value: f"{units.number(100 * value)}%"
     if column.endswith("speedup"):
         return units.ratio
-    return lambda value: f"{int(value):,}" if _whole(value) else units.number(value)
+    return units.quantity
 
 
 def _cell(value: Any, write: Callable[[Any], str]) -> str:
@@ -78,10 +91,6 @@ def _cell(value: Any, write: Callable[[Any], str]) -> str:
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         return write(value)
     return " ".join(str(value).split())
-
-
-def _whole(value: float) -> bool:
-    return abs(value) < 1e15 and value == int(value)
 
 
 def _missing(value: Any) -> bool:

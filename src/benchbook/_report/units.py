@@ -13,6 +13,11 @@ def number(value: float) -> str:
     return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
 
 
+def quantity(value: float) -> str:
+    """A count in full, and anything else to three figures."""
+    return f"{int(value):,}" if abs(value) < 1e15 and value == int(value) else number(value)
+
+
 def time_unit(seconds: float) -> tuple[float, str]:
     """The unit that suits a duration, and its length in seconds."""
     rounded = abs(float(f"{seconds:.3g}"))

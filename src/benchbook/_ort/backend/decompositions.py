@@ -77,7 +77,7 @@ def _scores(
 
 
 def _scale(query: Tensor, scale: float | None) -> Any:
-    return 1 / torch.sym_sqrt(query.shape[-1]) if scale is None else scale  # type: ignore[attr-defined]
+    return 1 / torch.sym_sqrt(query.shape[-1]) if scale is None else scale
 
 
 def _like(x: Tensor, model: Tensor) -> Tensor:

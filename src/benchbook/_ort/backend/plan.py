@@ -151,10 +151,11 @@ class Plan:
             self._made[node] = self._graph.call_function(operator.getitem, (call, index))
 
     def _needed_outside(self, node: Node, stage: int) -> bool:
-        for user in node.users:
+        def by(user: Node) -> bool:
             if user in self._parts.views:
-                if self._needed_outside(user, stage):
-                    return True
-            elif user.op == "output" or user in self._parts.reasons or (self._parts.stage.get(user, stage) != stage and node in self._fixed.reads(user)):
+                return self._needed_outside(user, stage)
+            if user.op == "output" or user in self._parts.reasons:
                 return True
-        return False
+            return self._parts.stage.get(user, stage) != stage and node in self._fixed.reads(user)
+
+        return any(map(by, node.users))

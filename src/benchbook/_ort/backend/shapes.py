@@ -83,7 +83,7 @@ class FixedGraph:
         result = LOWERINGS[node.target](g, out, *arguments, **options)
 
         def fitted(value: Value | None, spec: Spec | None) -> Value | None:
-            return value and spec and g.full(spec.shape, value, spec.dtype)
+            return g.full(spec.shape, value, spec.dtype) if value and spec else None
 
         return list(map(fitted, result, out)) if isinstance(out, list) else fitted(result, out)
 

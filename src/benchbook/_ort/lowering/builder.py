@@ -236,18 +236,12 @@ class Builder:
                     )
                 )
         used = [value for value in self._inputs if value.name in needed]
-        graph = helper.make_graph(
-            nodes[::-1],
-            "benchbook",
-            *(
-                [
-                    helper.make_tensor_value_info(v.name, ONNX_TYPES[v.dtype], v.shape)
-                    for v in values
-                ]
-                for values in (used, outputs)
-            ),
-            [numpy_helper.from_array(a, n) for n, a in self._constants.values() if n in needed],
+        takes, gives = (
+            [helper.make_tensor_value_info(v.name, ONNX_TYPES[v.dtype], v.shape) for v in values]
+            for values in (used, outputs)
         )
+        held = [numpy_helper.from_array(a, n) for n, a in self._constants.values() if n in needed]
+        graph = helper.make_graph(nodes[::-1], "benchbook", takes, gives, held)
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION), used, outputs
 

@@ -1,0 +1,91 @@
+"""Build the site, and run the tests, the linters and the benchmarks."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2"
+nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = "none"
+
+# Every session uses this one environment, since it takes gigabytes.
+ENVIRONMENT = Path(".nox/env").absolute()
+
+
+def has_nvidia_gpu() -> bool:
+    if not shutil.which("nvidia-smi"):
+        return False
+    return "GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+
+
+def prepare(session: nox.Session) -> None:
+    """Make the environment, unless it is already there for the same requirements."""
+    runtime = "cuda" if has_nvidia_gpu() else "cpu"
+    files = [Path(name).read_text() for name in ("pyproject.toml", "constraints.txt")]
+    wanted = "\n".join([sys.version, str(ENVIRONMENT), runtime, *files])
+    stamp = ENVIRONMENT / "installed.txt"
+    session.env["PATH"] = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    session.env["ORT_DISABLE_TELEMETRY"] = "1"
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    # Start afresh: onnxruntime and onnxruntime-gpu overwrite each other's files.
+    session.run(sys.executable, "-m", "venv", "--clear", str(ENVIRONMENT))
+    project = nox.project.load_toml("pyproject.toml")
+    tools = nox.project.dependency_groups(project, "test", "lint", "benchmarks")
+    extras = f".[{runtime},gallery,cluster]"
+    session.log("Installing the frameworks, which takes a few minutes the first time")
+    python(
+        session, "-m", "pip", "install", "-c", "constraints.txt", "-e", extras, *tools, silent=True
+    )
+    stamp.write_text(wanted)
+
+
+def python(session: nox.Session, *arguments: str, silent: bool = False) -> None:
+    session.run(str(ENVIRONMENT / "bin" / "python"), *arguments, silent=silent)
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Run the studies and write the site. With `-- --quick`, at small sizes."""
+    if unknown := [argument for argument in session.posargs if argument != "--quick"]:
+        session.error(f"unknown option {unknown[0]}; the only one is --quick")
+    prepare(session)
+    session.env["BENCHBOOK_QUICK"] = "1" if session.posargs else "0"
+    for generated in ("docs/_build/new", "docs/_build/doctrees", "docs/studies"):
+        shutil.rmtree(generated, ignore_errors=True)
+    python(session, "-m", "sphinx", "-W", "-d", "docs/_build/doctrees", "docs", "docs/_build/new")
+    # Only a build that succeeds replaces the last site.
+    shutil.rmtree("docs/_build/html", ignore_errors=True)
+    Path("docs/_build/new").rename("docs/_build/html")
+    session.log("Open docs/_build/html/index.html")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests. Arguments after `--` go to pytest."""
+    prepare(session)
+    python(session, "-m", "pytest", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff on all the code, and mypy on the package."""
+    prepare(session)
+    python(session, "-m", "ruff", "check", ".")
+    python(session, "-m", "ruff", "format", "--check", ".")
+    python(session, "-m", "mypy")
+
+
+@nox.session
+def benchmarks(session: nox.Session) -> None:
+    """Measure benchbook against its targets. Name some after `--` to run only those."""
+    prepare(session)
+    known = sorted(path.stem for path in Path("benchmarks").glob("[!_]*.py"))
+    if unknown := [name for name in session.posargs if name not in known]:
+        session.error(f"unknown benchmark {unknown[0]}; choose from {', '.join(known)}")
+    for name in session.posargs or known:
+        python(session, f"benchmarks/{name}.py")

@@ -1,0 +1,128 @@
+import dataclasses
+import decimal
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import benchbook as bb
+from benchbook._core.check import check
+from benchbook._core.errors import Failure
+from benchbook._core.snapshot import snapshot
+
+finite = {"allow_nan": False, "allow_infinity": False}
+leaves = st.one_of(
+    st.none(),
+    st.text(),
+    st.integers(),
+    st.floats(allow_nan=False),
+    arrays.arrays(np.float32, arrays.array_shapes(min_dims=0, min_side=0), elements=finite),
+)
+outputs = st.recursive(leaves, lambda x: st.lists(x) | st.dictionaries(st.text(), x), max_leaves=6)
+
+
+def error(got, reference, tolerance=None):
+    return check(snapshot(got), snapshot(reference), tolerance)
+
+
+def f32(*values):
+    return np.array(values, np.float32)
+
+
+@dataclasses.dataclass
+class Pair:
+    left: object
+    right: object
+
+
+@given(outputs)
+def test_an_output_matches_itself(output):
+    assert error(output, output) == 0
+
+
+@given(st.integers(-25, 25), st.integers(0, 19_999))
+def test_rounding_passes_and_one_wrong_value_fails_at_any_scale(exponent, place):
+    right = (np.random.default_rng(0).normal(size=20_000) * 10.0**exponent).astype(np.float32)
+    assert 0 < error(right * np.float32(1 + 1e-6), right) < 2e-6
+    wrong = right.copy()
+    wrong[place] += 0.01 * 10.0**exponent
+    with pytest.raises(Failure, match=rf"output\[{place}\] is"):
+        error(wrong, right)
+
+
+@pytest.mark.parametrize(
+    ("got", "reference", "message"),
+    [
+        (f32(1, np.nan), f32(1, 2), "NaN in 1 of 2"),
+        (f32(np.nan), f32(np.nan), "NaN"),
+        (f32(np.inf), f32(1), "is inf, expected 1.0"),
+        (f32(1), f32(-np.inf), "expected -inf"),
+        (np.ones((200, 1)), np.ones(200), r"shape \(200, 1\), expected \(200,\)"),
+        (f32(0, 0), f32(1e-12, 2e-12), "relative error"),
+        (f32(-3.4e38, -3.4e38, 0), f32(-3.4e38, -3.4e38, 1), r"output\[2\]"),
+        (f32(-1e9, 1, 1), f32(-1e9, 1, 2), r"output\[2\]"),
+        (np.array([2**60 + 1]), np.array([2**60]), "must be exact"),
+        (10**30 + 1, 10**30, "expected"),
+        (np.float16([0.1]), f32(0.1), "tolerance 0.0001"),
+        ({"a": (1, {"b": 2.0})}, {"a": (1, {"b": 3.0})}, r"output\['a'\]\[1\]\['b'\] is 2.0"),
+        ({"a": 1}, {"a": 1, "b": 2}, r"lacks the keys \['b'\]"),
+        ({"a": 1, "b": 2}, {"a": 1}, "extra keys"),
+        ((1, 2), (1, 2, 3), "length 2, expected 3"),
+        (None, f32(1), "is None, expected an array"),
+        ("a", "b", "is 'a', expected 'b'"),
+        ("1", 1, "is '1', expected 1"),
+        (Pair(1, 2), Pair(1, 3), r"output\['right'\]"),
+        ([*range(200), 1], [*range(200), 2], r"output\[200\]"),
+        (np.array(["a"]), np.array(["b"]), "expected 'b'"),
+        (np.array([1j]), np.array([-1j]), "relative error"),
+    ],
+)
+def test_a_wrong_answer_is_refused_by_name(got, reference, message):
+    with pytest.raises(Failure, match=message) as caught:
+        error(got, reference)
+    assert caught.value.status == "mismatch"
+
+
+@pytest.mark.parametrize(
+    ("got", "reference"),
+    [
+        (f32(-np.inf, 1), f32(-np.inf, 1.0000001)),
+        (f32(0.1), np.array([0.1])),
+        (torch.tensor([0.5], requires_grad=True), f32(0.5)),
+        (torch.tensor([1.01]).bfloat16(), torch.tensor([1.0]).bfloat16()),
+        (torch.eye(2).to_sparse(), np.eye(2)),
+        ([1, 2], (1, 2)),
+        ([1.0, *range(200)], [1, *range(200)]),
+        ({decimal.Decimal(1)}, {decimal.Decimal(1)}),
+    ],
+)
+def test_the_same_answer_in_another_form_passes(got, reference):
+    assert error(got, reference) < 0.01
+
+
+def test_a_lossy_answer_passes_with_a_tolerance_and_shows_its_error():
+    assert error(f32(1.02), f32(1), tolerance=0.05) == pytest.approx(0.01, rel=1e-4)
+
+
+def test_a_generator_is_refused_since_it_has_done_no_work():
+    with pytest.raises(TypeError, match=r"output\[0\] is a generator"):
+        snapshot([(x for x in "ab")])
+
+
+def test_paddle_tensors_are_checked_by_value():
+    def study():
+        import paddle
+
+        x = paddle.to_tensor([0.5, 2.0])
+        candidates = {
+            "numpy": lambda: np.array([0.5, 2.0], np.float32),
+            "paddle": lambda: x,
+            "bfloat16": lambda: x.astype("bfloat16"),
+            "wrong": lambda: x + 1,
+        }
+        return bb.compare(candidates, 0.02, expect={"wrong": "mismatch"})
+
+    assert list(bb.sweep(study, [{}]).table["status"]) == ["ok", "ok", "ok", "mismatch"]

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchbook._core import stats
+
+pairs = st.lists(st.tuples(st.floats(1e-7, 10), st.floats(1e-7, 10)), min_size=6, max_size=60)
+
+
+@given(st.integers(6, 5000))
+def test_the_interval_is_the_narrowest_that_the_sign_test_allows(n):
+    _, low, high = stats.median_interval(range(n))
+    assert high == n - 1 - low
+    assert scipy.stats.binom.cdf(low, n, 0.5) <= 0.025 < scipy.stats.binom.cdf(low + 1, n, 0.5)
+
+
+def test_five_rounds_give_no_interval():
+    with pytest.raises(ValueError, match="needs 6 rounds"):
+        stats.median_interval([1, 2, 3, 4, 5])
+
+
+def test_t_values_are_rounded_up_from_the_true_ones():
+    for freedom, value in stats._T.items():
+        assert 0 <= value - scipy.stats.t.ppf(0.975, freedom) < 0.001
+
+
+@given(pairs)
+def test_swapping_the_candidates_inverts_the_speedup(rounds):
+    a, b = zip(*rounds, strict=True)
+    there, back = stats.speedup([a], [b]), stats.speedup([b], [a])
+    assert there.low <= there.value <= there.high
+    assert there == pytest.approx((1 / back.value, 1 / back.high, 1 / back.low))
+
+
+@given(pairs)
+def test_drift_that_a_round_shares_cancels(rounds):
+    drift = [a for a, _ in rounds]
+    assert stats.speedup([[3 * d for d in drift]], [drift]) == pytest.approx((3, 3, 3))
+
+
+@pytest.mark.parametrize(("processes", "spread"), [(1, 0), (3, 0.05), (8, 0.05)])
+def test_the_interval_holds_the_true_ratio_under_bursts_and_process_spread(processes, spread):
+    random = np.random.default_rng(0)
+
+    def times(scale):
+        luck = random.normal(0, spread, (processes, 1))
+        bursts = 1 + 4 * (random.random((processes, 20)) < 0.1)
+        return (scale * np.exp(luck + random.normal(0, 0.02, (processes, 20))) * bursts).tolist()
+
+    intervals = [stats.speedup(times(1.03), times(1)) for _ in range(4000)]
+    assert sum(low <= 1.03 <= high for _, low, high in intervals) >= 0.94 * 4000
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [
+        (1.011, 1.5, "faster"),
+        (0.5, 0.989, "slower"),
+        (0.991, 1.009, "same"),
+        (1.005, 1.5, "inconclusive"),
+        (0.9, 1.1, "inconclusive"),
+    ],
+)
+def test_a_verdict_needs_the_whole_interval(low, high, verdict):
+    assert stats.verdict(stats.Interval((low + high) / 2, low, high)) == verdict
+
+
+def test_a_percentile_needs_samples_beyond_it():
+    assert stats.percentile(range(1, 501), 99) == 495
+    assert stats.percentile(range(499), 99) is None

@@ -1,0 +1,172 @@
+import itertools
+import random
+import time
+
+import numpy as np
+import pytest
+
+import benchbook as bb
+from benchbook._measure import timing
+
+
+def rows(result):
+    return result.table.set_index("candidate")
+
+
+@pytest.fixture
+def taking(monkeypatch):
+    """Functions that take a set time on a clock of their own, so that no test races the machine."""
+    now = [0]
+    monkeypatch.setattr(timing, "perf_counter_ns", lambda: now[0])
+    monkeypatch.setattr("benchbook._measure.rounds.perf_counter", lambda: now[0] / 1e9)
+
+    def make(seconds):
+        def call():
+            now[0] += round(1e9 * (seconds() if callable(seconds) else seconds))
+            return 1
+
+        return call
+
+    return make
+
+
+def test_the_table_gives_times_speedups_and_verdicts(taking):
+    times = {"base": 2e-3, "quick": 1e-3, "slow": 2.06e-3, "twin": 2e-3}
+    table = rows(bb.compare({name: taking(t) for name, t in times.items()}, 1))
+    assert list(table["verdict"]) == ["baseline", "faster", "slower", "same"]
+    assert list(table["median_s"]) == pytest.approx(list(times.values()))
+    assert table.loc["quick", "speedup_low"] == pytest.approx(2)
+    assert table["rounds"].nunique() == 1
+    assert table["rounds"].iloc[0] == pytest.approx(1 / sum(times.values()), abs=1)
+
+
+def test_a_machine_that_slows_down_raises_no_alarm(taking):
+    steps = itertools.count()
+    drifting = taking(lambda: 1e-3 * 1.002 ** next(steps))
+    assert rows(bb.compare({"a": drifting, "b": drifting}, 1)).loc["b", "verdict"] == "same"
+
+
+def test_the_first_call_is_reported_apart(taking):
+    times = itertools.chain([5], itertools.repeat(1e-3))
+    (row,) = bb.compare({"only": taking(lambda: next(times))}, 1).table.itertuples()
+    assert (row.first_call_s, row.p99_s, row.verdict) == (5, pytest.approx(1e-3), "baseline")
+
+
+def test_percentiles_show_the_slow_calls(taking):
+    times = itertools.cycle([1e-3] * 19 + [9e-3])
+    (row,) = bb.compare({"only": taking(lambda: next(times))}, 2).table.itertuples()
+    assert (row.p50_s, row.p90_s, row.p99_s) == pytest.approx((1e-3, 1e-3, 9e-3))
+
+
+def test_microsecond_calls_are_looped_and_get_no_percentiles(taking):
+    result = bb.compare({"a": taking(1e-6)}, 0.02)
+    assert result.samples["loops"].min() >= 100
+    assert result.table["median_s"][0] == pytest.approx(1e-6)
+    assert result.table["p50_s"].isna().all()
+
+
+def test_calls_of_seconds_get_the_rounds_that_an_interval_needs(taking):
+    table = rows(bb.compare({"a": taking(4), "b": taking(2)}, 0.5))
+    assert list(table.loc["b", ["rounds", "verdict"]]) == [6, "faster"]
+
+
+def test_rounds_are_shuffled_without_touching_the_global_generator(taking):
+    order, call = [], taking(1e-3)
+    random.seed(0)
+    state = random.getstate()
+    bb.compare({n: lambda n=n: order.append(n) or call() for n in "ab"}, 0.3)
+    assert "aa" in "".join(order[50:-10])
+    assert random.getstate() == state
+
+
+def test_failures_become_rows_and_warnings_without_figures():
+    def absent():
+        raise bb.Unavailable("no such device")
+
+    candidates = {"a": lambda: 1, "wrong": lambda: 2, "broken": lambda: 1 / 0, "absent": absent}
+    with pytest.warns(bb.ResultWarning) as caught:
+        table = rows(bb.compare(candidates, 0.01))
+    assert len(caught) == 2
+    assert list(table["status"]) == ["ok", "mismatch", "failed", "unavailable"]
+    assert table.loc["broken", "message"] == "ZeroDivisionError: division by zero"
+    assert table.iloc[1:][["median_s", "speedup", "speedup_low", "verdict"]].isna().all(axis=None)
+
+
+def test_an_expected_status_that_does_not_come_is_a_warning():
+    with pytest.warns(bb.ResultWarning, match="ok, but mismatch was expected"):
+        bb.compare({"a": int, "b": int}, 0.01, expect={"b": "mismatch"})
+
+
+@pytest.mark.parametrize(
+    ("baseline", "cause"), [(lambda: 1 / 0, "by zero"), (lambda: np.nan, "NaN")]
+)
+def test_a_failing_baseline_raises(baseline, cause):
+    with pytest.raises(bb.BaselineError, match=f"'a'.*{cause}"):
+        bb.compare({"a": baseline, "b": int}, 0.01)
+
+
+def test_the_baseline_is_held_to_an_outside_reference():
+    with pytest.raises(bb.BaselineError, match="expected 2"):
+        bb.compare({"a": lambda: 1}, 0.01, reference=2)
+
+
+def test_a_tolerance_applies_to_its_candidate_alone():
+    candidates = {"a": lambda: 1.0, "lossy": lambda: 1.01, "strict": lambda: 1.01}
+    result = bb.compare(candidates, 0.01, tolerance={"lossy": 0.1}, expect={"strict": "mismatch"})
+    assert rows(result).loc["lossy", "error"] == pytest.approx(0.005)
+
+
+def test_a_candidate_that_fills_the_baselines_buffer_wrongly_is_caught():
+    buffer = np.zeros(3)
+    candidates = {name: lambda v=v: np.add(v, 0, out=buffer) for name, v in [("a", 1), ("b", 2)]}
+    result = bb.compare(candidates, 0.01, expect={"b": "mismatch"})
+    assert "is 2.0, expected 1.0" in result.table["message"][1]
+
+
+def test_a_candidate_that_changes_shared_inputs_is_blamed_and_no_other():
+    x = np.ones(3)
+    candidates = {"a": lambda: x * 2, "b": lambda: np.multiply(x, 2, out=x), "c": lambda: x + x}
+    table = rows(bb.compare(candidates, 0.01, expect={"b": "mismatch"}))
+    assert "overwrote the baseline's" in table.loc["b", "message"]
+    assert table.loc["c", "status"] == "ok"
+
+
+def test_a_candidate_that_goes_wrong_later_is_caught():
+    calls = itertools.count()
+    candidates = {"a": lambda: True, "b": lambda: next(calls) < 3}
+    result = bb.compare(candidates, 0.01, expect={"b": "mismatch"})
+    assert result.table["message"][1].startswith("after repeated calls")
+
+
+def test_steps_with_state_are_checked_on_their_first_calls_and_say_so():
+    result = bb.compare({name: itertools.count().__next__ for name in "ab"}, 0.01)
+    assert list(result.table["status"]) == ["ok", "ok"]
+    assert "only first calls were checked" in repr(result)
+
+
+def test_returning_nothing_is_said_to_check_nothing():
+    assert "no values were checked" in repr(
+        bb.compare({n: lambda: time.sleep(0) for n in "ab"}, 0.01)
+    )
+
+
+@pytest.mark.parametrize(
+    ("candidates", "options", "message"),
+    [
+        ({}, {}, "no candidates"),
+        ([int], {}, "dict of names"),
+        ({"a": 3}, {}, "not its result"),
+        ({1: int}, {}, "must be a string"),
+        ({"a": int}, {"budget": 0}, "budget must be a positive"),
+        ({"a": int}, {"budget": float("nan")}, "budget must be a positive"),
+        ({"a": int}, {"budget": "2"}, "budget must be a number"),
+        ({"a": int}, {"tolerance": -1}, "tolerance must be"),
+        ({"a": int}, {"tolerance": {"b": 1}}, "names 'b'"),
+        ({"a": int}, {"expect": {"a": "wrong"}}, "choose from"),
+        ({"a": int}, {"threads": 1}, "make every candidate Isolated"),
+        ({"a": int}, {"processes": 0}, "1 or more"),
+    ],
+)
+def test_bad_arguments_are_named(candidates, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        bb.compare(candidates, **options)

@@ -1,0 +1,96 @@
+import io
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import benchbook as bb
+from benchbook import page
+from benchbook._report import plots, spreadsheets, units
+
+HOSTILE = ["<script>x</script>", "=1+1", "$\\nothing$", "_hidden", "@a", "#N/A"]
+
+
+@pytest.fixture
+def runs():
+    yield bb.load(Path(__file__).parents[1] / "core" / "format_1.json")
+    plt.close("all")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [(3.2e-6, "3.20 µs"), (0.0009996, "1.00 ms"), (75, "75.0 s"), (4e-8, "40.0 ns"), (0, "0 s")],
+)
+def test_a_duration_gets_its_unit(seconds, text):
+    assert page.duration(seconds) == text
+
+
+@given(st.floats(1e-12, 1e15))
+def test_a_number_keeps_its_value(value):
+    assert float(units.number(value).replace(",", "")) == pytest.approx(value, rel=0.05)
+
+
+def test_a_table_has_units_intervals_and_origin_but_no_nan(runs):
+    for text in (runs._repr_html_(), repr(runs)):
+        for part in ("2.00 ms", "2.00×", "no NVIDIA GPU", "2026-01-02 03:04 UTC on Example CPU"):
+            assert part in text
+        assert "nan" not in text.lower()
+        assert "None" not in text
+
+
+def test_the_summary_says_what_the_table_says(runs):
+    assert runs.comparisons[0].summary() == (
+        "a takes 2.00 ms per call. Against it, b is faster, at 2.00× the speed (2.00× to 2.00×). "
+        "c has no result (mismatch: output is 1, expected 2)."
+    )
+
+
+def test_a_plot_shows_values_units_and_missing_rows(runs):
+    ax = runs.comparisons[0].plot()
+    assert [bar.get_width() for bar in ax.patches] == pytest.approx([2, 1, 0])
+    assert ax.get_xlabel() == "time per call, ms (lower is better)"
+    assert ax.texts[-1].get_text() == "mismatch"
+    assert [text.get_text() for text in runs.plot().get_legend().texts] == [
+        "a",
+        "b",
+        "c (mismatch)",
+    ]
+
+
+def test_a_candidate_keeps_its_colour_and_shares_it_with_no_neighbour():
+    first = plots.colours(["one", "two"])
+    assert plots.colours(["three", "two", "one"])[1:] == first[::-1]
+    assert len(set(plots.colours([f"name {n}" for n in range(6)] + ["one", "two"]))) == 8
+
+
+def test_names_stay_text_in_pages_plots_and_spreadsheets():
+    result = bb.compare(dict.fromkeys(HOSTILE, int), 0.02)
+    assert "<script>" not in result._repr_html_()
+    for ax in (result.plot(), page.plot(result.table.assign(n=1), x="n")):
+        ax.figure.savefig(io.BytesIO())
+        plt.close(ax.figure)
+    table = result.table.assign(negative=-1.5)
+    read = pd.read_csv(io.BytesIO(spreadsheets.as_csv(table)))
+    assert (read["candidate"][1], read["negative"][0]) == ("'=1+1", -1.5)
+    cells = openpyxl.load_workbook(io.BytesIO(spreadsheets.as_xlsx(table))).active["A"][1:]
+    assert [(cell.value, cell.data_type) for cell in cells] == [(name, "s") for name in HOSTILE]
+
+
+def test_a_script_prints_and_keeps_files_out_of_its_folder(runs, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page.show(runs, "A finding.", runs.plot())
+    page.download(runs, "runs.csv")
+    printed = capsys.readouterr().out
+    assert "A finding." in printed
+    assert len(pd.read_csv(printed.split("Results: ")[1].strip())) == 5
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["../runs.csv", "runs.txt"])
+def test_a_download_needs_a_plain_file_name(runs, name):
+    with pytest.raises(ValueError, match="must be a file name"):
+        page.download(runs, name)
