@@ -1,6 +1,7 @@
 """Decide which nodes ONNX Runtime takes, and group them into few segments."""
 
 import functools
+import math
 import operator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,13 +10,16 @@ from torch.fx import Node
 
 from benchbook._ort.backend.shapes import FixedGraph
 from benchbook._ort.lowering.builder import Builder, Unsupported
-from benchbook._ort.lowering.registry import require
+from benchbook._ort.lowering.registry import ONE_THREAD, require
 from benchbook._ort.session import PROVIDERS
+
+
+KINDS = ("PyTorch", "segment", "segment with one thread")
 
 
 @dataclass
 class Partition:
-    """Stages alternate: PyTorch runs the even ones, and each odd one is a segment."""
+    """Each node's stage. Stages take turns at the three ``KINDS``, and most stay empty."""
 
     stage: dict[Node, int] = field(default_factory=dict)
     #: Why each node that stays in PyTorch does so.
@@ -25,12 +29,16 @@ class Partition:
     views: set[Node] = field(default_factory=set)
 
 
-def partition(graph: FixedGraph) -> Partition:
+def partition(graph: FixedGraph, pieces: int) -> Partition:
+    """A segment holds its inputs until it ends, so more ``pieces`` free them sooner."""
     result = Partition()
     ready: dict[Node, int] = {}
     floor = last_effect = latest = 0
     trial = Builder(PROVIDERS[graph.device.type])
-    for node in graph.nodes:
+    piece = math.ceil(len(graph.nodes) / pieces)
+    for index, node in enumerate(graph.nodes):
+        if index and index % piece == 0:
+            floor = latest + 1
         if node.op != "call_function" or node in graph.numbers:
             ready[node] = 0
             continue
@@ -45,11 +53,14 @@ def partition(graph: FixedGraph) -> Partition:
         mutates = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
         effect = reason and node.is_impure()  # Random draws, above all, keep their order.
         stage = max(stage, latest if mutates else 0, last_effect if effect else 0)
-        stage += stage % 2 == bool(reason)
+        kind = 0 if reason else 2 if node.target in ONE_THREAD else 1
+        stage += (kind - stage) % len(KINDS)
+        if node.target is operator.getitem and not reason:
+            stage = ready[sources[0]]  # Results leave with the node that made them.
         result.stage[node] = ready[node] = stage
         latest = max(latest, stage)
         last_effect = stage if effect else last_effect
-        floor = stage if mutates else floor
+        floor = max(floor, stage) if mutates else floor
     return result
 
 

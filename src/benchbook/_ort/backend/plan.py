@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from benchbook._core.arguments import require_count
-from benchbook._ort.backend.partition import partition
+from benchbook._ort.backend.partition import KINDS, partition
 from benchbook._ort.backend.segment import Segment
 from benchbook._ort.backend.shapes import FixedGraph, is_dynamic, name_of, signature
 from benchbook._ort.lowering.builder import Builder, Value
@@ -19,6 +20,8 @@ from benchbook._ort.lowering.registry import Spec
 from benchbook._ort.session import PROVIDERS
 
 _KEPT_SHAPES = 32
+# Each further segment costs about a millisecond, and a pool of threads.
+_PIECE_BYTES, _MAX_PIECES = 48 * 2**20, 8
 
 #: While set, this runs each plan instead, given the pass's name, the plan and its inputs.
 observer: Callable[[str, "Plan", list[Any]], Any] | None = None
@@ -53,20 +56,27 @@ class CompiledGraph:
 
     def __call__(self, inputs: list[Any]) -> Any:
         key = signature(inputs, self._dynamic)
-        plan = self._plans.pop(key, None) or Plan(self._module, inputs, self._options)
+        plan = self._plans.pop(key, None) or self._plan(inputs)
         self._plans[key] = plan
         if len(self._plans) > _KEPT_SHAPES:
             self._plans.popitem(last=False)
         return observer(self._name, plan, inputs) if observer else plan.program.forward(inputs)
 
+    def _plan(self, inputs: list[Any]) -> "Plan":
+        # Gradients can take the place of saved activations, but only once those are freed.
+        tensors = [x for x in inputs if isinstance(x, Tensor) and self._name == "backward"]
+        pieces = sum(x.numel() * x.element_size() for x in tensors) // _PIECE_BYTES
+        return Plan(self._module, inputs, self._options, min(max(pieces, 1), _MAX_PIECES))
+
 
 class Plan:
     """A graph at fixed sizes, as a ``program`` that takes and empties a list of inputs."""
 
-    def __init__(self, module: GraphModule, inputs: Sequence[Any], options: Options) -> None:
+    def __init__(
+        self, module: GraphModule, inputs: Sequence[Any], options: Options, pieces: int = 1
+    ) -> None:
         self._fixed = fixed = FixedGraph(module.graph, inputs)
-        self._parts = parts = partition(fixed)
-        self._threads = options.threads
+        self._parts = parts = partition(fixed, pieces)
         #: Each operator, and why it stays in PyTorch, if it does.
         self.operators = [
             (name_of(node), parts.reasons.get(node))
@@ -92,11 +102,11 @@ class Plan:
         for node, stage in parts.stage.items():
             stages[stage].append(node)
         for stage in sorted(stages):
-            if stage % 2:
-                self._add_segment(stage, stages[stage])
-            else:
+            if (kind := KINDS[stage % len(KINDS)]) == "PyTorch":
                 for node in stages[stage]:
                     self._in_torch(node)
+            else:
+                self._add_segment(stage, stages[stage], options.threads if kind == "segment" else 1)
         self._graph.output(map_arg(fixed.nodes[-1].args[0], self._in_torch))
         self.program = GraphModule(self._attributes, self._graph)
 
@@ -107,7 +117,7 @@ class Plan:
             self._made[node].meta["reason"] = self._parts.reasons.get(node)
         return self._made[node]
 
-    def _add_segment(self, stage: int, nodes: list[Node]) -> None:
+    def _add_segment(self, stage: int, nodes: list[Node], threads: int | None) -> None:
         fixed, g = self._fixed, Builder(PROVIDERS[self._fixed.device.type])
         values: dict[Node, Any] = {}
         sources: dict[Value, Node] = {}
@@ -142,7 +152,7 @@ class Plan:
             {value: fixed.spec(node) for value, node in sources.items()},
             [(values[node], fixed.spec(node)) for node in exported],
             fixed.device,
-            self._threads,
+            threads,
         )
         call = self._graph.call_module(
             name, tuple(self._in_torch(sources[v]) for v in segment.inputs)

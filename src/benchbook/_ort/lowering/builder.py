@@ -95,6 +95,7 @@ class Builder:
     def __init__(self, provider: str) -> None:
         #: The PyTorch operator being lowered. Nodes carry it in their names, for the profile.
         self.label = ""
+        self.provider = provider
         self._kernels = _kernels(provider)
         self._inputs: list[Value] = []
         self._constants: dict[tuple[Any, ...], tuple[str, np.ndarray]] = {}

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from benchbook._ort.lowering.builder import Builder, Operand, Value
-from benchbook._ort.lowering.registry import Spec, aten, lowers, narrow, require
+from benchbook._ort.lowering.registry import ONE_THREAD, Spec, aten, lowers, narrow, require
 
 
 def _unsigned(g: Builder, index: Value) -> Value:
@@ -58,15 +58,8 @@ def _scatter_add(g: Builder, out: Spec, x: Value, dim: int, index: Value, source
     return _scatter(g, out, x, dim, index, source, "add")
 
 
-def put_rows(g: Builder, table: Value, rows: Value, values: Value, how: str) -> Value:
-    """Write or add ``values`` at the given rows of a matrix.
-
-    ScatterND would be the natural node, but its threads race on repeated rows.
-    """
-    count = math.prod(rows.shape)
-    values = g.reshape(values, [count, table.shape[1]])
-    index = g.expand(g.reshape(rows, [count, 1]), values.shape)
-    return g.op("ScatterElements", [table, index, values], table.shape, axis=0, reduction=how)
+# ScatterND adds whole rows, which is far quicker, but its threads race on a repeated one.
+ONE_THREAD.add(aten.embedding_dense_backward.default)
 
 
 @lowers(aten.embedding_dense_backward.default)
@@ -78,7 +71,8 @@ def _embedding_backward(
     if padding >= 0:
         padded = g.reshape(g.map("Equal", index, padding), [*index.shape, 1])
         grad = g.map("Where", padded, 0, grad)
-    return put_rows(g, g.full(out.shape, 0, out.compute), index, grad, "add")
+    inputs = [g.full(out.shape, 0, out.compute), g.reshape(index, [*index.shape, 1]), grad]
+    return g.op("ScatterND", inputs, out.shape, reduction="add")
 
 
 class _Advanced:
@@ -130,7 +124,10 @@ def _index_put(
     shape = [[*at.rows.shape, *at.rest][axis] for axis in at.result_order]
     values = g.reshape(values, values.shape[max(0, values.rank - len(shape)) :])
     values = g.full(shape, values, dtype).permute(np.argsort(at.result_order).tolist())
-    table = put_rows(g, at.table, at.rows, values, "add" if accumulate else "none")
+    values = g.reshape(values, [math.prod(at.rows.shape), at.table.shape[1]])
+    index = g.expand(g.reshape(at.rows, [values.shape[0], 1]), values.shape)
+    how = "add" if accumulate else "none"
+    table = g.op("ScatterElements", [at.table, index, values], at.table.shape, reduction=how)
     return g.reshape(table, [x.shape[axis] for axis in at.axes]).permute(
         np.argsort(at.axes).tolist()
     )

@@ -24,6 +24,7 @@ from benchbook._ort.lowering.registry import (
     aten.lift_fresh_copy.default,
     aten._to_copy.default,
     aten.expand.default,
+    torch.ops.prims.convert_element_type.default,
 )
 def _same(g: Builder, out: Spec, x: Value, *_: Any, **__: Any) -> Value:
     return x

@@ -13,6 +13,8 @@ aten = torch.ops.aten
 #: Each takes the builder, the ``Spec`` of the result, and the operator's own arguments.
 #: Its result is cast and broadcast to the spec afterwards.
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
+#: Operators whose nodes are only right in a session with one thread.
+ONE_THREAD: set[Any] = set()
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
