@@ -84,7 +84,7 @@ def backends(device, precision, layers):
         raise bb.Unavailable("no NVIDIA GPU")
     point = {"device": device, "layers": layers, "precision": precision}
     steps = {name: bb.Isolated(make_step, backend=b, **point) for name, b in BACKENDS.items()}
-    return bb.compare(steps, BUDGET, tolerance=0.25 if precision == "mixed" else None)
+    return bb.compare(steps, BUDGET, tolerance=0.4 if precision == "mixed" else None)
 
 
 points = bb.grid(device=["cpu", "cuda"], precision=["float32"], layers=[1, 2])

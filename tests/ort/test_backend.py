@@ -88,7 +88,9 @@ def test_one_tensor_twice_and_then_two():
     "view", [torch.t, lambda x: x[1::2, 1:], lambda x: x[:1].expand(3, 6), lambda x: x[:0]]
 )
 def test_inputs_may_have_any_layout(view):
-    assert_like_eager(lambda x: x.cos() @ x.t() / 4, lambda: [view(torch.randn(4, 6)).requires_grad_()])
+    assert_like_eager(
+        lambda x: x.cos() @ x.t() / 4, lambda: [view(torch.randn(4, 6)).requires_grad_()]
+    )
 
 
 def test_outputs_alias_and_are_laid_out_as_in_eager():

@@ -15,7 +15,7 @@ from benchbook._ort.backend.decompositions import decompositions
 from benchbook._ort.backend.plan import Options, Plan
 from benchbook._ort.lowering.registry import LOWERINGS
 
-# ALL_OPINFOS=1 runs every sample of every operator that PyTorch describes.
+# ALL_OPINFOS=1 runs every operator that PyTorch describes, with more samples and types.
 EVERYTHING = bool(os.environ.get("ALL_OPINFOS"))
 DTYPES = [torch.float32, torch.int64, torch.bool, torch.bfloat16]
 DTYPES += [torch.float64, torch.float16, torch.int32, torch.uint8] * EVERYTHING
@@ -30,7 +30,8 @@ NAMES = {operator.overloadpacket.__name__ for operator in LOWERINGS} | {
         )
     ),
 }
-INFOS = [info for info in op_db if EVERYTHING or info.name in NAMES]
+# Tracing sparse operators this way crashes PyTorch itself.
+INFOS = [i for i in op_db if i.name in NAMES or (EVERYTHING and "sparse" not in i.name)]
 
 
 def as_function(info, sample, with_gradients):

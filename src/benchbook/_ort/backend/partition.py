@@ -13,7 +13,6 @@ from benchbook._ort.lowering.builder import Builder, Unsupported
 from benchbook._ort.lowering.registry import ONE_THREAD, require
 from benchbook._ort.session import PROVIDERS
 
-
 KINDS = ("PyTorch", "segment", "segment with one thread")
 
 
