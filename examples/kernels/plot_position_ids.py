@@ -120,7 +120,8 @@ page.show(
 # Does the length matter?
 # -----------------------
 #
-# A flat line means that the time goes to calling Paddle, not to the arithmetic.
+# A flat line means that the time goes to calling Paddle, not to the arithmetic. Each length
+# is measured at its own moment, so the machine's drift can move both lines together.
 
 by_size = bb.sweep(cost, bb.grid(loops=[1], max_position_embeddings=SIZES))
 page.show(by_size, by_size.plot(title="The cost of one batch of position_ids"))
@@ -169,13 +170,14 @@ recomputed_s = savings["median_s"].groupby("timed").transform("first")
 savings["saving_s"] = recomputed_s * (1 - 1 / savings["speedup"])
 savings["layer_share"] = savings["saving_s"] / summed.loc["forward", "median_s"]
 savings = savings.reset_index().query("verdict != 'baseline'")
-ids, _, broadcast = savings.itertuples()
+ids = savings.iloc[0]
+effect = "saves" if ids["saving_s"] > 0 else "loses"
 
 page.show(
     savings[["timed", "candidate", "verdict", "saving_s", "layer_share"]],
-    f"One encoder layer takes {page.duration(summed.loc['forward', 'median_s'])}. Caching "
-    f"position_ids saves {page.duration(ids.saving_s)}, or {ids.layer_share:.3%} of that. "
-    f"Letting the slice broadcast into the sum saves {broadcast.layer_share:.3%}.",
+    f"Caching position_ids {effect} {page.duration(abs(ids['saving_s']))} a step. One encoder "
+    f"layer takes {page.duration(summed.loc['forward', 'median_s'])}, so that is "
+    f"{100 * abs(ids['layer_share']):.2g}% of it.",
 )
 everything = pd.concat(
     {"trap": trap.table, "loops": by_loops.table, "size": by_size.table, "model": model.table},

@@ -2,6 +2,7 @@ import dataclasses
 import decimal
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -64,6 +65,13 @@ def test_rounding_passes_and_one_wrong_value_fails_at_any_scale(exponent, place)
         (f32(0, 0), f32(1e-12, 2e-12), "relative error"),
         (f32(-3.4e38, -3.4e38, 0), f32(-3.4e38, -3.4e38, 1), r"output\[2\]"),
         (f32(-1e9, 1, 1), f32(-1e9, 1, 2), r"output\[2\]"),
+        (f32(-1e9, -1e9, -1e9, 1), f32(-1e9, -1e9, -1e9, 2), r"output\[3\]"),
+        (f32(-10001, -9999, -1e4, 1), f32(-10001, -9999, -1e4, 1.1), r"output\[3\]"),
+        (pd.DataFrame({"a": [1e12], "b": [1.0]}), pd.DataFrame({"a": [1e12], "b": [2.0]}), "is 1"),
+        (pd.DataFrame({"a": [1]}), pd.DataFrame({"b": [1]}), "columns"),
+        (pd.Series([1], index=["a"]), pd.Series([1], index=["b"]), "index"),
+        (np.ma.array([1, 2], mask=[0, 1]), np.ma.array([1, 2]), "mask"),
+        (float(np.float32(0.1)), 0.1, "return the tensor itself"),
         (np.array([2**60 + 1]), np.array([2**60]), "must be exact"),
         (10**30 + 1, 10**30, "expected"),
         (np.float16([0.1]), f32(0.1), "tolerance 0.0001"),

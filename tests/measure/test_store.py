@@ -1,3 +1,4 @@
+import functools
 import os
 import subprocess
 import sys
@@ -161,3 +162,24 @@ def test_a_damaged_entry_is_set_aside_and_a_newer_one_refused(tmp_path):
     edit(entry, '"format_version":1', '"format_version":99')
     with pytest.raises(ValueError, match="upgrade benchbook"):
         reused(tmp_path)
+
+
+def test_a_wrapper_counts_with_its_own_state(tmp_path):
+    def study(n):
+        return {"y": n}
+
+    first, second = (functools.update_wrapper(functools.partial(study, n), study) for n in (1, 2))
+    assert [bb.sweep(f, [{}], tmp_path).table["y"][0] for f in (first, second)] == [1, 2]
+
+
+def test_an_import_that_leads_to_another_file_is_measured_again(tmp_path, monkeypatch):
+    def study():
+        import checkout
+
+        return {"y": checkout.VALUE}
+
+    for value in (1, 2):
+        (folder := tmp_path / str(value)).mkdir()
+        (folder / "checkout.py").write_text(f"VALUE = {value}")
+        monkeypatch.syspath_prepend(folder)
+        assert bb.sweep(study, [{}], tmp_path / "store").table["y"][0] == value

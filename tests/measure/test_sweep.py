@@ -121,3 +121,11 @@ def test_the_progress_bar_shows_on_a_terminal_only():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises((TypeError, ValueError, OSError), match=message):
         call()
+
+
+def test_unusual_parameters_are_shown_and_plotted():
+    points = bb.grid(wide=[np.longdouble(0.5)], call=[lambda: 1], options=[{"a": 1}, {"a": 2}])
+    runs = bb.sweep(lambda **_: {"y": 1}, points)
+    assert runs.table["wide"][0] == 0.5
+    assert runs.table["call"][0].startswith("lambda at line")
+    assert [t.get_text() for t in runs.plot("y").get_xticklabels()] == ["{'a': 1}", "{'a': 2}"]

@@ -142,6 +142,31 @@ def test_dropout_draws_eagers_masks_and_new_ones_each_call():
     assert not torch.equal(compiled(x), compiled(x))
 
 
+def test_dropout_follows_eager_in_any_memory_layout():
+    assert_like_eager(lambda x: F.dropout(x.permute(2, 0, 1), 0.3), lambda: [randn(3, 4, 5)])
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        torch.randn_like,
+        lambda x: torch.randint_like(x, 1000),
+        lambda x: torch.empty_like(x).uniform_(),
+        lambda x: torch.empty_like(x).exponential_(),
+    ],
+)
+def test_two_like_draws_stay_independent(draw):
+    assert_like_eager(lambda x: x * draw(x) - draw(x), lambda: [randn(8, 8)])
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((2**22,), 0), ((1_000_003, 2), 0), ((2000, 999), None)]
+)
+def test_long_sums_keep_their_accuracy(shape, dim):
+    mean = ort(lambda x: x.mean(dim))(torch.full(shape, 0.1))
+    assert_close(mean, torch.full_like(mean, 0.1), rtol=3e-5, atol=0)
+
+
 def test_graph_breaks_and_no_grad():
     def function(x):
         y = x @ x

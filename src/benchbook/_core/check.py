@@ -70,6 +70,8 @@ def _check_numbers(got: Array, reference: Array, tolerance: float | None, where:
     index = tuple(int(i) for i in np.unravel_index(worst, ours.shape))
     at = f"{where}{list(index)}" if index else where
     limit = f"above the tolerance {tolerance:g}" if tolerance else "and must be exact"
+    if not index and reference.dtype == "float64" and 0 < tolerance < error < _SINGLE:
+        limit += "; if it was computed in float32, return the tensor itself or pass tolerance="
     raise _mismatch(
         f"{at} is {ours[index]!s}, expected {theirs[index]!s}: relative error {error:.2g}, {limit}"
     )
@@ -85,9 +87,7 @@ def _default_tolerance(got: Array, reference: Array) -> float:
 
 def _scale(reference: np.ndarray) -> float:
     """The size of an ordinary value, which excuses rounding in the values near zero."""
-    # Masks are filled with infinity, or with the largest value there is.
-    limit = np.finfo(reference.dtype).max / 2 if reference.dtype.kind in "fc" else np.inf
-    total, count, sample = 0.0, 0, []
+    limit, total, count, sample = _mask_size(reference), 0.0, 0, []
     for block in _blocks(reference):
         sizes = np.abs(block.astype(np.result_type(block.dtype, np.float64)))
         sizes = sizes[(sizes > 0) & (sizes < limit)]
@@ -97,6 +97,18 @@ def _scale(reference: np.ndarray) -> float:
         return 1.0
     # The cap keeps a few huge values from excusing errors in all the others.
     return min(total / count, 100 * float(np.quantile(np.concatenate(sample), 0.5, method="lower")))
+
+
+def _mask_size(reference: np.ndarray) -> float:
+    """From this size up, values are a mask's filling: huge, or negative and far from the rest."""
+    if reference.dtype.kind != "f":
+        return np.inf
+    lowest = float(reference.min(initial=0, where=np.isfinite(reference)))
+    if lowest < -5000:
+        rest = reference[(reference > lowest / 2) & np.isfinite(reference)]
+        if np.abs(rest).max(initial=0) < -lowest / 100:
+            return -lowest / 2
+    return float(np.finfo(reference.dtype).max / 2)
 
 
 def _blocks(values: np.ndarray) -> Iterator[np.ndarray]:

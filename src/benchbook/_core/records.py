@@ -148,9 +148,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if not isinstance(value, type) and hasattr(value, "tolist"):
-        return plain(value.tolist())
+        listed = value.tolist()
+        return float(listed) if type(listed) is type(value) else plain(listed)  # A long double.
     if isinstance(value, numbers.Real) and type(value).__str__ is object.__str__:
         return float(value)
+    if getattr(value, "__name__", None) == "<lambda>":
+        return f"lambda at line {value.__code__.co_firstlineno}"
     return getattr(value, "__name__", None) or str(value)
 
 

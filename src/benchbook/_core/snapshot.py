@@ -25,6 +25,10 @@ def snapshot(output: object, where: str = "output") -> Any:
     """A deep copy made of lists, dicts, ``Array`` and values that compare exactly."""
     if isinstance(output, enum.Enum):
         return output.name
+    if _is(output, "pandas", "DataFrame") or _is(output, "pandas", "Series"):
+        return snapshot(_labelled(output), where)
+    if _is(output, "numpy.ma", "MaskedArray"):
+        return snapshot({"mask": np.ma.getmaskarray(output), "data": np.ma.filled(output, 0)})
     if (array := as_array(output)) is not None:
         if array.values.dtype.kind in "biufc":
             return array
@@ -69,6 +73,15 @@ def as_array(value: Any) -> Array | None:
             return Array(values.astype(np.float32), values.dtype.name)
         return Array(values, values.dtype.name)
     return None
+
+
+def _labelled(table: Any) -> dict[str, Any]:
+    """A pandas object's labels and values, with each column in its own type."""
+    parts: dict[str, Any] = {"index": list(map(str, table.index))}
+    if table.ndim == 1:
+        return parts | {"values": table.to_numpy()}
+    columns = [column.to_numpy() for _, column in table.items()]
+    return parts | {"columns": list(map(str, table.columns)), "values": columns}
 
 
 def _is(value: object, module: str, name: str) -> bool:

@@ -78,7 +78,7 @@ class _Walk:
         if isinstance(value, type):
             body = {k: v for k, v in vars(value).items() if k not in _CLASS_NOISE}
             return [value.__qualname__, value.__bases__, body]
-        if hasattr(value, "__wrapped__") and callable(value):
+        if isinstance(value, functools._lru_cache_wrapper):
             return [value.__wrapped__]
         if type(value).__module__.partition(".")[0] in ("torch", "paddle") and hasattr(
             value, "numpy"

@@ -5,6 +5,7 @@ import os
 import site
 import sys
 from collections.abc import Iterable
+from importlib.machinery import PathFinder
 
 # Installed code is covered by its version instead.
 _INSTALLED = tuple(
@@ -21,17 +22,26 @@ from_workers: set[str] = set()
 
 
 def loaded() -> set[str]:
-    """The files behind every loaded module that no installer manages."""
-    modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
-    files = (namespace.get("__file__") for namespace in modules)
-    own = {os.path.abspath(f) for f in files if isinstance(f, str) and not f.startswith(_INSTALLED)}
-    return from_workers | set(filter(os.path.isfile, own))
+    """Every loaded module that no installer manages: its file, and ``import`` with its name."""
+    found = set(from_workers)
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and not file.startswith(_INSTALLED) and os.path.isfile(file):
+            found |= {os.path.abspath(file), f"import {name.partition('.')[0]}"}
+    return found
 
 
 def digests(paths: Iterable[str], unchanged_since_ns: int | None = None) -> dict[str, str]:
-    """Each file's SHA-256. One that is gone, or was edited meanwhile, gets a mark instead."""
+    """Each file's SHA-256. One that is gone, or was edited meanwhile, gets a mark instead.
+
+    An import gets the place where it leads, since another path could bring another file.
+    """
     found = {}
     for path in paths:
+        if path.startswith("import "):
+            spec = PathFinder.find_spec(path.removeprefix("import "))
+            found[path] = str(spec and (spec.origin or list(spec.submodule_search_locations or ())))
+            continue
         try:
             with open(path, "rb") as file:
                 found[path] = hashlib.file_digest(file, "sha256").hexdigest()

@@ -94,6 +94,8 @@ def _bars(ax: Axes, data: pd.DataFrame, label: str, coloured: bool) -> None:
 
 def _lines(ax: Axes, data: pd.DataFrame, x: str, label: str) -> None:
     numeric = pd.api.types.is_numeric_dtype(data["x"]) and not pd.api.types.is_bool_dtype(data["x"])
+    if not numeric:
+        data["x"] = data["x"].map(str, na_action="ignore")
     ticks = list(data["x"].dropna().unique())
     if not numeric:
         data["x"] = data["x"].map({tick: place for place, tick in enumerate(ticks)}.get)
@@ -112,7 +114,7 @@ def _lines(ax: Axes, data: pd.DataFrame, x: str, label: str) -> None:
         )
         labels.append(name if rows["y"].notna().any() else f"{name} ({rows['status'].iloc[0]})")
     if not numeric:
-        ax.set_xticks(range(len(ticks)), list(map(str, ticks)), parse_math=False)
+        ax.set_xticks(range(len(ticks)), ticks, parse_math=False)
     elif len(ticks) <= 10:
         ax.set_xticks(ticks)
     if any(labels):

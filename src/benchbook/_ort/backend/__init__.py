@@ -52,5 +52,12 @@ def compile_graph(
 
 def _partition(joint: torch.fx.GraphModule, *arguments: Any, **options: Any) -> Any:
     """Save activations rather than recompute them, since no fused kernel makes that free."""
-    joint.graph = fx_graph_cse(joint.graph)
+    # PyTorch's pass knows only some random operators, and would merge two draws of the rest.
+    for node in joint.graph.nodes:
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            node.kwargs = {**node.kwargs, "_draw": node.name}
+    graph = fx_graph_cse(joint.graph)
+    for node in graph.nodes:
+        node.kwargs = {name: value for name, value in node.kwargs.items() if name != "_draw"}
+    joint.graph = graph
     return default_partition(joint, *arguments, **options)

@@ -42,9 +42,9 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
     """
     if train is False or not 0 < p < 1:
         return NotImplemented
-    like = torch.empty_like(x)
-    blank = torch.empty_strided(like.shape, like.stride(), dtype=torch.bool, device=x.device)
-    mask = aten.bernoulli.p(blank, 1 - p)
+    order = torch.empty_like(x).dim_order()  # Eager draws in the order of memory.
+    blank = torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device)
+    mask = aten.bernoulli.p(blank, 1 - p).permute([order.index(i) for i in range(x.ndim)])
     return x * mask * (1 / (1 - p)), mask
 
 

@@ -1,5 +1,6 @@
 """The table of lowerings: for each ATen operator, how to write it in ONNX."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,6 +16,9 @@ aten = torch.ops.aten
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
 #: Operators whose nodes are only right in a session with one thread.
 ONE_THREAD: set[Any] = set()
+
+# The runtime adds values up one after another, so the error grows with their number.
+_LONGEST_SUM = 1024
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -78,4 +82,18 @@ def reduce(g: Builder, op: str, x: Value, dims: Any) -> Value:
     dims = [dims] if isinstance(dims, int) else dims or range(x.rank)
     axes = sorted({x.axis(dim) for dim in dims if x.rank and x.shape[dim] > 1})
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    if op == "ReduceSum" and math.prod(x.shape[axis] for axis in axes) > _LONGEST_SUM:
+        for axis in reversed(axes):
+            x = _sum_in_blocks(g, x, axis)
+        return x
     return g.op(op, [x, g.constant(axes)], shape) if axes else x
+
+
+def _sum_in_blocks(g: Builder, x: Value, axis: int) -> Value:
+    while (size := x.shape[axis]) > _LONGEST_SUM:
+        block = next((n for n in range(_LONGEST_SUM, 15, -1) if size % n == 0), _LONGEST_SUM)
+        x = concatenate(g, [x, g.full(x.resized(axis, -size % block), 0, x.dtype)], axis)
+        blocks = x.shape[axis] // block
+        split = g.reshape(x, (*x.shape[:axis], blocks, block, *x.shape[axis + 1 :]))
+        x = g.reshape(reduce(g, "ReduceSum", split, axis + 1), x.resized(axis, blocks))
+    return reduce(g, "ReduceSum", x, axis)
