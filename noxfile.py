@@ -1,5 +1,7 @@
 """Build the site, and run the tests, the linters and the benchmarks."""
 
+import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -41,6 +43,10 @@ def prepare(session: nox.Session) -> None:
     python(
         session, "-m", "pip", "install", "-c", "constraints.txt", "-e", extras, *tools, silent=True
     )
+    if sys.platform == "linux":
+        # Without its requirements, which would put onnxruntime over onnxruntime-gpu.
+        plugin = ("-c", "constraints.txt", "--no-deps", "onnxruntime-qnn")
+        python(session, "-m", "pip", "install", *plugin, silent=True)
     stamp.write_text(wanted)
 
 
@@ -50,12 +56,18 @@ def python(session: nox.Session, *arguments: str, silent: bool = False) -> None:
 
 @nox.session
 def docs(session: nox.Session) -> None:
-    """Run the studies and write the site. With `-- --quick`, at small sizes."""
-    if unknown := [argument for argument in session.posargs if argument != "--quick"]:
-        session.error(f"unknown option {unknown[0]}; the only one is --quick")
+    """Run the studies and write the site. After `--`: `--quick`, and `--only STUDY`."""
+    parser = argparse.ArgumentParser(prog="nox -s docs --")
+    parser.add_argument("--quick", action="store_true", help="use small sizes")
+    names = [path.stem.removeprefix("plot_") for path in Path("examples").glob("*/plot_*.py")]
+    parser.add_argument("--only", choices=sorted(names), help="keep the other studies' pages")
+    options = parser.parse_args(session.posargs)
     prepare(session)
-    session.env["BENCHBOOK_QUICK"] = "1" if session.posargs else "0"
-    for generated in ("docs/_build/new", "docs/_build/doctrees", "docs/studies"):
+    session.env["BENCHBOOK_QUICK"] = str(int(options.quick))
+    session.env["BENCHBOOK_ONLY"] = options.only or ""
+    for generated in ["docs/_build/new", "docs/_build/doctrees"] + ["docs/studies"] * (
+        not options.only
+    ):
         shutil.rmtree(generated, ignore_errors=True)
     python(session, "-m", "sphinx", "-W", "-d", "docs/_build/doctrees", "docs", "docs/_build/new")
     # Only a build that succeeds replaces the last site.
@@ -68,7 +80,40 @@ def docs(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest."""
     prepare(session)
-    python(session, "-m", "pytest", *session.posargs)
+    python(session, "-m", "pytest", *(session.posargs or ["-n", "2", "--dist", "loadfile"]))
+
+
+@nox.session
+def gpu(session: nox.Session) -> None:
+    """Run the tests of the CUDA paths, where there is an NVIDIA GPU."""
+    if not has_nvidia_gpu():
+        session.skip("nvidia-smi lists no GPU")
+    prepare(session)
+    session.env["BENCHBOOK_REQUIRE_CUDA"] = "1"  # A provider that cannot start must not skip them.
+    python(session, "-m", "pytest", "-k", "cuda", *session.posargs)
+
+
+@nox.session
+def notebooks(session: nox.Session) -> None:
+    """Write every study as a notebook, in build/notebooks."""
+    prepare(session)
+    Path("build/notebooks").mkdir(parents=True, exist_ok=True)
+    for study in sorted(Path("examples").glob("*/plot_*.py")):
+        output = f"build/notebooks/{study.stem}.ipynb"
+        python(session, "-m", "jupytext", "-q", "--set-kernel", "-", "-o", output, str(study))
+
+
+@nox.session
+def lab(session: nox.Session) -> None:
+    """Open the studies in JupyterLab, through jupytext."""
+    prepare(session)
+    python(session, "-m", "pip", "install", "-c", "constraints.txt", "jupyterlab", silent=True)
+    # With this setting, a double click opens a script as a notebook.
+    settings = ENVIRONMENT / "share/jupyter/lab/settings/overrides.json"
+    settings.parent.mkdir(parents=True, exist_ok=True)
+    viewers = {"defaultViewers": {"python": "Jupytext Notebook"}}
+    settings.write_text(json.dumps({"@jupyterlab/docmanager-extension:plugin": viewers}))
+    python(session, "-m", "jupyterlab", "examples", *session.posargs)
 
 
 @nox.session

@@ -1,11 +1,11 @@
 """Sphinx configuration for the site."""
 
+import subprocess
+import sys
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
-from sphinx_gallery.sorting import FunctionSortKey
-
-FOLDERS = ["models", "kernels", "basics"]
+FOLDERS = ["models", "kernels", "fleet", "basics"]
 
 project = html_title = "benchbook"
 copyright = "2026, the benchbook authors"
@@ -14,9 +14,6 @@ release = installed_version("benchbook")
 extensions = ["benchbook.sphinxext", "myst_parser", "sphinx.ext.autodoc"]
 exclude_patterns = ["_build"]
 source_suffix = {".rst": "restructuredtext", ".md": "markdown"}
-# The landing page names its studies by path, which needs no back references, and orders
-# them with a function, which Sphinx cannot cache.
-suppress_warnings = ["sphinx_gallery.config", "config.cache"]
 myst_heading_anchors = 2
 autodoc_typehints = "none"
 
@@ -29,7 +26,14 @@ sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "studies",
     "subsection_order": [f"../examples/{folder}" for folder in FOLDERS],
-    "minigallery_sort_order": FunctionSortKey(
-        lambda path: (FOLDERS.index(Path(path).parent.name), str(path))
-    ),
 }
+
+# The command reference is the commands' own help.
+reference = Path(__file__).parent / "_build" / "commands.md"
+reference.parent.mkdir(exist_ok=True)
+with reference.open("w") as file:
+    for name in ("run", "funnel", "dashboard", "gallery", "machine"):
+        command = [sys.executable, "-m", "benchbook", name, "--help"]
+        print(
+            f"## {name}\n\n```text\n{subprocess.check_output(command, text=True)}```\n", file=file
+        )

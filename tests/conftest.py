@@ -1,7 +1,11 @@
 import os
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import matplotlib
+import numpy as np
 import psutil
 import pytest
 from hypothesis import settings
@@ -32,3 +36,77 @@ def gone():
             return True
 
     return check
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    from benchbook._ort.providers import is_real
+
+    if request.param == "cuda" and not os.environ.get("BENCHBOOK_REQUIRE_CUDA"):
+        import torch
+
+        if not (torch.cuda.is_available() and is_real("cuda")):
+            pytest.skip("needs an NVIDIA GPU")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not os.environ.get("BENCHBOOK_CORPUS"):
+        pytest.skip("BENCHBOOK_CORPUS names no folder of real files")
+    return Path(os.environ["BENCHBOOK_CORPUS"])
+
+
+@pytest.fixture
+def write_model(tmp_path):
+    """Save a graph in ONNX's text form, with arrays as its weights."""
+    import onnx.parser
+
+    def write(graph, name="model.onnx", **weights):
+        header = '<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3, "custom" : 1]>'
+        model = onnx.parser.parse_model(f"{header} g {graph}")
+        for key, values in weights.items():
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(values), key))
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        onnx.save(model, tmp_path / name)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def dense(write_model):
+    weights = np.random.default_rng(0).standard_normal((64, 64))
+    graph = "(float[batch, 64] x) => (float[batch, 64] y) { h = MatMul(x, w) y = Relu(h) }"
+    return write_model(graph, "dense/net.onnx", w=weights)
+
+
+@pytest.fixture
+def command(capsys):
+    """Run benchbook's command, and return its status, output and errors."""
+    from benchbook._cli import main
+
+    def run(*arguments):
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def environment(tmp_path_factory):
+    """Make a virtual environment that has only the given packages, and return its interpreter."""
+
+    def make(*packages):
+        python = tmp_path_factory.mktemp("environment") / "bin" / "python"
+        subprocess.run(
+            [sys.executable, "-m", "venv", "--without-pip", python.parents[1]], check=True
+        )
+        install = ["--python", python, "install", "-q", "--no-compile", *packages]
+        subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+        return python
+
+    return make

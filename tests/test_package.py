@@ -10,7 +10,9 @@ ALLOWED = {
     "_core": set(),
     "_report": {"_core"},
     "_measure": {"_core", "_report"},
-    "_ort": {"_core", "_report", "_measure"},
+    "_ort": {"_core"},
+    "_models": {"_core", "_report", "_measure", "_ort"},
+    "_site": {"_core"},
 }
 
 

@@ -98,11 +98,13 @@ scores = pd.DataFrame(
     }
     for name in STOPWATCHES
 )
-page.show(
-    scores,
+page.show(scores)
+page.finding(
     f"In {TRIALS} trials on identical code, the false alarms were: "
     + ", ".join(f"{row['stopwatch']} {row['false alarms']}" for _, row in scores.iterrows())
-    + ".",
+    + "."
+)
+page.show(
     page.plot(
         scores,
         "false alarms",

@@ -175,6 +175,8 @@ effect = "saves" if ids["saving_s"] > 0 else "loses"
 
 page.show(
     savings[["timed", "candidate", "verdict", "saving_s", "layer_share"]],
+)
+page.finding(
     f"Caching position_ids {effect} {page.duration(abs(ids['saving_s']))} a step. One encoder "
     f"layer takes {page.duration(summed.loc['forward', 'median_s'])}, so that is "
     f"{100 * abs(ids['layer_share']):.2g}% of it.",

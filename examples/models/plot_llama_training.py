@@ -135,6 +135,8 @@ deepest = balance.query("device == 'cpu' and layers == layers.max()")
 
 page.show(
     balance[["device", "precision", "layers", "candidate", "speedup", "verdict", "pays back"]],
+)
+page.finding(
     " ".join(
         f"{row['candidate']} runs {row['layers']} layers on the CPU at {row['speedup']:.2f}× "
         f"eager's speed (pays back: {row['pays back']})."

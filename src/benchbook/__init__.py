@@ -9,25 +9,37 @@ if _TYPE_CHECKING:
     from benchbook._core.machine import machine
     from benchbook._measure.candidates import Isolated
     from benchbook._measure.compare import compare
+    from benchbook._measure.limits import limits
     from benchbook._measure.sweep import grid, sweep
+    from benchbook._models.funnel import funnel
+    from benchbook._models.run import run
     from benchbook._ort.backend.operators import ort_operators
+    from benchbook._ort.binding import OrtBinding
+    from benchbook._ort.profile import qnn_profile
     from benchbook._ort.session import ort_session
+    from benchbook._report.dashboard import dashboard
     from benchbook._report.results import Comparison, Sweep, load
 
 __all__ = [
     "BaselineError",
     "Comparison",
     "Isolated",
+    "OrtBinding",
     "ResultWarning",
     "Sweep",
     "Unavailable",
     "compare",
+    "dashboard",
+    "funnel",
     "grid",
+    "limits",
     "load",
     "machine",
     "ort_operators",
     "ort_session",
     "page",
+    "qnn_profile",
+    "run",
     "sweep",
 ]
 
@@ -36,15 +48,21 @@ _HOMES = {
     "BaselineError": "_core.errors",
     "Comparison": "_report.results",
     "Isolated": "_measure.candidates",
+    "OrtBinding": "_ort.binding",
     "ResultWarning": "_core.errors",
     "Sweep": "_report.results",
     "Unavailable": "_core.errors",
     "compare": "_measure.compare",
+    "dashboard": "_report.dashboard",
+    "funnel": "_models.funnel",
     "grid": "_measure.sweep",
+    "limits": "_measure.limits",
     "load": "_report.results",
     "machine": "_core.machine",
     "ort_operators": "_ort.backend.operators",
     "ort_session": "_ort.session",
+    "qnn_profile": "_ort.profile",
+    "run": "_models.run",
     "sweep": "_measure.sweep",
 }
 

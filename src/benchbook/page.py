@@ -2,7 +2,6 @@
 
 import html as _html
 import os as _os
-import textwrap as _textwrap
 
 import pandas as _pd
 from matplotlib.axes import Axes as _Axes
@@ -15,7 +14,7 @@ from benchbook._report import tables as _tables
 from benchbook._report.plots import plot
 from benchbook._report.units import duration
 
-__all__ = ["download", "duration", "plot", "quick", "show"]
+__all__ = ["download", "duration", "embed", "finding", "plot", "quick", "show"]
 
 _Result = _results.Comparison | _results.Sweep
 
@@ -34,8 +33,7 @@ def show(*items: _Result | _pd.DataFrame | _Axes | _Figure | str) -> None:
     outlet = _outlets.current()
     for item in items:
         if isinstance(item, str):
-            markup = f'<p class="bb-finding"><strong>{_html.escape(item)}</strong></p>'
-            outlet.block(_textwrap.fill(item, 100), markup)
+            outlet.sentence(item, headline=False)
         elif isinstance(item, _pd.DataFrame):
             outlet.block(_tables.as_text(item), _tables.as_html(item))
         elif isinstance(item, _Result):
@@ -46,6 +44,25 @@ def show(*items: _Result | _pd.DataFrame | _Axes | _Figure | str) -> None:
             raise TypeError(
                 f"cannot show a {type(item).__name__}; pass a result, a table, a plot or a string"
             )
+
+
+def finding(text: str) -> None:
+    """Show the study's answer to its question, which the site's landing page repeats.
+
+    Without one, the landing page takes the last string that the study shows.
+    """
+    _outlets.current().sentence(text, headline=True)
+
+
+def embed(path: str | _os.PathLike[str]) -> None:
+    """Show a self-contained HTML file, such as a dashboard, in a frame, and offer it whole."""
+    with open(path, "rb") as file:
+        content = file.read()
+    name, source = _os.path.basename(path), _html.escape(content.decode()).replace("\n", "&#10;")
+    frame = f'title="{_html.escape(name)}" width="100%" height="750" sandbox="allow-scripts"'
+    markup = f'<iframe class="bb-frame" {frame} srcdoc="{source}"></iframe>'
+    _outlets.current().block(f"Open {name} in a browser.", markup)
+    _outlets.current().file(name, content)
 
 
 def download(results: _Result | _pd.DataFrame, *names: str) -> None:

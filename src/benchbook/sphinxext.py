@@ -1,5 +1,7 @@
 """A Sphinx extension that runs studies with sphinx-gallery and renders what they show."""
 
+import os
+import re
 import sys
 import textwrap
 import warnings
@@ -14,6 +16,7 @@ from benchbook import page
 from benchbook._core.errors import ResultWarning
 from benchbook._core.machine import default_threads
 from benchbook._report import outlets
+from benchbook._site import findings
 
 __all__ = ["setup"]
 
@@ -37,15 +40,20 @@ _GALLERY = {
 }
 
 
-class _Page:
+class _Page(outlets.Outlet):
     """Collects what a block of a study shows, until the gallery asks for it."""
 
     def __init__(self) -> None:
         self.markup: list[str] = []
         self.files: dict[str, bytes] = {}
+        self.headline = self.last_sentence = ""
 
     def block(self, text: str, markup: str) -> None:
         self.markup.append(markup)
+
+    def sentence(self, text: str, headline: bool) -> None:
+        self.last_sentence, self.headline = text, text if headline else self.headline
+        super().sentence(text, headline)
 
     def figure(self, figure: Figure) -> None:
         """The gallery's own scraper takes every open figure."""
@@ -57,32 +65,40 @@ class _Page:
 def _reset(gallery_conf: dict[str, Any], fname: str | None, when: str) -> None:
     outlets.gallery = _Page() if when == "before" else None
     warnings.simplefilter("error" if when == "before" else "default", ResultWarning)
+    if when == "before" and sys.stderr.isatty():
+        print(f"Running {fname}", file=sys.stderr)
     if torch := sys.modules.get("torch"):
         torch.compiler.reset()
         torch.set_num_threads(default_threads())
 
 
 def _scrape(block: object, block_vars: dict[str, Any], gallery_conf: dict[str, Any]) -> str:
-    shown, outlets.gallery = outlets.gallery, _Page()
+    shown = outlets.gallery
     assert isinstance(shown, _Page)
     rst = "".join(f"\n.. raw:: html\n\n{textwrap.indent(m, '    ')}\n" for m in shown.markup)
     script = Path(block_vars["target_file"])
+    findings.write(script, shown.headline or shown.last_sentence, page.quick())
     links = []
     for name, content in shown.files.items():
         path = script.parent / "results" / script.stem / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
         links.append(f":download:`{name} <results/{script.stem}/{name}>`")
+    shown.markup, shown.files = [], {}
     return f"{rst}\nDownload the results: {', '.join(links)}\n" if links else rst
 
 
 def _configure(app: Sphinx, config: Config) -> None:
     config.sphinx_gallery_conf = _GALLERY | config.sphinx_gallery_conf
+    if only := os.environ.get("BENCHBOOK_ONLY"):
+        name = re.escape(Path(only).stem.removeprefix("plot_"))
+        config.sphinx_gallery_conf["filename_pattern"] = rf"/(plot_)?{name}\.py$"
     config.html_static_path = [*config.html_static_path, str(Path(__file__).with_name("_static"))]
 
 
 def _mark_quick(app: Sphinx, name: str, template: str, context: dict[str, Any], _: object) -> None:
-    if page.quick() and "body" in context:
+    found = findings.read(Path(app.srcdir, name))  # A study's page may come from an earlier build.
+    if (found["quick"] if found else page.quick()) and "body" in context:
         context["body"] = (
             '<p class="bb-quick"><strong>Quick build.</strong> The studies ran at small sizes and '
             f"for a short time, to show that they work.</p>{context['body']}"
@@ -97,5 +113,6 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("html-page-context", _mark_quick)
     # Every page is written again, so that none keeps the other mode's mark.
     app.connect("env-updated", lambda _, env: sorted(env.found_docs))
+    app.add_directive("benchbook-studies", findings.Studies)
     app.add_css_file("benchbook.css", priority=900)
     return {"parallel_read_safe": True, "parallel_write_safe": True}

@@ -1,6 +1,9 @@
 import importlib.metadata
 import os
 import platform
+import shutil
+
+import pytest
 
 import benchbook as bb
 
@@ -24,3 +27,19 @@ def test_gpus_are_those_that_nvidia_smi_lists_and_cuda_may_see(tmp_path, monkeyp
     assert bb.machine().gpus == ("Two (capability 8.6, driver 580.1)",)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert bb.machine().gpus == ()
+
+
+@pytest.mark.parametrize(
+    ("compiler", "method"), [("g++", "multiply-adds"), ("none", "NumPy's product")]
+)
+def test_the_command_prints_measured_limits_with_their_method(
+    command, monkeypatch, compiler, method
+):
+    if compiler == "g++" and not shutil.which(compiler):
+        pytest.skip("needs g++")
+    monkeypatch.setenv("CXX", compiler)
+    status, out, _ = command("machine")
+    assert status == 0
+    assert all(
+        part in out for part in (bb.machine().cpu, "Measured limits", "GFLOP/s", "GB/s", method)
+    )

@@ -21,6 +21,7 @@ DTYPES = [torch.float32, torch.int64, torch.bool, torch.bfloat16]
 DTYPES += [torch.float64, torch.float16, torch.int32, torch.uint8] * EVERYTHING
 NAMES = {operator.overloadpacket.__name__ for operator in LOWERINGS} | {
     *("__getitem__", "__rpow__", "to", "softmax", "log_softmax", "empty_like", "zeros_like"),
+    "alias_copy",
     *(
         f"nn.functional.{name}"
         for name in (
@@ -56,11 +57,17 @@ def as_function(info, sample, with_gradients):
     return function, [leaves[i] for i in places]
 
 
+def plain(sample):
+    return not sample.kwargs.get("ceil_mode") and sample.kwargs.get("dilation") == 1
+
+
 def samples(info, dtype):
     gradients = dtype == torch.float32 and dtype in info.supported_backward_dtypes("cpu")
     gradients &= info.supports_autograd
     found = list(itertools.islice(info.sample_inputs("cpu", dtype, requires_grad=gradients), 200))
     found = [sample for sample in found if not sample.kwargs.get("dropout_p")]
+    if "max_pool" in info.name:  # The first few hundred all have options that stay in PyTorch.
+        found = [s for s in info.sample_inputs("cpu", dtype, requires_grad=gradients) if plain(s)]
     count = 30 if EVERYTHING else 8 if dtype == torch.float32 else 2
     for sample in found[:: -max(1, -(-len(found) // count))]:
         yield sample, *as_function(info, sample, gradients)

@@ -2,15 +2,36 @@
 
 import math
 import numbers
+import os
+from pathlib import Path
+
+from benchbook._core.errors import BadInput
 
 
 def require_seconds(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number of seconds, not {value!r}")
     if not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be a positive, finite number of seconds, not {value!r}")
+        raise BadInput(f"{name} must be a positive, finite number of seconds, not {value!r}")
 
 
 def require_count(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
+        raise BadInput(f"{name} must be a whole number, 1 or more, not {value!r}")
+
+
+def require_amount(name: str, value: object) -> None:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise BadInput(f"{name} must be a finite number, 0 or more, not {value!r}")
+
+
+def require_writable(path: str | os.PathLike[str], *inputs: str | os.PathLike[str] | None) -> None:
+    """Find out before the work, not after it, that its result would have nowhere to go."""
+    target = Path(path).resolve()
+    if target.is_dir():
+        raise BadInput(f"{path} is a folder; give the name of a file to write")
+    if any(other and Path(other).resolve() == target for other in inputs):
+        raise BadInput(f"{path} is already in use by this command; write to another file")
+    folder = next(parent for parent in target.parents if parent.exists())
+    if not folder.is_dir() or not os.access(target if target.exists() else folder, os.W_OK):
+        raise BadInput(f"cannot write {path}: {folder} is not a writable folder")

@@ -72,9 +72,9 @@ def _check_numbers(got: Array, reference: Array, tolerance: float | None, where:
     limit = f"above the tolerance {tolerance:g}" if tolerance else "and must be exact"
     if not index and reference.dtype == "float64" and 0 < tolerance < error < _SINGLE:
         limit += "; if it was computed in float32, return the tensor itself or pass tolerance="
-    raise _mismatch(
-        f"{at} is {ours[index]!s}, expected {theirs[index]!s}: relative error {error:.2g}, {limit}"
-    )
+    message = f"{at} is {ours[index]!s}, expected {theirs[index]!s}: relative error {error:.2g}"
+    known = {"error": error} if np.isfinite(error) else {}
+    raise Failure("mismatch", f"{message}, {limit}", known=known)
 
 
 def _default_tolerance(got: Array, reference: Array) -> float:

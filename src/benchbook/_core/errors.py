@@ -1,16 +1,22 @@
 """The ways a measurement ends without a result, and the status that each one gets."""
 
+import importlib.util
 import traceback
 from collections.abc import Iterator
+from typing import Any
 
 STATUSES = ("ok", "mismatch", "simulated", "unavailable", "failed", "timeout", "killed")
 
 _EXTRAS = {
     "distributed": "cluster",
+    "furo": "gallery",
     "onnx": "cpu",
     "onnxruntime": "cpu",
-    "openpyxl": "gallery",
+    "onnxruntime_qnn": "qnn",
+    "onnxscript": "torch",
     "paddle": "paddle",
+    "sphinx": "gallery",
+    "sphinx_gallery": "gallery",
     "torch": "torch",
     "transformers": "torch",
 }
@@ -31,12 +37,21 @@ class ResultWarning(UserWarning):
     """A row has a status that its study did not expect, or a stored one cannot be read."""
 
 
-class Failure(Exception):
-    """The end of one candidate or point, in a form that crosses process boundaries."""
+class BadInput(ValueError):
+    """A file or an option cannot be used. The message says why, and needs no traceback."""
 
-    def __init__(self, status: str, message: str, trace: str = "") -> None:
-        super().__init__(status, message, trace)
-        self.status, self.message, self.trace = status, message, trace
+
+class Failure(Exception):
+    """The end of one candidate or point, in a form that crosses process boundaries.
+
+    ``known`` holds the fields of its record that were found before the end.
+    """
+
+    def __init__(
+        self, status: str, message: str, trace: str = "", known: dict[str, Any] | None = None
+    ) -> None:
+        self.status, self.message, self.trace, self.known = status, message, trace, known or {}
+        super().__init__(status, message, trace, self.known)
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.trace}".strip()
@@ -46,6 +61,8 @@ def as_failure(error: BaseException) -> Failure:
     """Give an exception its status and a message that fits a table cell."""
     if isinstance(error, Failure):
         return error
+    if isinstance(error, BadInput):
+        return Failure("failed", str(error))
     trace = "".join(traceback.format_exception(error))
     if isinstance(error, BaselineError) and isinstance(error.__cause__, Failure):
         return Failure(error.__cause__.status, str(error), trace)
@@ -67,6 +84,13 @@ def as_failure(error: BaseException) -> Failure:
 def missing_extra(module: str) -> str:
     """Say which extra brings a module that is not installed."""
     return f"{module} is not installed; it comes with benchbook's '{_EXTRAS[module]}' extra"
+
+
+def require_extra(*modules: str) -> None:
+    """Say so at once if one is missing, without the cost of importing any."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise BadInput(missing_extra(module))
 
 
 def _wrapped_by_torch(error: object) -> Iterator[BaseException]:

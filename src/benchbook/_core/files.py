@@ -28,14 +28,22 @@ class NewerFormat(ValueError):
 
 def write(path: str | os.PathLike[str], kind: str, record: object) -> None:
     """Replace ``path`` with the record, or leave it as it was."""
-    path = Path(path).resolve()
     document = {"format": f"benchbook.{kind}", "format_version": FORMAT_VERSION}
     text = json.dumps(document | _encoded(record), allow_nan=False, separators=(",", ":"))
+    replace(path, f"{text}\n".encode())
+
+
+def replace(path: str | os.PathLike[str], content: bytes) -> None:
+    """Give ``path`` the whole content, or leave it as it was."""
+    if os.path.exists(path) and not os.path.isfile(path):  # A device, such as /dev/null.
+        Path(path).write_bytes(content)
+        return
+    path = Path(path).resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        with open(partial, "w", encoding="utf-8") as file:
-            file.write(text + "\n")
+        with open(partial, "wb") as file:
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -122,7 +130,7 @@ def _validate(record: object, prefix: str) -> None:
         if len(turns) < MIN_ROUNDS or not whole:
             raise ValueError(f"{prefix}samples must hold {MIN_ROUNDS} or more rounds of times")
     if isinstance(record, ComparisonRecord):
-        if not record.candidates or record.candidates[0].status != "ok":
+        if not record.candidates:
             raise ValueError(f"{prefix}candidates has no baseline")
         if len({tuple(map(len, c.samples)) for c in record.candidates if c.status == "ok"}) > 1:
             raise ValueError(f"{prefix}candidates do not share the same rounds")

@@ -12,8 +12,6 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 THREADS_VARIABLE = "BENCHBOOK_THREADS"
 
 _LIBRARIES = re.compile(r"benchbook|numpy|onnx|onnxruntime.*|paddlepaddle.*|torch|transformers")
@@ -56,22 +54,32 @@ class Machine:
 
 def machine() -> Machine:
     """Describe this machine: CPU, features, cores, GPUs, Python and library versions."""
+    import psutil  # Here, since another interpreter's worker imports this module without it.
+
     cpuinfo = dict(re.findall(r"^(.+?)\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE))
-    flags = (cpuinfo.get("flags") or cpuinfo.get("Features", "")).split()
     cpu = cpuinfo.get("model name") or _output("sysctl", "-n", "machdep.cpu.brand_string")
     compiler = _output(os.environ.get("CXX", "g++"), "--version")
     return Machine(
         name=platform.node(),
         system=f"{platform.system()} {platform.machine()}",
         cpu=cpu or platform.machine(),
-        features=tuple(sorted(filter(_FEATURES.fullmatch, flags))),
+        features=cpu_features(),
         cores=usable_cpus(),
         memory_bytes=psutil.virtual_memory().total,
         gpus=_gpus(),
         compiler=compiler.partition("\n")[0] or None,
         python=platform.python_version(),
-        libraries={n: v for n, v in sorted(installed().items()) if _LIBRARIES.fullmatch(n)},
+        libraries=libraries(),
     )
+
+
+def libraries() -> dict[str, str]:
+    return {n: v for n, v in sorted(installed().items()) if _LIBRARIES.fullmatch(n)}
+
+
+def cpu_features() -> tuple[str, ...]:
+    found = re.search(r"^(?:flags|Features)\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE)
+    return tuple(sorted(filter(_FEATURES.fullmatch, found[1].split()))) if found else ()
 
 
 def usable_cpus() -> int:

@@ -29,6 +29,8 @@ _FIGURES = (
     "processes",
     "threads",
     "peak_memory_bytes",
+    "size_bytes",
+    "placement",
 )
 
 
@@ -49,6 +51,12 @@ class CandidateRecord:
     isolated: bool = False
     threads: int | None = None
     peak_memory_bytes: int | None = None
+    #: The size of the model file that it ran.
+    size_bytes: int | None = None
+    #: Where the nodes of its ONNX Runtime sessions ran.
+    placement: str | None = None
+    #: Seconds per call by operator, from a profiled run after the timing.
+    operators: dict[str, float] = field(default_factory=dict)
 
     def rounds(self) -> list[list[float]]:
         """Each round's median, by process."""
@@ -56,7 +64,7 @@ class CandidateRecord:
 
     def surprise(self) -> str | None:
         """What to warn of, if this is not the status that the study expected."""
-        if self.status in (self.expected, "unavailable"):
+        if self.status in (self.expected, "unavailable", "simulated"):
             return None
         if self.expected == "ok":
             return f"candidate {self.name!r}: {self.status}: {self.message}"
@@ -65,22 +73,26 @@ class CandidateRecord:
 
 @dataclass(frozen=True)
 class ComparisonRecord:
-    """Candidates that were timed in the same rounds. The first is the baseline."""
+    """Candidates that were timed in the same rounds."""
 
     candidates: list[CandidateRecord]
     budget_s: float
     machine: Machine
     measured_at: str
     notes: list[str] = field(default_factory=list)
+    #: The model, where the candidates are engines that ran one.
+    model: str | None = None
 
     def rows(self) -> list[Row]:
-        baseline = self.candidates[0].rounds()
+        """The baseline is the first candidate that was timed."""
+        baseline = next((c for c in self.candidates if c.status == "ok"), self.candidates[0])
         rows = []
         for candidate in self.candidates:
             row: Row = {"candidate": candidate.name, "status": candidate.status}
             row |= dict.fromkeys(_FIGURES) | {"message": candidate.message}
+            row |= {name: getattr(candidate, name) for name in ("error", "size_bytes", "placement")}
             if candidate.status == "ok":
-                row |= _figures(candidate, None if candidate is self.candidates[0] else baseline)
+                row |= _figures(candidate, None if candidate is baseline else baseline.rounds())
             rows.append(row)
         return rows
 
@@ -173,7 +185,6 @@ def _figures(candidate: CandidateRecord, baseline: list[list[float]] | None) -> 
         "speedup_low": ratio.low,
         "speedup_high": ratio.high,
         "verdict": stats.verdict(ratio) if baseline else "baseline",
-        "error": candidate.error,
         **{f"p{percent}_s": stats.percentile(calls, percent) for percent in (50, 90, 99)},
         "rounds": sum(map(len, rounds)),
         "processes": len(rounds) if candidate.isolated else 1,

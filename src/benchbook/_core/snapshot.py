@@ -21,7 +21,7 @@ class Array(NamedTuple):
     dtype: str
 
 
-def snapshot(output: object, where: str = "output") -> Any:
+def snapshot(output: Any, where: str = "output") -> Any:
     """A deep copy made of lists, dicts, ``Array`` and values that compare exactly."""
     if isinstance(output, enum.Enum):
         return output.name

@@ -1,11 +1,10 @@
 """Where a candidate runs: in the caller's process, or suspended in one of its own."""
 
-import pickle
 from collections.abc import Callable
 from typing import Any
 
 from benchbook._core.errors import as_failure
-from benchbook._measure import shipping, sources
+from benchbook._measure import hosted, shipping
 from benchbook._measure.timing import Stopwatch
 from benchbook._measure.worker import Worker
 
@@ -46,41 +45,30 @@ class LocalRunner:
 class IsolatedRunner:
     """Drives a stopwatch in a worker, which runs only while it is being asked."""
 
-    def __init__(self, candidate: Isolated, threads: int, folder: str, timeout: float | None):
+    def __init__(
+        self,
+        candidate: Isolated,
+        threads: int,
+        folder: str,
+        timeout: float | None,
+        python: str | None,
+    ) -> None:
         try:
             self._unbuilt = shipping.pack(candidate._build, candidate._kwargs)
         except TypeError as error:
             raise as_failure(error) from error
         self._timeout = timeout
         # Inductor keeps precompiled headers in the temporary folder, whatever its cache is.
-        self._worker = Worker(threads, folder, {"TMPDIR": folder})
+        self._worker = Worker(threads, folder, {"TMPDIR": folder}, python)
 
     def ask(self, method: Callable[..., Any], *arguments: object) -> Any:
         try:
             if self._unbuilt:
                 packed, self._unbuilt = self._unbuilt, b""
-                self._worker.call(_build, packed, timeout=self._timeout)
-            return self._worker.call(_ask, method, arguments, timeout=self._timeout)
+                self._worker.call(hosted.build, packed, timeout=self._timeout)
+            return self._worker.call(hosted.ask, method, arguments, timeout=self._timeout)
         finally:
             self._worker.suspend()
 
     def close(self) -> None:
         self._worker.close()
-
-
-_stopwatch: Stopwatch
-
-
-def _build(packed: bytes) -> None:
-    global _stopwatch
-    build, kwargs = pickle.loads(packed)
-    _stopwatch = Stopwatch(build(**kwargs))
-
-
-def _ask(method: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
-    return method(_stopwatch, *arguments)
-
-
-def report_sources(_: Stopwatch) -> set[str]:
-    """The user's source files that a worker has loaded."""
-    return sources.loaded()

@@ -1,16 +1,16 @@
 """``compare``: the public way to check and time candidates against a baseline."""
 
-import math
-import numbers
-import os
+import dataclasses
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from benchbook._core.arguments import require_count, require_seconds
+from benchbook._core.arguments import require_amount, require_count, require_seconds
+from benchbook._core.check import check
 from benchbook._core.errors import STATUSES, ResultWarning
-from benchbook._core.machine import THREADS_VARIABLE, default_threads, machine
-from benchbook._core.records import CandidateRecord, ComparisonRecord, now
+from benchbook._core.machine import default_threads, machine
+from benchbook._core.records import ComparisonRecord, now
 from benchbook._core.snapshot import snapshot
 from benchbook._measure.candidates import Isolated
 from benchbook._measure.rounds import NO_REFERENCE, Contest, Entry
@@ -64,7 +64,7 @@ def compare(
         raise ValueError(f"expect has the status {wrong[0]!r}; choose from {', '.join(STATUSES)}")
 
     contest = Contest(
-        [Entry(name, candidate, tolerances.get(name)) for name, candidate in candidates.items()],
+        [Entry(n, c, partial(check, tolerance=tolerances.get(n))) for n, c in candidates.items()],
         NO_REFERENCE if reference is None else snapshot(reference, "reference"),
         float(budget),
         int(threads or default_threads()),
@@ -72,7 +72,10 @@ def compare(
     )
     measured_at = now()
     contest.run(processes)
-    records = [_record(e, expect.get(e.name, "ok"), contest.threads) for e in contest.entries]
+    records = [
+        dataclasses.replace(entry.record(contest.threads), expected=expect.get(entry.name, "ok"))
+        for entry in contest.entries
+    ]
     for entry, record in zip(contest.entries, records, strict=True):
         if surprise := record.surprise():
             warning = ResultWarning(surprise)
@@ -81,24 +84,6 @@ def compare(
             warnings.warn(warning, stacklevel=2)
     return Comparison(
         ComparisonRecord(records, contest.budget, machine(), measured_at, contest.notes)
-    )
-
-
-def _record(entry: Entry, expected: str, threads: int) -> CandidateRecord:
-    if entry.failure:
-        return CandidateRecord(entry.name, entry.failure.status, entry.failure.message, expected)
-    return CandidateRecord(
-        entry.name,
-        "ok",
-        expected=expected,
-        first_call_s=entry.first_call_s,
-        error=entry.error,
-        loops=entry.loops,
-        samples=entry.samples,
-        isolated=entry.isolated,
-        # Outside a worker, the caller's own settings apply, and they are not known.
-        threads=threads if entry.isolated or THREADS_VARIABLE in os.environ else None,
-        peak_memory_bytes=entry.peak_memory_bytes or None,
     )
 
 
@@ -125,8 +110,7 @@ def _tolerances(tolerance: Any, candidates: Mapping[str, object]) -> dict[str, f
     )
     _require_known("tolerance", given, candidates)
     for value in given.values():
-        if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-            raise ValueError(f"tolerance must be a finite number, 0 or more, not {value!r}")
+        require_amount("tolerance", value)
     return {name: float(value) for name, value in given.items()}
 
 

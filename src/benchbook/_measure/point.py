@@ -80,6 +80,7 @@ def run_point(
             )
     except Failure as failure:
         fields = {"status": failure.status, "message": failure.message, "trace": failure.trace}
+        fields["figures"] = failure.known.get("figures", {})
         files = set()
     return Outcome(dataclasses.replace(record, **fields), sources.digests(sorted(files), started))
 

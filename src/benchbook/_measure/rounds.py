@@ -1,6 +1,7 @@
 """Check the candidates, then time them in paired, shuffled rounds."""
 
 import math
+import os
 import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,11 +9,13 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
-from benchbook._core.check import check
 from benchbook._core.errors import BaselineError, Failure, Unavailable
+from benchbook._core.machine import THREADS_VARIABLE
+from benchbook._core.records import CandidateRecord
 from benchbook._core.stats import MIN_ROUNDS
 from benchbook._measure import sources
-from benchbook._measure.candidates import Isolated, IsolatedRunner, LocalRunner, report_sources
+from benchbook._measure.candidates import Isolated, IsolatedRunner, LocalRunner
+from benchbook._measure.hosted import report_sources
 from benchbook._measure.timing import Stopwatch
 from benchbook._measure.worker import scratch
 
@@ -35,13 +38,17 @@ class Entry:
 
     name: str
     candidate: Callable[[], object] | Isolated
-    tolerance: float | None
+    #: Returns an output's error against the reference, or raises a mismatch.
+    judge: Callable[[Any, Any], float]
+    python: str | None = None
     runner: LocalRunner | IsolatedRunner = field(init=False)
     folder: str = ""
     failure: Failure | None = None
     first_call_s: float | None = None
     call_s: float = math.inf
-    error: float = 0.0
+    error: float | None = None
+    placement: str | None = None
+    operators: dict[str, float] = field(default_factory=dict)
     loops: int = 1
     peak_memory_bytes: int = 0
     samples: list[list[list[float]]] = field(default_factory=list)
@@ -49,6 +56,26 @@ class Entry:
     @property
     def isolated(self) -> bool:
         return isinstance(self.candidate, Isolated)
+
+    def record(self, threads: int) -> CandidateRecord:
+        if failure := self.failure:
+            error = self.error if failure.status == "simulated" else None
+            known: dict[str, Any] = {"error": error, "placement": self.placement} | failure.known
+            return CandidateRecord(self.name, failure.status, failure.message, **known)
+        return CandidateRecord(
+            self.name,
+            "ok",
+            first_call_s=self.first_call_s,
+            error=self.error,
+            loops=self.loops,
+            samples=self.samples,
+            isolated=self.isolated,
+            # Outside a worker, the caller's own settings apply, and they are not known.
+            threads=threads if self.isolated or THREADS_VARIABLE in os.environ else None,
+            peak_memory_bytes=self.peak_memory_bytes or None,
+            placement=self.placement,
+            operators=self.operators,
+        )
 
 
 @dataclass
@@ -60,6 +87,14 @@ class Contest:
     budget: float
     threads: int
     timeout: float | None
+    #: With a reference, the first entry may fail like any other, and the next is the baseline.
+    lenient: bool = False
+    #: Time every call alone, however short, so that each row has percentiles.
+    single_calls: bool = False
+    profile: bool = False
+    #: Seconds that further processes may take to start, if not some budgets.
+    start_allowance_s: float | None = None
+    tell: Callable[[str], object] = str
     notes: list[str] = field(default_factory=list)
     _repeatable: bool = True
     _external: bool = False
@@ -75,13 +110,16 @@ class Contest:
                 with ExitStack() as runners:
                     started = perf_counter()
                     self._start(runners, first=not done)
+                    if not self._live:
+                        return
                     if not done:
                         total = self._process_count(processes, perf_counter() - started)
                         self._choose_loops()
+                    self.tell(f"timing, part {done + 1} of {total}")
                     share = (self.budget - spent) / (total - done)
                     spent += self._time(share, max(2, math.ceil(MIN_ROUNDS / total)))
                     done += 1
-                    self._finish()
+                    self._finish(last=done == total)
 
     @property
     def _live(self) -> list[Entry]:
@@ -93,11 +131,11 @@ class Contest:
         try:
             yield
         except Failure as failure:
-            if entry is not self.entries[0]:
+            if self.lenient or entry is not self.entries[0]:
                 entry.failure = failure
                 if hasattr(entry, "runner"):
                     entry.runner.close()
-            elif failure.status == "unavailable":
+            elif failure.status in ("unavailable", "simulated"):
                 raise Unavailable(failure.message) from None
             else:
                 message = f"the baseline {entry.name!r} gave no result: {failure.message}"
@@ -107,10 +145,11 @@ class Contest:
         """Start, check and warm up each candidate, one at a time."""
         warm_up_s = min(0.05, self.budget / 50)
         for entry in self._live:
+            self.tell(f"starting {entry.name}")
             with self._attempt(entry):
                 if isinstance(entry.candidate, Isolated):
                     entry.runner = IsolatedRunner(
-                        entry.candidate, self.threads, entry.folder, self.timeout
+                        entry.candidate, self.threads, entry.folder, self.timeout, entry.python
                     )
                     runners.callback(entry.runner.close)
                 elif first:
@@ -123,10 +162,10 @@ class Contest:
                 entry.call_s = min(entry.call_s, entry.runner.ask(Stopwatch.warm_up, warm_up_s))
 
     def _check_first_call(self, entry: Entry, first: bool) -> None:
-        baseline = self.entries[0]
-        seconds, output = entry.runner.ask(Stopwatch.checked_call)
+        baseline = self._live[0]
+        seconds, output, placement = entry.runner.ask(Stopwatch.checked_call)
         if first:
-            entry.first_call_s = seconds
+            entry.first_call_s, entry.placement = seconds, str(placement) or None
         if self.reference is NO_REFERENCE:
             self.reference = output
             if output is None and len(self.entries) > 1:
@@ -141,6 +180,8 @@ class Contest:
         finally:
             if entry is not baseline and not entry.isolated and not baseline.isolated:
                 self._check_baseline_is_untouched(entry)
+        if placement.simulated:
+            raise Failure("simulated", "a simulator ran it, which shows its error but no speed")
         if entry is baseline and first and not self._still_right(baseline):
             self._repeatable = False
             self.notes.append(
@@ -148,10 +189,10 @@ class Contest:
             )
 
     def _check(self, entry: Entry, output: Any) -> None:
-        entry.error = max(entry.error, check(output, self.reference, entry.tolerance))
+        entry.error = max(entry.error or 0.0, entry.judge(output, self.reference))
 
     def _still_right(self, entry: Entry) -> bool:
-        _, output = entry.runner.ask(Stopwatch.checked_call)
+        output = entry.runner.ask(Stopwatch.checked_call).output
         try:
             self._check(entry, output)
         except Failure:
@@ -164,7 +205,7 @@ class Contest:
         if not self._repeatable:
             return
         with self._attempt(baseline):
-            _, output = baseline.runner.ask(Stopwatch.checked_call)
+            output = baseline.runner.ask(Stopwatch.checked_call).output
         try:
             self._check(baseline, output)
         except Failure as failure:
@@ -179,12 +220,12 @@ class Contest:
             return 1
         if asked is not None:
             return asked
-        affordable = 1 + int(_START_ALLOWANCE * self.budget / start_s)
+        affordable = 1 + int((self.start_allowance_s or _START_ALLOWANCE * self.budget) / start_s)
         return min(affordable, _MAX_PROCESSES) if affordable >= _MIN_PROCESSES else 1
 
     def _choose_loops(self) -> None:
         # One rule for all: two like candidates either side of a threshold must be timed alike.
-        if min(entry.call_s for entry in self._live) < _SINGLE_CALL_S:
+        if not self.single_calls and min(entry.call_s for entry in self._live) < _SINGLE_CALL_S:
             for entry in self._live:
                 entry.loops = math.ceil(_LOOPED_SAMPLE_S / entry.call_s)
 
@@ -201,7 +242,7 @@ class Contest:
             entry.samples.append([])
         shuffler = random.Random()  # Its own generator: a study may seed the global one.
         start, rounds, elapsed = perf_counter(), 0, 0.0
-        while rounds < min_rounds or elapsed + elapsed / rounds / 2 < seconds:
+        while self._live and (rounds < min_rounds or elapsed + elapsed / rounds / 2 < seconds):
             order = self._live
             shuffler.shuffle(order)
             for entry in order:
@@ -211,25 +252,31 @@ class Contest:
             rounds, elapsed = rounds + 1, perf_counter() - start
         return elapsed
 
-    def _finish(self) -> None:
-        """Check once more: a reused buffer or a cache can go wrong only after many calls."""
+    def _finish(self, last: bool) -> None:
         for entry in self._live:
             with self._attempt(entry):
                 if entry.isolated:
                     peak = entry.runner.ask(Stopwatch.peak_memory)
                     entry.peak_memory_bytes = max(entry.peak_memory_bytes, peak)
                     sources.from_workers |= entry.runner.ask(report_sources)
-                if not self._repeatable:
-                    continue
-                _, output = entry.runner.ask(Stopwatch.checked_call)
+                if self._repeatable:
+                    self._check_again(entry)
+            if self.profile and last and not entry.failure:
                 try:
-                    self._check(entry, output)
+                    entry.operators = entry.runner.ask(Stopwatch.profile)
                 except Failure as failure:
-                    if entry is not self.entries[0]:
-                        message = f"after repeated calls, {failure.message}"
-                        raise Failure("mismatch", message) from None
-                    self._repeatable = False
-                    self.notes.append(
-                        "The baseline's output drifted while it was timed, "
-                        "so only first calls were checked."
-                    )
+                    self.notes.append(f"{entry.name} could not be profiled: {failure.message}.")
+
+    def _check_again(self, entry: Entry) -> None:
+        """A reused buffer or a cache can go wrong only after many calls."""
+        output = entry.runner.ask(Stopwatch.checked_call).output
+        try:
+            self._check(entry, output)
+        except Failure as failure:
+            if entry is not self._live[0]:
+                raise Failure("mismatch", f"after repeated calls, {failure.message}") from None
+            self._repeatable = False
+            self.notes.append(
+                "The baseline's output drifted while it was timed, "
+                "so only first calls were checked."
+            )

@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import itertools
 import os
-import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -16,6 +15,7 @@ from benchbook._core.records import PointRecord, SweepRecord, plain
 from benchbook._measure import shipping
 from benchbook._measure.fingerprint import fingerprint
 from benchbook._measure.point import Job, ThisMachine
+from benchbook._measure.progress import progress
 from benchbook._measure.store import Store
 from benchbook._report.results import Comparison, Sweep
 
@@ -75,12 +75,13 @@ def sweep(
             Job(index, plain(checked[index]), shipping.pack(study, checked[index]), timeout)
             for index in sorted(set(range(len(checked))) - records.keys())
         )
-        advance = _progress(study, len(records), len(checked), stack)
+        name = getattr(study, "__name__", "sweep")
+        tell = stack.enter_context(progress(name, len(records), len(checked)))
         for job, setting, outcome in site.run(jobs):
             if kept:
                 kept.put(keys[job.index], setting, outcome)
             records[job.index] = outcome.record
-            advance()
+            tell(None)
 
     ordered = [records[index] for index in range(len(checked))]
     for record in ordered:
@@ -127,17 +128,3 @@ def _keys(study: Callable[..., Any], points: list[dict[str, Any]]) -> list[str]:
         seen[parameters] += 1  # A repeated point is a measurement of its own.
         keys.append(f"{code} {parameters} {seen[parameters]}")
     return keys
-
-
-def _progress(
-    study: object, done: int, total: int, stack: contextlib.ExitStack
-) -> Callable[[], object]:
-    """A bar on a terminal or in a notebook. Anywhere else it would end up in a page or a log."""
-    terminal = getattr(sys.stderr, "isatty", bool)()
-    if done == total or not (terminal or type(sys.stderr).__module__.startswith("ipykernel")):
-        return lambda: None
-    from tqdm import tqdm
-
-    name = getattr(study, "__name__", "sweep")
-    bar = tqdm(desc=name, initial=done, total=total, unit="point", leave=False)
-    return stack.enter_context(bar).update

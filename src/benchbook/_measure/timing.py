@@ -5,12 +5,35 @@ import math
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, NamedTuple
 
+from benchbook._core import placement
 from benchbook._core.snapshot import snapshot
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A call to time, for a candidate whose check covers more than that one call."""
+
+    call: Callable[[], object]
+    #: Given the call's output, returns all that is to be checked.
+    outputs: Callable[[Any], object]
+    profile: Callable[[], dict[str, float]] = dict
+
+    def __call__(self) -> object:
+        return self.call()
+
+
+class Checked(NamedTuple):
+    """One call's seconds, a snapshot of its output, and where its nodes ran."""
+
+    seconds: float
+    output: Any
+    placement: placement.Placement
 
 
 class Stopwatch:
@@ -19,12 +42,13 @@ class Stopwatch:
     def __init__(self, function: Callable[[], object]) -> None:
         if not callable(function):
             raise TypeError(f"build must return a callable, not {type(function).__name__}")
-        self._function = function
+        self._workload = function if isinstance(function, Workload) else None
+        self._function = self._workload.call if self._workload else function
         self._waits = _device_waits()
         self._peak = 0
 
-    def checked_call(self) -> tuple[float, Any]:
-        """One call: its seconds, and a snapshot of its output."""
+    def checked_call(self) -> Checked:
+        placement.used.clear()
         for wait in _device_waits():
             wait()
         start = perf_counter_ns()
@@ -34,7 +58,12 @@ class Stopwatch:
             wait()
         seconds = (perf_counter_ns() - start) / 1e9
         self._peak = self.peak_memory()
-        return seconds, snapshot(output)
+        if self._workload:
+            output = self._workload.outputs(output)
+        return Checked(seconds, snapshot(output), placement.combined(placement.used))
+
+    def profile(self) -> dict[str, float]:
+        return self._workload.profile() if self._workload else {}
 
     def turn(self, loops: int, seconds: float, lead_in: float = 0.0) -> list[float]:
         """Seconds per call for one or more samples of ``loops`` calls, until ``seconds`` pass.

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Pipe
+from pathlib import Path
 from typing import Any, Self
 
 from benchbook._core.errors import Failure
@@ -26,7 +27,7 @@ _THREAD_VARIABLES = (
     "ORT_INTRA_OP_NUM_THREADS",
 )
 _START = (
-    "import sys; fd = int(sys.argv[1]); sys.path[:] = sys.argv[2:]; del sys.argv[1:]; "
+    "import sys; fd = int(sys.argv[1]); sys.path[{replaced}] = sys.argv[2:]; del sys.argv[1:]; "
     "from benchbook._measure.child import serve; serve(fd)"
 )
 # A suspended worker cannot notice that its parent has died, so a shell waits for the
@@ -48,10 +49,28 @@ def scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="bb-", dir=within, ignore_cleanup_errors=True)
 
 
-class Worker:
-    """A fresh interpreter with a set thread count, and compiler caches in ``folder``."""
+def _lend_package(folder: str) -> str:
+    """A place to import benchbook from that has none of the libraries installed beside it."""
+    link = Path(folder, "lent", "benchbook")
+    if not link.exists():
+        link.parent.mkdir()
+        link.symlink_to(Path(__file__).parents[1])
+    return str(link.parent)
 
-    def __init__(self, threads: int, folder: str, changes: Mapping[str, str | None]) -> None:
+
+class Worker:
+    """A fresh interpreter with a set thread count, and compiler caches in ``folder``.
+
+    ``python`` names another interpreter, which keeps its own libraries and borrows this package.
+    """
+
+    def __init__(
+        self,
+        threads: int,
+        folder: str,
+        changes: Mapping[str, str | None],
+        python: str | None = None,
+    ) -> None:
         if os.name != "posix":
             raise OSError("worker processes need POSIX signals; on Windows, use WSL")
         tag = f"BENCHBOOK_WORKER_{os.urandom(8).hex()}"
@@ -66,6 +85,10 @@ class Worker:
             tag: "1",
             **changes,
         }
+        start, path = _START.format(replaced=":"), list(map(str, sys.path))
+        if python:
+            start, path = _START.format(replaced=":1"), [_lend_package(folder)]
+            environment |= {"PYTHONPATH": None, "PYTHONHOME": None}
         self._output = b""
         with contextlib.ExitStack() as undo:
             self._connection, theirs = Pipe()
@@ -82,7 +105,7 @@ class Worker:
             with theirs, contextlib.ExitStack() as unless_started:
                 unless_started.enter_context(guard)
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
+                    [python or sys.executable, "-c", start, str(theirs.fileno()), *path],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,

@@ -1,81 +1,113 @@
-"""ONNX Runtime sessions that run where they were asked to, or not at all."""
+"""ONNX Runtime sessions that run where they were asked to, and say where that is."""
 
 from __future__ import annotations
 
 import functools
 import os
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from benchbook._core.errors import Unavailable
+from benchbook._core import placement
+from benchbook._core.errors import Failure, Unavailable
 from benchbook._core.machine import default_threads
+from benchbook._ort import providers
 
 if TYPE_CHECKING:
     import onnx
     import onnxruntime
 
-PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+    Model = onnx.ModelProto | bytes | str | os.PathLike[str]
 
 
 def ort_session(
-    model: onnx.ModelProto | bytes | str | os.PathLike[str],
+    model: Model,
     device: str = "cpu",
     *,
     options: onnxruntime.SessionOptions | None = None,
     provider_options: dict[str, Any] | None = None,
+    cpu_fallback: bool = False,
 ) -> onnxruntime.InferenceSession:
-    """An ``InferenceSession`` that never falls back to the CPU.
+    """An ``InferenceSession`` that never falls back to the CPU in silence.
 
-    It raises :class:`Unavailable` if the device's provider cannot start, and the runtime refuses
-    a model with nodes that the provider cannot take. Unless ``options`` sets a thread count,
-    it has the same one as the other candidates.
+    It raises :class:`Unavailable` if the device's provider cannot start, and never retries on the
+    CPU after an error. A candidate that runs it gets its ``placement`` column, and the status
+    ``simulated`` if the device is a simulator. Unless ``options`` sets a thread count, it has
+    the same one as the other candidates.
 
-    :param device: ``"cpu"`` or ``"cuda"``.
+    :param device: ``"cpu"``, ``"cuda"``, or ``"qnn"`` for Qualcomm's NPU.
+    :param cpu_fallback: Let the CPU run the nodes that the device cannot take. A model of which
+        the device takes nothing is still refused.
     """
     import onnxruntime
 
-    provider = require_provider(device)
     options = options or onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.intra_op_num_threads or default_threads()
-    if device != "cpu":
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    source = model if isinstance(model, bytes | str | os.PathLike) else model.SerializeToString()
-    providers = [(provider, provider_options or {})]
-    return onnxruntime.InferenceSession(source, options, providers, enable_fallback=0)
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    session = start(model, device, options, provider_options, cpu_fallback, _recording())
+    session.placement = found = _placement(session, device)
+    if found.left and not found.nodes[device]:
+        message = f"the {device} provider takes none of the nodes: {found.leftovers()}"
+        raise Failure("failed", message, known={"placement": str(found)})
+    return session
 
 
-def require_provider(device: str) -> str:
-    """The device's provider, once it is known to start."""
+def start(
+    model: Model,
+    device: str,
+    options: onnxruntime.SessionOptions,
+    provider_options: dict[str, Any] | None = None,
+    cpu_fallback: bool = False,
+    kind: Any = None,
+) -> onnxruntime.InferenceSession:
     import onnxruntime
 
-    if device not in PROVIDERS:
-        raise ValueError(f"device must be one of {list(PROVIDERS)}, not {device!r}")
-    provider = PROVIDERS[device]
-    if provider not in onnxruntime.get_available_providers():
-        raise Unavailable(
-            "this ONNX Runtime has no CUDA provider; install onnxruntime-gpu "
-            "(benchbook's 'cuda' extra) in place of onnxruntime"
-        )
-    if device == "cuda" and (cause := _why_cuda_cannot_start()):
-        raise Unavailable(f"the CUDA provider is installed but cannot start: {cause}")
-    return provider
+    provider = providers.require_provider(device)
+    options.intra_op_num_threads = options.intra_op_num_threads or default_threads()
+    # A release too old to report placement may not fall back either.
+    reports = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
+    if device != "cpu" and not (cpu_fallback and reports):
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    given = {name: str(value) for name, value in (provider_options or {}).items()}
+    chosen = None if device == "qnn" else [(provider, given)]
+    if device == "qnn":  # A plug-in, which is added through the options.
+        options.add_provider_for_devices([providers.qnn_device()], providers.qnn_options() | given)
+    source = model if isinstance(model, bytes | str | os.PathLike) else model.SerializeToString()
+    session = (kind or onnxruntime.InferenceSession)(source, options, chosen, enable_fallback=0)
+    if provider not in session.get_providers():
+        raise Unavailable(f"the {device} provider did not start with the options {given}")
+    return session
+
+
+def _placement(session: Any, device: str) -> placement.Placement:
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return placement.Placement()
+    names = {provider: name for name, provider in providers.PROVIDERS.items()}
+    nodes, left = Counter({device: 0}), Counter[str]()
+    for part in session.get_provider_graph_assignment_info():
+        operators = [node.op_type for node in part.get_nodes()]
+        where = names.get(part.ep_name, part.ep_name)
+        nodes[where] += len(operators)
+        if where != device:
+            left.update(operators)
+    return placement.Placement(nodes, left, simulated=not providers.is_real(device))
 
 
 @functools.cache
-def _why_cuda_cannot_start() -> str | None:
-    """Being listed proves nothing, so try the provider on a model of one node."""
+def _recording() -> type:
     import onnxruntime
-    from onnx import TensorProto, helper
 
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
-    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", [x], [y])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
-    onnxruntime.preload_dlls()
-    try:
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), providers=[PROVIDERS["cuda"]], enable_fallback=0
-        )
-    except Exception as error:  # The runtime's errors share no narrower base class.
-        return " ".join(str(error).split())
-    if PROVIDERS["cuda"] not in session.get_providers():
-        return "its CUDA or cuDNN libraries did not load"
-    return None
+    class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
+        """Notes each use, so that a candidate's row can say where it ran."""
+
+        placement: placement.Placement
+
+    def noting(method: Any) -> Any:
+        @functools.wraps(method)
+        def run(self: Session, *arguments: Any, **options: Any) -> Any:
+            placement.used.add(self.placement)
+            return method(self, *arguments, **options)
+
+        return run
+
+    for name in ("run", "run_async", "run_with_iobinding", "run_with_ort_values"):
+        setattr(Session, name, noting(getattr(Session, name)))
+    return Session

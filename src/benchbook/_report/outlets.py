@@ -4,21 +4,31 @@ import base64
 import html
 import sys
 import tempfile
+import textwrap
+from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
 
-class Outlet(Protocol):
+class Outlet(ABC):
+    @abstractmethod
     def block(self, text: str, markup: str) -> None: ...
+
+    @abstractmethod
     def figure(self, figure: Figure) -> None: ...
+
+    @abstractmethod
     def file(self, name: str, content: bytes) -> None: ...
 
+    def sentence(self, text: str, headline: bool) -> None:
+        markup = f'<p class="bb-finding"><strong>{html.escape(text)}</strong></p>'
+        self.block(textwrap.fill(text, 100), markup)
 
-class Terminal:
+
+class Terminal(Outlet):
     """Prints, and keeps files in a new temporary folder, away from the study's source."""
 
     _figures = 0
@@ -42,7 +52,7 @@ class Terminal:
         print(f"Results: {self._folder / name}", flush=True)
 
 
-class Notebook:
+class Notebook(Outlet):
     """Displays in the cell's output, where a link holds each file's content."""
 
     def block(self, text: str, markup: str) -> None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import html
 import os
+import textwrap
 from abc import ABC, abstractmethod
 from datetime import datetime
 from functools import cached_property
@@ -33,7 +34,7 @@ _DETAILS = (
     "threads",
     "peak_memory_bytes",
 )
-_TEXT = ("candidate", "status", "message", "verdict")
+_TEXT = ("candidate", "status", "message", "verdict", "placement")
 
 
 class _Result(ABC):
@@ -60,21 +61,49 @@ class _Result(ABC):
     def _columns(self) -> list[str]: ...
 
     @abstractmethod
+    def _comparisons(self) -> list[ComparisonRecord]: ...
+
+    @abstractmethod
     def _shown(self) -> pd.DataFrame: ...
 
     @abstractmethod
     def _caption(self) -> str: ...
 
+    def _details(self) -> set[str]:
+        """The columns to leave out. A model's table keeps its tail latency and its memory."""
+        if not any(record.model for record in self._comparisons()):
+            return set(_DETAILS)
+        tail = {"p99_s"} if self._has_p99() else {"p90_s", "p99_s"}
+        return set(_DETAILS) - tail - {"peak_memory_bytes"}
+
+    def _has_p99(self) -> bool:
+        return all(row["p99_s"] for row in self._rows() if row["status"] == "ok")
+
+    def _notes(self) -> list[str]:
+        records = self._comparisons()
+        notes = list(dict.fromkeys(note for record in records for note in record.notes))
+        if any(record.model for record in records) and not self._has_p99():
+            notes.append("A p99 needs 500 calls, and a p90 50; a larger --budget gives more.")
+        return notes
+
     def __repr__(self) -> str:
         from benchbook._report.tables import as_text
 
-        return f"{as_text(self._shown())}\n\n{self._caption()}"
+        lines = (
+            textwrap.fill(
+                text, 100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
+            )
+            for text in [*self._notes(), self._caption()]
+        )
+        return "\n".join([as_text(self._shown()), "", *lines])
 
     def _repr_html_(self) -> str:
         from benchbook._report.tables import as_html
 
+        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self._notes())
+        notes = notes and f'<ul class="bb-notes">{notes}</ul>'
         caption = html.escape(self._caption())
-        return f'{as_html(self._shown())}<p class="bb-caption"><small>{caption}</small></p>'
+        return f'{as_html(self._shown())}{notes}<p class="bb-caption"><small>{caption}</small></p>'
 
 
 class Comparison(_Result):
@@ -105,9 +134,12 @@ class Comparison(_Result):
 
     def summary(self) -> str:
         """The finding in words."""
-        baseline, *others = self._rows()
+        rows = self._rows()
+        others = [row for row in rows if row["verdict"] != "baseline"]
         sentences = [
-            f"{baseline['candidate']} takes {units.duration(baseline['median_s'])} per call."
+            f"{row['candidate']} takes {units.duration(row['median_s'])} per call."
+            for row in rows
+            if row["verdict"] == "baseline"
         ]
         if timed := [_verdict(row) for row in others if row["status"] == "ok"]:
             sentences.append(f"Against it, {'; '.join(timed)}.")
@@ -129,11 +161,15 @@ class Comparison(_Result):
     def _columns(self) -> list[str]:
         return list(self._rows()[0])
 
+    def _comparisons(self) -> list[ComparisonRecord]:
+        return [self._record]
+
     def _shown(self) -> pd.DataFrame:
-        return _for_a_page(self.table, list(_DETAILS))
+        return _for_a_page(self.table, list(self._details()))
 
     def _caption(self) -> str:
-        return f"{_method([self._record])} {_origin(self._record.measured_at, self.machine)}"
+        origin = _origin(self._record.measured_at, self.machine)
+        return f"{_method([self._record])} {origin}".strip()
 
 
 class Sweep(_Result):
@@ -176,11 +212,14 @@ class Sweep(_Result):
         names = dict.fromkeys(name for row in self._rows() for name in row)
         return [*first, *(name for name in names if name not in first + last), *last]
 
+    def _comparisons(self) -> list[ComparisonRecord]:
+        return [point.comparison for point in self._record.points if point.comparison]
+
     def _shown(self) -> pd.DataFrame:
         points = self._record.points
         hidden = {"reused"}
         if any(point.comparison for point in points):
-            hidden |= set(_DETAILS) - set(self._parameters())
+            hidden |= self._details() - set(self._parameters())
         if len({point.machine.name for point in points}) < 2:
             hidden.add("machine")
         if not any(point.reused for point in points):
@@ -189,7 +228,7 @@ class Sweep(_Result):
 
     def _caption(self) -> str:
         points = self._record.points
-        parts = [_method([point.comparison for point in points if point.comparison])]
+        parts = [_method(self._comparisons())]
         if reused := sum(point.reused for point in points):
             parts.append(f"{reused} of {len(points)} points come from the store.")
         latest = {str(p.machine): p for p in sorted(points, key=lambda p: p.measured_at)}
@@ -231,7 +270,7 @@ def _method(comparisons: list[ComparisonRecord]) -> str:
         text += f" Processes for each isolated candidate: {_span(processes)}; threads: {threads}."
         if min(processes) == 1:
             text += " With one process, an interval leaves out the spread between processes."
-    return " ".join([text, *dict.fromkeys(n for record in comparisons for n in record.notes)])
+    return text
 
 
 def _span(values: list[int]) -> str:

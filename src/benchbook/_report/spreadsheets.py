@@ -9,14 +9,14 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
-def as_csv(table: pd.DataFrame) -> bytes:
+def as_csv(table: pd.DataFrame, missing: str = "") -> bytes:
     def guarded(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
     table = table.rename(columns=guarded)
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].map(guarded)
-    return table.to_csv(index=False).encode()
+    return table.to_csv(index=False, na_rep=missing).encode()
 
 
 def as_xlsx(table: pd.DataFrame) -> bytes:

@@ -11,23 +11,27 @@ from benchbook._report import units
 
 
 def as_text(table: pd.DataFrame) -> str:
+    """A message goes under its row, where it has the room."""
     columns = [
         [heading, *(f"{main} {extra}".strip() for main, extra in cells)]
         for heading, _, cells in _columns(table)
     ]
+    apart = len(columns) > 1 and columns[-1][0] == "message"
+    messages = ["", *columns.pop()[1:]] if apart else [""] * (len(table) + 1)
     widths = [max(map(len, column)) for column in columns]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True))
+    lines = []
+    for row, message in zip(zip(*columns, strict=True), messages, strict=False):
+        lines.append("  ".join(map(str.ljust, row, widths)).rstrip())
+        lines += [f"    {message}"] if message else []
     return "\n".join(lines)
 
 
 def as_html(table: pd.DataFrame) -> str:
-    """A row's message takes the place of the figures that it lacks, which keeps tables narrow."""
+    """A row's message takes the place of the figures that it lacks, or goes under them."""
     columns = _columns(table)
     messages = [""] * len(table)
     if columns[1:] and columns[-1][0] == "message":
-        last = zip(columns[-2][2], columns[-1][2], strict=True)
-        if not any(figure and message for (figure, _), (message, _) in last):
-            messages = [message for message, _ in columns.pop()[2]]
+        messages = [message for message, _ in columns.pop()[2]]
     head = "".join(f'<th class="{kind}">{html.escape(name)}</th>' for name, kind, _ in columns)
     rows = ""
     for row, message in enumerate(messages):
@@ -39,7 +43,9 @@ def as_html(table: pd.DataFrame) -> str:
             small = f" <small>{html.escape(extra)}</small>" if extra else ""
             rows += f'<td class="{kind}">{html.escape(main)}{small}</td>'
         if message:
-            rows += f'<td colspan="{len(columns) - len(cells)}">{html.escape(message)}</td>'
+            if (room := len(columns) - len(cells)) < 3:
+                rows, room = f'{rows}</tr><tr class="bb-under">', len(columns)
+            rows += f'<td colspan="{room}">{html.escape(message)}</td>'
         rows += "</tr>"
     return (
         '<div class="bb-table tex2jax_ignore mathjax_ignore">'

@@ -34,7 +34,10 @@ def duration(seconds: float) -> str:
 
 
 def memory(size: float) -> str:
-    return f"{number(size / 2**30)} GiB" if size >= 2**30 else f"{number(size / 2**20)} MiB"
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >= 2**power:
+            return f"{number(size / 2**power)} {unit}"
+    return f"{quantity(size)} B"
 
 
 def ratio(value: float) -> str:

@@ -20,7 +20,7 @@ from benchbook._core.errors import missing_extra
 try:
     from benchbook._ort.backend.decompositions import decompositions
     from benchbook._ort.backend.plan import CompiledGraph, Options
-    from benchbook._ort.session import require_provider
+    from benchbook._ort.providers import require_provider
 except ModuleNotFoundError as error:
     if error.name not in ("onnx", "onnxruntime"):
         raise

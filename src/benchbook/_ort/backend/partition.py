@@ -11,7 +11,7 @@ from torch.fx import Node
 from benchbook._ort.backend.shapes import FixedGraph
 from benchbook._ort.lowering.builder import Builder, Unsupported
 from benchbook._ort.lowering.registry import ONE_THREAD, require
-from benchbook._ort.session import PROVIDERS
+from benchbook._ort.providers import PROVIDERS
 
 KINDS = ("PyTorch", "segment", "segment with one thread")
 

@@ -17,7 +17,7 @@ from benchbook._ort.backend.segment import Segment
 from benchbook._ort.backend.shapes import FixedGraph, is_dynamic, name_of, signature
 from benchbook._ort.lowering.builder import Builder, Value
 from benchbook._ort.lowering.registry import Spec
-from benchbook._ort.session import PROVIDERS
+from benchbook._ort.providers import PROVIDERS
 
 _KEPT_SHAPES = 32
 # Each further segment costs about a millisecond, and a pool of threads.

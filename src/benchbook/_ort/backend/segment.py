@@ -1,11 +1,9 @@
 """Run one ONNX model directly on PyTorch's memory."""
 
 import functools
-import json
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import onnxruntime
@@ -13,7 +11,8 @@ import torch
 
 from benchbook._ort.lowering.builder import ONNX_TYPES, Builder, Value
 from benchbook._ort.lowering.registry import Spec
-from benchbook._ort.session import ort_session
+from benchbook._ort.profile import kernel_events
+from benchbook._ort.session import start
 
 
 class Segment(torch.nn.Module):
@@ -50,8 +49,8 @@ class Segment(torch.nn.Module):
             session = self._start(profile=f"{folder}/profile")
             for _ in range(2):
                 self._run(session, tensors)
-            events = json.loads(Path(session.end_profiling()).read_text())
-        latest = {e["name"]: e["dur"] for e in events if e["name"].endswith("_kernel_time")}
+            events = kernel_events(session)
+        latest = {event["name"]: event["dur"] for event in events}
         seconds: Any = Counter()
         for name, microseconds in latest.items():
             seconds[name.partition("#")[0] if "#" in name else "copy"] += microseconds / 1e6
@@ -73,14 +72,14 @@ class Segment(torch.nn.Module):
         if self._device.type == "cpu":
             _share_arena()
             options.add_session_config_entry("session.use_env_allocators", "1")
-            return ort_session(self._model, options=options)
+            return start(self._model, "cpu", options)
         cuda = {
             "device_id": self._device.index,
             "user_compute_stream": str(_stream(self._device).cuda_stream),
             "use_tf32": int(torch.backends.cuda.matmul.fp32_precision == "tf32"),
             "arena_extend_strategy": "kSameAsRequested",
         }
-        return ort_session(self._model, "cuda", options=options, provider_options=cuda)
+        return start(self._model, "cuda", options, cuda)
 
     def _run(
         self, session: onnxruntime.InferenceSession, tensors: Sequence[torch.Tensor]

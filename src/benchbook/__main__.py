@@ -1,0 +1,5 @@
+"""``python -m benchbook``."""
+
+from benchbook._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,250 @@
+"""The ``benchbook`` command. Each subcommand imports only what it needs."""
+
+import argparse
+import json
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import benchbook as bb
+from benchbook._core.arguments import require_amount, require_writable
+from benchbook._core.errors import BadInput, as_failure, require_extra
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(parser().parse_args(argv))
+    name, command = arguments.pop("name"), arguments.pop("command")
+    warnings.simplefilter("ignore", bb.ResultWarning)  # The rows say the same.
+    try:
+        status: int = command(**arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (ValueError, OSError, ModuleNotFoundError) as error:
+        message = as_failure(error).message if isinstance(error, ImportError) else error
+        print(f"benchbook {name}: error: {message}", file=sys.stderr)
+        return 2
+    return status
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="benchbook", description=bb.__doc__, allow_abbrev=False)
+    commands = top.add_subparsers(dest="name", required=True, metavar="COMMAND")
+
+    def command(function: Callable[..., int]) -> Callable[..., object]:
+        about = function.__doc__
+        made = commands.add_parser(
+            function.__name__.lstrip("_"),
+            help=about,
+            description=about,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,  # So the Python function's defaults apply.
+        )
+        made.set_defaults(command=function)
+        return made.add_argument
+
+    def sizes(add: Callable[..., object]) -> None:
+        add(
+            "--dim",
+            dest="dims",
+            action="append",
+            metavar="NAME=N",
+            help="a free size; repeat a name to sweep it",
+        )
+        add(
+            "--shape",
+            dest="shapes",
+            action="append",
+            metavar="INPUT=1,576",
+            help="an input's whole shape",
+        )
+
+    add = command(_run)
+    add(
+        "model",
+        metavar="MODEL",
+        help="an .onnx file, a Hugging Face id or folder, or file.py:function",
+    )
+    add(
+        "--engines",
+        metavar="A,B",
+        help="eager, inductor, ort, ort-int8, ort-fp16, ort-cuda or ort-qnn; the baseline first",
+    )
+    sizes(add)
+    add(
+        "--inputs",
+        metavar="PATH",
+        help="your samples: .npz, a test_data_set_0 folder, or a folder of them",
+    )
+    add("--calibrate", action="store_true", help="quantize statically, on half of the samples")
+    add("--tolerance", type=float, metavar="ERROR", help="the error allowed to lossy engines")
+    add("--threads", type=int, action="append", metavar="N", help="repeat it to sweep")
+    add("--budget", type=float, metavar="S", help="seconds of timing for each point (default 5)")
+    add(
+        "--python",
+        action="append",
+        metavar="EXE",
+        help="an interpreter to run in; give two to compare them",
+    )
+    add(
+        "--fail-slower",
+        type=float,
+        metavar="PERCENT",
+        help="exit 1 if a whole interval is slower by more than this",
+    )
+    add("--processes", type=int, metavar="N", help="fresh processes for each engine")
+    add("--timeout", type=float, metavar="S", help="seconds for any one step (default 600)")
+    add("-o", "--output", metavar="FILE", help="save the results as JSON, with every sample")
+    add("--html", metavar="FILE", help="write a page to share")
+    add("--json", dest="as_json", action="store_true", help="print the table as JSON")
+
+    add = command(_funnel)
+    add("models", nargs="+", metavar="MODEL_OR_FOLDER", help="what run takes, or folders to search")
+    add("-o", "--output", dest="report", required=True, metavar="FILE", help="the CSV report")
+    add(
+        "--target", choices=["cpu", "cuda", "qnn"], help="the provider to compile for (default cpu)"
+    )
+    sizes(add)
+    add(
+        "--tolerance",
+        type=float,
+        metavar="ERROR",
+        help="the error allowed to float16 (default 0.01)",
+    )
+    add("--budget", type=float, metavar="S", help="seconds of timing for each model (default 1)")
+    add("--timeout", type=float, metavar="S", help="seconds for a model's stages (default 600)")
+    add("--store", metavar="FOLDER", help="keep finished models, so that a rerun resumes")
+    add("--scheduler", metavar="ADDRESS", help="run on a Dask cluster")
+
+    add = command(_dashboard)
+    add("report", metavar="REPORT", help="a funnel's or MLAgility's report, as CSV or xlsx")
+    add("-o", "--output", dest="html", metavar="FILE", help="the page")
+    add("--previous", metavar="REPORT", help="an earlier report, to show what changed")
+    add("--baseline", metavar="DEVICE", help="the device that speed-ups are against")
+    add("--json", dest="as_json", action="store_true", help="print the main figures as JSON")
+
+    add = command(_gallery)
+    add(
+        "folder", nargs="?", metavar="FOLDER", help="your own studies, in place of the bundled ones"
+    )
+    add("-o", "--output", dest="site", required=True, metavar="SITE", help="the site's folder")
+    add("--quick", action="store_true", help="use small sizes")
+    add("--only", metavar="STUDY", help="run this study again, and keep the other pages")
+
+    command(_machine)
+    return top
+
+
+def _run(
+    fail_slower: float | None = None,
+    output: str | None = None,
+    as_json: bool = False,
+    **options: Any,
+) -> int:
+    """Check and time your model on several engines."""
+    require_extra("onnxruntime", "onnx")
+    from benchbook._models.gate import slower
+    from benchbook._models.run import GATE_PROCESSES
+
+    interpreters = len(options.get("python", ()))
+    if fail_slower is not None:
+        require_amount("--fail-slower", fail_slower)
+        if interpreters < 2 and "," not in options.get("engines", ""):
+            raise BadInput("--fail-slower needs two --python interpreters, or two --engines")
+        options.setdefault("processes", GATE_PROCESSES)
+    if output is not None:
+        require_writable(output, options["model"], options.get("inputs"), options.get("html"))
+    result = bb.run(**_with_sizes(options))
+    if output is not None:
+        result.save(output)
+    rows = result._rows()
+    print(json.dumps(rows, indent=1) if as_json else result)
+    comparisons = [result] if isinstance(result, bb.Comparison) else result.comparisons
+    records = [comparison._record for comparison in comparisons if comparison]
+    tripped = []
+    if fail_slower is not None:
+        tripped = [text for record in records for text in slower(record, fail_slower, interpreters)]
+    for text in tripped:
+        print(f"benchbook run: {text}", file=sys.stderr)
+    return int(bool(tripped) or any(c.surprise() for record in records for c in record.candidates))
+
+
+def _funnel(**options: Any) -> int:
+    """Take many models through export, conversion and compilation, and time them."""
+    require_extra("onnxruntime", "onnx")
+    from benchbook._core.stages import STAGES
+
+    table = bb.funnel(**_with_sizes(options))
+    for stage in STAGES:
+        print(f"{stage:<18} {table[stage].eq(True).sum():>4} of {len(table)}")
+    for row in table.dropna(subset="failed_stage").itertuples():
+        print(f"{row.model_name} stops at {row.failed_stage}: {row.compiler_error}")
+    print(f"Wrote {options['report']}; benchbook dashboard turns it into a page.")
+    return 0
+
+
+def _dashboard(as_json: bool = False, **options: Any) -> int:
+    """Turn a funnel's report into one self-contained page."""
+    if not as_json and "html" not in options:
+        raise BadInput("give -o page.html, or --json")
+    summary = bb.dashboard(**options)
+    wrote = f"Wrote {options.get('html')}. Models: {summary['models']:,}."
+    print(json.dumps(summary, indent=1) if as_json else wrote)
+    return 0
+
+
+def _gallery(**options: Any) -> int:
+    """Run studies, and write them up as a site."""
+    require_extra("sphinx", "sphinx_gallery", "furo")
+    from benchbook._site.build import build
+
+    return build(**options)
+
+
+def _machine() -> int:
+    """Describe this machine, and measure its float32 rate and memory bandwidth."""
+    here = bb.machine()
+    facts = {
+        "CPU": here.cpu,
+        "Features": ", ".join(here.features) or "none of note",
+        "Cores": here.cores,
+        "Memory": f"{here.memory_bytes / 2**30:.0f} GiB",
+        "GPU": "; ".join(here.gpus) or "no NVIDIA GPU",
+        "System": here.system,
+        "Compiler": here.compiler or "none",
+        "Python": here.python,
+        "Libraries": ", ".join(f"{name} {version}" for name, version in here.libraries.items()),
+    }
+    print(*(f"{name:<10} {value}" for name, value in facts.items()), "", sep="\n", flush=True)
+    print(bb.limits())
+    return 0
+
+
+def _with_sizes(options: dict[str, Any]) -> dict[str, Any]:
+    dims: dict[str, list[int]] = {}
+    for text in options.pop("dims", ()):
+        name, values = _assignment(text, "--dim", "batch=8")
+        dims.setdefault(name, []).extend(values)
+    shapes = [_assignment(text, "--shape", "input=1,576") for text in options.pop("shapes", ())]
+    if len(dict(shapes)) < len(shapes):
+        raise BadInput("--shape names an input twice; to sweep a size, repeat --dim")
+    return options | {"dims": dims, "shapes": dict(shapes)}
+
+
+def _assignment(text: str, flag: str, example: str) -> tuple[str, list[int]]:
+    name, _, value = text.rpartition("=")
+    separators = value if flag == "--dim" else value.replace("x", ",").replace("×", ",")
+    parts = [part.strip() for part in separators.strip("[]() ").split(",")]
+    if not name or not all(part.isdecimal() for part in parts):
+        raise BadInput(f"{flag} takes a name and whole numbers, such as {example}, not {text!r}")
+    return name.strip(), [int(part) for part in parts]

@@ -1,0 +1,200 @@
+"""Read a table as programs and spreadsheets save it, and refuse to guess what is ambiguous."""
+
+import codecs
+import csv
+import functools
+import io
+import itertools
+import math
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from benchbook._core.errors import BadInput
+
+MAX_BYTES, MAX_ROWS = 2**26, 200_000
+_TITLE_ROWS = 50
+_MISSING = {"", "-", "–", "—"}
+_NO_VALUE = _MISSING | {"n/a", "#n/a", "na", "nan", "null", "none"}
+# Spreadsheets write booleans in the user's language.
+_TRUE = ("true", "1", "1.0", "yes", "y", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
+_FALSE = ("false", "0", "0.0", "no", "n", "falsch", "faux", "falso", "onwaar")
+_FLAGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
+_FORMS = {
+    ".": re.compile(r"[+-]?(([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?"),
+    ",": re.compile(r"[+-]?(([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d*)?|,\d+)([eE][+-]?\d+)?"),
+}
+_GROUPING = re.compile(r"(?<=\d)[\s'’](?=\d{3}(\D|$))")  # noqa: RUF001
+
+Cell = str | float
+
+
+class Sheet:
+    """Cells by column. Names are in lower case, with underscores for spaces."""
+
+    def __init__(
+        self, path: object, names: list[str], rows: Iterable[tuple[int, list[Cell]]], usual: str
+    ) -> None:
+        self._path, self._usual = path, usual
+        self.names = [name for name in names if name]
+        self._lines: list[int] = []
+        self._rows: list[list[Cell]] = []
+        self._places = {name: place for place, name in enumerate(names)}
+        self._repeated = {name for name in self.names if names.count(name) > 1}
+        for line, row in rows:
+            if any(cell != "" for cell in row[len(names) :]):
+                raise BadInput(
+                    f"{path}, row {line}: {len(row)} cells under {len(names)} columns; "
+                    "a cell that holds the separator needs quotes"
+                )
+            if any(cell != "" for cell in row) and list(map(_name, row[:3])) != names[:3]:
+                self._lines.append(line)
+                self._rows.append(row)
+            if len(self._rows) > MAX_ROWS:
+                raise BadInput(f"{path} has more than the limit of {MAX_ROWS:,} rows")
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def text(self, name: str) -> list[str | None]:
+        texts = (f"{c:.15g}" if isinstance(c, float) else c for c in self._cells(name))
+        # An apostrophe is how a writer keeps text from being taken for a formula.
+        return [None if t in _MISSING else re.sub(r"^'(?=\s*[=+\-@])", "", t) for t in texts]
+
+    def flags(self, name: str, unset: Sequence[str] = ()) -> list[bool | None]:
+        words = [text.lower() if text else "" for text in self.text(name)]
+        for row, word in enumerate(words):
+            if word not in _FLAGS and word not in _NO_VALUE and word not in unset:
+                raise self.fault(row, name, "is neither TRUE nor FALSE")
+        return [_FLAGS.get(word) for word in words]
+
+    def numbers(self, name: str, whole: bool = False) -> list[float | None]:
+        return [self._number(cell, row, name, whole) for row, cell in enumerate(self._cells(name))]
+
+    def fault(self, row: int, name: str, problem: str) -> BadInput:
+        cell = str(self._cells(name)[row])[:40]
+        return BadInput(f"{self._path}, row {self._lines[row]}, column {name}: {cell!r} {problem}")
+
+    def _cells(self, name: str) -> list[Cell]:
+        if name in self._repeated:
+            raise BadInput(f"{self._path} has two columns named {name}; remove one")
+        place = self._places.get(name, math.inf)
+        return [row[int(place)] if place < len(row) else "" for row in self._rows]
+
+    def _number(self, cell: Cell, row: int, name: str, whole: bool) -> float | None:
+        if isinstance(cell, str) and cell.lower().lstrip("'") in _NO_VALUE:
+            return None
+        readings = _readings(cell) if isinstance(cell, str) else {".": cell}
+        if not readings or not all(0 <= value < math.inf for value in readings.values()):
+            raise self.fault(row, name, "is not a number, 0 or more")
+        if len(values := set(readings.values())) == 1:
+            return values.pop()
+        if whole and len(counts := [value for value in values if value.is_integer()]) == 1:
+            return counts[0]
+        if mark := self._mark or ("." in str(cell) and self._usual):
+            return readings[mark]
+        low, high = sorted(values)
+        raise self.fault(row, name, f"may be {low:g} or {high:g}; save it with one more decimal")
+
+    @functools.cached_property
+    def _mark(self) -> str:
+        """The decimal mark, if the cells that can be read one way only all agree on it."""
+        cells = (c for row in self._rows for c in row if isinstance(c, str) and c[:1].isdigit())
+        marks = {next(iter(found)) for cell in cells if len(found := _readings(cell)) == 1}
+        return marks.pop() if len(marks) == 1 else ""
+
+
+def read_sheet(path: str | os.PathLike[str], required: Sequence[str], expected: str) -> Sheet:
+    """Read the CSV or xlsx table whose header has the ``required`` columns."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise BadInput(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise BadInput(f"{path} is an old or encrypted Excel file; save it as .xlsx or .csv")
+    readers = _workbook if content.startswith(b"PK\x03\x04") else _delimited
+    seen: list[str] = []
+    for rows, usual in readers(path, content):
+        for _, row in itertools.islice(rows, _TITLE_ROWS):
+            names = list(map(_name, row))
+            if set(required) <= set(names):
+                return Sheet(path, names, rows, usual)
+            if not seen and len(names) > 1:
+                seen = [str(cell)[:30] for cell in row[:8]]
+    found = f"it has {', '.join(seen)}" if seen else "it has no table"
+    raise BadInput(f"{Path(path)}: {expected}, but {found}")
+
+
+_Rows = Iterator[tuple[int, list[Cell]]]
+
+
+def _delimited(path: object, content: bytes) -> Iterator[tuple[_Rows, str]]:
+    """The file under each separator, with the decimal mark that usually goes with it."""
+    marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if marked else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", "replace")  # Excel's plain "CSV".
+
+    def rows(separator: str) -> _Rows:
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
+        )
+        widest, row = 0, list[str]()
+        try:
+            for line, row in enumerate(reader, 1):
+                widest = max(widest, len(row))
+                yield line, [cell.strip() for cell in row]
+        except csv.Error as error:
+            raise BadInput(f"{path}, line {reader.line_num}: {error}") from None
+        if 1 < len(row) < widest and not text.endswith(("\n", "\r")):
+            raise BadInput(f"{path} is cut off in row {line}: {len(row)} of {widest} cells")
+        if "\n" in "".join(row[-1:]) and row[-1].endswith("\n") and text.count('"') % 2:
+            raise BadInput(f"{path}, row {line}: a quote is never closed")
+
+    for separator in ",;\t|":
+        yield rows(separator), "." if separator == "," else ""
+
+
+def _workbook(path: object, content: bytes) -> Iterator[tuple[_Rows, str]]:
+    import openpyxl
+
+    def cell(value: object) -> Cell:
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return float(value)
+        return "" if value is None else str(value).strip()
+
+    def rows(sheet: Iterable[tuple[object, ...]]) -> _Rows:
+        try:
+            yield from enumerate(([cell(value) for value in row] for row in sheet), 1)
+        except Exception as error:  # A damaged archive fails in many ways.
+            raise BadInput(f"{path} is a damaged workbook: {error}") from None
+
+    try:
+        size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
+        if size > 4 * MAX_BYTES:
+            raise ValueError(f"it unpacks to more than the limit of {MAX_BYTES // 2**18} MiB")
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+    except Exception as error:
+        raise BadInput(f"cannot read {path} as an xlsx workbook: {error}") from None
+    for sheet in book.worksheets:
+        yield rows(sheet.iter_rows(values_only=True)), ""
+
+
+def _name(cell: Cell) -> str:
+    return re.sub(r"[\s-]+", "_", str(cell).strip().lower())
+
+
+def _readings(text: str) -> dict[str, float]:
+    """The text's value under each decimal mark that fits it."""
+    text = _GROUPING.sub("", text)
+    return {
+        mark: float(text.replace("," if mark == "." else ".", "").replace(",", "."))
+        for mark, form in _FORMS.items()
+        if form.fullmatch(text)
+    }

@@ -1,0 +1,1 @@
+"""A user's model: loading it, its inputs, its engines, and the funnel."""

@@ -1,0 +1,159 @@
+"""Write a model again with fixed sizes, in int8 or in float16."""
+
+import platform
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto, numpy_helper
+
+from benchbook._core.errors import BadInput, Failure, Unavailable
+from benchbook._core.machine import cpu_features
+from benchbook._models import engines, onnx_file
+from benchbook._models.inputs import Sample
+from benchbook._ort.session import ort_session
+
+_HALF_MAX = 65504.0
+# From here down a value is a mask's filling, which does its job just as well when clamped.
+_MASK = -1e9
+_QUANTIZED = ("MatMul", "Gemm", "Conv", "Gather", "Attention", "LSTM")
+
+
+def fixed(source: Path, target: Path, sample: Sample) -> None:
+    model = onnx_file.load(source)
+    onnx_file.fix_sizes(model, sample)
+    onnx_file.save(model, target, source)
+
+
+def portable(source: Path, target: Path) -> None:
+    """Inline functions and fold constants. Higher levels would fuse into the runtime's own
+    operators and this CPU's memory layouts."""
+    level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    engines.session(source, options=saving(source, target, level))
+
+
+def saving(source: Path, target: Path, level: Any) -> Any:
+    """Options that make a session write the model as it has optimized it."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level, options.optimized_model_filepath = level, str(target)
+    if onnx_file.external_files(source):
+        key = "session.optimized_model_external_initializers_file_name"
+        options.add_session_config_entry(key, f"{target.name}.data")
+    return options
+
+
+def int8(source: Path, target: Path, calibration: Sequence[Sample]) -> str:
+    """Quantize statically if there are samples to calibrate on, and say what was done."""
+    from onnxruntime import quantization
+
+    model = _whole(source, "int8")
+    operators = {node.op_type for node in onnx_file.nodes(model)}
+    if operators & {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}:
+        raise Unavailable("the model is already quantized")
+    if not operators.intersection(_QUANTIZED):
+        raise Unavailable(
+            f"it has none of the operators that are quantized: {', '.join(_QUANTIZED)}"
+        )
+    # Without VNNI, x86 adds pairs of products in 16 bits, which full weights can overflow.
+    narrow = platform.machine() == "x86_64" and not any("vnni" in f for f in cpu_features())
+    options: dict[str, Any] = {"per_channel": True, "reduce_range": narrow}
+    if calibration:
+        feeds = iter(calibration)
+
+        class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+            def get_next(self) -> Sample | None:
+                return next(feeds, None)
+
+        quantization.quantize_static(
+            model,
+            target,
+            Reader(),
+            op_types_to_quantize=list(_QUANTIZED[:3]),
+            activation_type=quantization.QuantType.QUInt8,
+            **options,
+        )
+        how = f"static, calibrated on {len(calibration)} of the samples, which the check leaves out"
+    else:
+        extra = {"EnableSubgraph": True, "DefaultTensorType": TensorProto.FLOAT}
+        extra["MatMulConstBOnly"] = onnx_file.parameters(model) > 0
+        quantization.quantize_dynamic(model, target, extra_options=extra, **options)
+        how = "dynamic"
+    if not onnx_file.is_coarse(onnx_file.read(target)):
+        raise Unavailable("the quantizer found no weights to quantize")
+    return f"int8 is {how}{', with 7-bit weights as this CPU lacks VNNI' if narrow else ''}."
+
+
+def fp16(source: Path, target: Path, samples: Sequence[Sample]) -> None:
+    """Inputs and outputs keep their types. A value that float16 cannot hold is a mismatch."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    model = _whole(source, "float16")
+    for tensor in onnx_file.constants(model):
+        if tensor.data_type == TensorProto.FLOAT:
+            _require_range(f"the weight {tensor.name!r}", numpy_helper.to_array(tensor))
+    _require_range_of_activations(model, samples)
+    # A normalization's statistics stay in float32, which the converter does not know.
+    kept = [n.name for n in onnx_file.nodes(model) if "LayerNorm" in n.op_type and n.output[1:]]
+    model = convert_float_to_float16(
+        model,
+        max_finite_val=_HALF_MAX,
+        keep_io_types=True,
+        node_block_list=list(filter(None, kept)),
+    )
+    OnnxModel(model).topological_sort()  # The converter leaves its casts at the end.
+    onnx.save(model, target)
+
+
+def _whole(source: Path, precision: str) -> onnx.ModelProto:
+    if (size := onnx_file.size(source)) >= onnx_file.MAX_BYTES:
+        raise BadInput(
+            f"at {size / 1e9:.1f} GB, it is over the 2 GB limit to convert to {precision}"
+        )
+    # The converters take only initializers for weights, and do not look into functions.
+    with tempfile.TemporaryDirectory() as folder:
+        fixed(source, plain := Path(folder, "plain.onnx"), {})
+        portable(plain, folded := Path(folder, "folded.onnx"))
+        model = onnx_file.load(folded)
+    del model.functions[:]
+    opset = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 13)
+    if opset < 13 and precision == "int8":  # Scales by channel need 13.
+        try:
+            return onnx.version_converter.convert_version(model, 13)
+        except RuntimeError as error:
+            raise BadInput(
+                f"int8 needs opset 13, and {opset} cannot be upgraded: {error}"
+            ) from None
+    return model
+
+
+def _require_range_of_activations(model: onnx.ModelProto, samples: Sequence[Sample]) -> None:
+    """A CPU runs most of a float16 model in float32, where an overflow would not show."""
+    count, known = len(model.graph.output), {output.name for output in model.graph.output}
+    for name in (name for node in model.graph.node for name in node.output):
+        if name and name not in known:
+            model.graph.output.add(name=name)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    session = ort_session(model, options=options)
+    del model.graph.output[count:]
+    names = [output.name for output in session.get_outputs() if output.type == "tensor(float)"]
+    for sample in samples:
+        values = dict(zip(names, session.run(names, sample), strict=True)) if names else {}
+        for name, value in (sample | values).items():
+            if getattr(value, "dtype", None) == np.float32:
+                _require_range(f"the value {name!r}", value)
+
+
+def _require_range(what: str, values: np.ndarray) -> None:
+    counted = np.isfinite(values) & (values > _MASK)
+    if (largest := float(np.abs(values).max(initial=0, where=counted))) > _HALF_MAX:
+        message = (
+            f"{what} reaches {largest:.3g}, which overflows float16 (at most {_HALF_MAX:,.0f})"
+        )
+        raise Failure("mismatch", message)

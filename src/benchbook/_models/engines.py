@@ -1,0 +1,172 @@
+"""Build an engine's workload in its own process, which may have only the runtime and NumPy."""
+
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchbook._core.errors import BadInput, Failure, Unavailable
+from benchbook._measure.timing import Workload
+from benchbook._models.inputs import Sample
+from benchbook._models.source import Source
+from benchbook._ort.profile import kernel_events
+from benchbook._ort.providers import one_line
+from benchbook._ort.session import ort_session
+
+_PROFILED_CALLS = 3
+
+
+class Engine(NamedTuple):
+    """``file`` is the form of the model that it runs, and None for PyTorch's own."""
+
+    file: str | None
+    device: str = "cpu"
+    #: The default tolerance, if it is lossy.
+    tolerance: float | None = None
+
+
+ENGINES = {
+    "eager": Engine(None),
+    "inductor": Engine(None),
+    "ort": Engine("float"),
+    "ort-int8": Engine("int8", tolerance=0.1),
+    "ort-fp16": Engine("fp16", tolerance=0.01),
+    "ort-cuda": Engine("float", "cuda"),
+    "ort-qnn": Engine("fixed", "qnn", 0.05),
+}
+
+
+class _Pickler(pickle.Pickler):
+    """NumPy's own pickles do not open in an older NumPy."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return NotImplemented
+        items = value.ravel().tolist() if value.dtype.kind == "O" else value.tobytes()
+        return _array, (items, value.dtype.str, value.shape)
+
+
+def _array(items: Any, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    flat = np.frombuffer(items, dtype) if isinstance(items, bytes) else items
+    return np.array(flat, dtype).reshape(shape)
+
+
+def write_samples(samples: Sequence[Sample], path: Path) -> Path:
+    """For this command's own workers, in its temporary folder."""
+    with open(path, "wb") as file:
+        _Pickler(file, protocol=4).dump(list(samples))
+    return path
+
+
+def load_samples(path: str | Path) -> list[Sample]:
+    return list(pickle.loads(Path(path).read_bytes()))
+
+
+def session(model: str | Path, device: str = "cpu", options: Any = None, **more: Any) -> Any:
+    """A quiet session, in full float32, whose failure is a short message."""
+    import onnxruntime
+
+    onnxruntime.set_seed(0)
+    options = options or onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    if device == "cuda":
+        more["provider_options"] = {"use_tf32": 0}
+    try:
+        return ort_session(str(model), device, options=options, **more)
+    except (Unavailable, Failure):
+        raise
+    except Exception as error:
+        cause = one_line(error).replace(f"Load model from {model} failed:", "").strip()
+        raise BadInput(f"ONNX Runtime {onnxruntime.__version__} cannot load it: {cause}") from None
+
+
+def in_runtime(
+    model: str,
+    samples: str,
+    names: Sequence[str],
+    device: str = "cpu",
+    bound: bool = False,
+    cpu_fallback: bool = True,
+) -> Workload:
+    """With ``bound``, the call computes on buffers that are already on the device."""
+    import onnxruntime
+
+    running = session(model, device, cpu_fallback=cpu_fallback)
+    taken = {each.name for each in running.get_inputs()}
+    first, *others = ({n: v for n, v in s.items() if n in taken} for s in load_samples(samples))
+
+    def outputs(timed: Sequence[Any]) -> dict[tuple[str, int], Any]:
+        results = [timed, *(running.run(None, sample) for sample in others)]
+        return _by_sample([dict(zip(names, result, strict=True)) for result in results])
+
+    def profile() -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as folder:
+            options = onnxruntime.SessionOptions()
+            options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+            profiled = session(model, device, options, cpu_fallback=True)
+            for _ in range(1 + _PROFILED_CALLS):
+                profiled.run(None, first)
+            events = kernel_events(profiled)
+        seconds: dict[str, float] = {}
+        for event in events[len(events) // (1 + _PROFILED_CALLS) :]:  # The first call is cold.
+            # These nodes' times include those of the nodes within them.
+            if (name := event["args"]["op_name"]) not in ("If", "Loop", "Scan"):
+                seconds[name] = seconds.get(name, 0) + event["dur"] / 1e6 / _PROFILED_CALLS
+        return seconds
+
+    if bound:
+        from benchbook._ort.binding import OrtBinding
+
+        try:
+            return Workload(OrtBinding(running, first).compute, outputs)
+        except TypeError as error:
+            raise Unavailable(str(error)) from None
+    return Workload(lambda: running.run(None, first), outputs, profile)
+
+
+def in_pytorch(source: Source, samples: str, compiled: bool = False) -> Workload:
+    from benchbook._models import pytorch
+
+    return torch_workload(pytorch.load(source), load_samples(samples), compiled)
+
+
+def torch_workload(model: Any, samples: Sequence[Sample], compiled: bool = False) -> Workload:
+    import torch
+
+    from benchbook._models.pytorch import flatten, tensors
+
+    module = model.module
+    if compiled:
+        torch._dynamo.config.fail_on_recompile_limit_hit = True  # Or it would run eagerly.
+        module = torch.compile(module)
+    first = tensors(samples[0])
+
+    def call() -> Any:
+        return model.call(module, first)
+
+    def outputs(timed: Any) -> dict[tuple[str, int], Any]:
+        kept = {name: tensor.clone() for name, tensor in flatten(timed).items()}
+        return _by_sample([kept, *(flatten(model.call(module, tensors(s))) for s in samples[1:])])
+
+    return Workload(call, outputs, lambda: _torch_profile(call))
+
+
+def _torch_profile(call: Callable[[], object]) -> dict[str, float]:
+    from torch.profiler import ProfilerActivity, profile
+
+    with profile(activities=[ProfilerActivity.CPU]) as profiler:
+        for _ in range(_PROFILED_CALLS):
+            call()
+    seconds: Any = Counter()
+    for event in profiler.key_averages():
+        name = event.key.removeprefix("aten::") if "::" in event.key else "compiled code"
+        seconds[name] += max(event.self_cpu_time_total, 0) / 1e6 / _PROFILED_CALLS
+    return dict(seconds)
+
+
+def _by_sample(results: Sequence[dict[str, Any]]) -> dict[tuple[str, int], Any]:
+    return {(name, n): value for n, result in enumerate(results) for name, value in result.items()}

@@ -1,0 +1,116 @@
+"""A Hugging Face model for text, vision or speech, and the inputs that its config implies."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from benchbook._core.errors import BadInput
+from benchbook._models.inputs import Input
+from benchbook._models.pytorch import TorchModel
+from benchbook._models.source import Source
+
+_FLOAT, _INT = np.dtype("float32"), np.dtype("int64")
+_TASKS = {
+    "input_ids": "text",
+    "pixel_values": "vision",
+    "input_features": "speech",
+    "input_values": "speech",
+}
+
+
+def from_pretrained(source: Source) -> TorchModel:
+    module, missing = _load(source)
+    accepted = inspect.signature(module.forward).parameters
+    inputs, usual = _inputs(module, set(accepted))
+    task = " and ".join(_TASKS[each.name] for each in inputs if each.name in _TASKS)
+    if not task:
+        raise BadInput(
+            f"{source.given} takes {module.main_input_name!r}, which cannot be generated; "
+            "build it and its inputs in a function, and pass file.py:function"
+        )
+    inputs += [Input(n, None, None, optional=True) for n in accepted if n not in _names(inputs)]
+    fixed = {"use_cache": False} if "use_cache" in accepted else {}
+    notes = [f"It was loaded as {type(module).__name__}, in float32."]
+    if missing:
+        notes.append(f"{len(missing)} weights are not in its files, and are random.")
+    return TorchModel(module, lambda m, given: m(**given, **fixed), inputs, usual, task, notes)
+
+
+def _names(inputs: list[Input]) -> list[str]:
+    return [each.name for each in inputs]
+
+
+def _load(source: Source) -> tuple[Any, list[str]]:
+    options = {"trust_remote_code": False}
+    try:
+        config = transformers.AutoConfig.from_pretrained(source.location, **options)
+        config._attn_implementation = None  # A config may name kernels to fetch and run.
+        config.use_cache, config.return_dict = False, True
+        kind: Any = getattr(transformers, next(iter(config.architectures or ()), "-"), None)
+        if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
+            kind = transformers.AutoModel
+        module, report = kind.from_pretrained(
+            source.location, config=config, dtype=torch.float32, output_loading_info=True, **options
+        )
+    except Exception as error:  # The hub's client, safetensors and transformers each have kinds.
+        first = " ".join(str(error).strip().partition("\n")[0].split())[:300]
+        if "custom code" in str(error):
+            raise BadInput(f"{source.given} needs its own code, which is never run") from None
+        if source.kind == "hub" and isinstance(error, OSError):
+            raise BadInput(
+                f"{source.given} is not a file or folder here, and it cannot be fetched from the "
+                f"Hugging Face hub; check the id and the network ({first})"
+            ) from None
+        raise BadInput(f"cannot load {source.given}: {first}") from None
+    return module, list(report["missing_keys"])
+
+
+def _inputs(module: Any, accepted: set[str]) -> tuple[list[Input], dict[str, int]]:
+    config, usual, inputs = module.config, {"batch": 1}, []
+    parts = ("text_config", "vision_config", "encoder", "decoder")
+    configs = [config, *(getattr(config, part) for part in parts if hasattr(config, part))]
+
+    def setting(name: str, default: Any = None) -> Any:
+        return next((value for c in configs if (value := getattr(c, name, None))), default)
+
+    dims: tuple[int | str, ...]
+    wanted = {str(module.main_input_name)}
+    if {"input_ids", "pixel_values"} <= accepted:
+        wanted = {"input_ids", "pixel_values"}
+    if "input_ids" in wanted:
+        positions = setting("max_position_embeddings", 128)
+        # Some models start to count positions at 2.
+        usual["sequence"] = 128 if positions >= 130 or positions < 4 else positions // 2
+        end, rows = setting("eos_token_id"), setting("vocab_size")
+        last = end if isinstance(end, int) and end < rows else None
+        inputs.append(Input("input_ids", _INT, ("batch", "sequence"), rows=rows, last=last))
+        if "attention_mask" in accepted:
+            inputs.append(Input("attention_mask", _INT, ("batch", "sequence"), optional=True))
+    if "pixel_values" in wanted:
+        size = setting("image_size", 224)
+        usual["height"], usual["width"] = (size, size) if isinstance(size, int) else size
+        dims = ("batch", setting("num_channels", 3), "height", "width")
+        inputs.append(Input("pixel_values", _FLOAT, dims))
+    if "input_features" in wanted and setting("num_mel_bins"):
+        dims = ("batch", setting("num_mel_bins"), 2 * setting("max_source_positions", 1500))
+        inputs.append(Input("input_features", _FLOAT, dims))
+    elif "input_features" in wanted:
+        usual["frames"] = 100
+        width = setting("feature_projection_input_dim") or setting("input_feat_per_channel", 80)
+        inputs.append(Input("input_features", _FLOAT, ("batch", "frames", width)))
+    if "input_values" in wanted and config.model_type == "audio-spectrogram-transformer":
+        dims = ("batch", config.max_length, config.num_mel_bins)
+        inputs.append(Input("input_values", _FLOAT, dims))
+    elif "input_values" in wanted:
+        usual["samples"] = 16000
+        inputs.append(Input("input_values", _FLOAT, ("batch", "samples")))
+    if config.is_encoder_decoder and "decoder_input_ids" in accepted:
+        usual["decoder_sequence"] = 16
+        rows = getattr(getattr(config, "decoder", config), "vocab_size", 2)
+        dims = ("batch", "decoder_sequence")
+        if "Classification" not in type(module).__name__:  # Those feed their own decoder.
+            inputs.append(Input("decoder_input_ids", _INT, dims, rows=rows))
+    return inputs, usual

@@ -1,0 +1,73 @@
+"""The page of ``benchbook run --html``: results, plots, and the operators that take the time."""
+
+import base64
+import html
+import io
+from collections import Counter
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from benchbook._core.records import CandidateRecord
+from benchbook._report.dashboard import document
+from benchbook._report.plots import plot
+from benchbook._report.results import Comparison, Sweep
+from benchbook._report.tables import as_html
+
+_OPERATORS = 10
+
+
+def run_page(result: Comparison | Sweep) -> str:
+    if isinstance(result, Comparison):
+        parts, body = [("", result)], ""
+    else:
+        labels = [", ".join(f"{k}={v}" for k, v in p.point.items()) for p in result._record.points]
+        parts = [(label, c) for label, c in zip(labels, result.comparisons, strict=True) if c]
+        x = result._parameters()[-1]
+        body = _section("The sweep", result._repr_html_() + _plots(result.table, x))
+    for label, comparison in parts:
+        finding = f'<p class="bb-finding">{html.escape(comparison.summary())}</p>'
+        table = "" if label else comparison._repr_html_()
+        body += _section(label or "Results", finding + table + _plots(comparison.table, None))
+        profiles = "".join(map(_operators, comparison._record.candidates))
+        if profiles:
+            method = (
+                "<p>From a profiled run after the timing. Profiling adds a cost to every "
+                "operator, so read the shares. Each engine has its own names for them.</p>"
+            )
+            title = f"Where the time goes{f' at {label}' if label else ''}"
+            body += _section(title, f'{method}<div class="grid">{profiles}</div>')
+    return document(f"benchbook run: {parts[0][1]._record.model}", body)
+
+
+def _section(title: str, content: str) -> str:
+    return f"<section><h2>{html.escape(title)}</h2>{content}</section>"
+
+
+def _plots(table: pd.DataFrame, x: str | None) -> str:
+    images = ""
+    for y in ("median_s", "speedup")[: min(2, table["median_s"].count())]:
+        size = (6, 3.4 if x else 1.2 + 0.35 * len(table))
+        images += _image(plot(table, y, x, ax=Figure(size, layout="constrained").subplots()))
+    return f'<div class="grid">{images}</div>'
+
+
+def _image(ax: Axes) -> str:
+    assert isinstance(ax.figure, Figure)
+    ax.figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)
+    content = base64.b64encode(buffer.getvalue()).decode()
+    label = html.escape(f"{ax.get_xlabel()} {ax.get_ylabel()}".strip())
+    return f'<img alt="{label}" src="data:image/png;base64,{content}">'
+
+
+def _operators(candidate: CandidateRecord) -> str:
+    if not (total := sum(candidate.operators.values())):
+        return ""
+    ranked = Counter(candidate.operators).most_common()
+    rows: list[tuple[str, float]] = [*ranked[:_OPERATORS]]
+    if rest := ranked[_OPERATORS:]:
+        rows.append((f"{len(rest)} more", sum(seconds for _, seconds in rest)))
+    table = pd.DataFrame(rows, columns=["operator", "time_s"])
+    table["share"] = table["time_s"] / total
+    return f"<div><h3>{html.escape(candidate.name)}</h3>{as_html(table)}</div>"

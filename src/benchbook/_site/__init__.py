@@ -1,0 +1,1 @@
+"""Building studies into a site."""

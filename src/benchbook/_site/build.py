@@ -1,0 +1,149 @@
+"""``benchbook gallery``: build a folder of studies into a site, with no Sphinx project."""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tokenize
+from pathlib import Path
+
+from benchbook._core.arguments import require_writable
+from benchbook._core.errors import BadInput, require_extra
+
+_PACKAGE = Path(__file__).parents[1]
+# Sphinx's sources stay within the site, so that one study can be run again alone.
+_WORK = ".benchbook"
+_HEADER = "GALLERY_HEADER.rst"
+_CONF = """
+project = html_title = {title!r}
+extensions = ["benchbook.sphinxext"]
+exclude_patterns = ["scripts"]
+html_theme = "furo"
+html_copy_source = html_show_copyright = False
+sphinx_gallery_conf = {{
+    "examples_dirs": "scripts",
+    "gallery_dirs": "studies",
+    "filename_pattern": ".",
+    "ignore_pattern": {ignored!r},
+}}
+"""
+_INDEX = """
+Which is faster here, and is it still right?
+============================================
+
+Every figure was measured when this site was built.
+
+.. benchbook-studies::
+
+.. toctree::
+   :hidden:
+
+   studies/index
+"""
+
+
+def build(
+    site: str, folder: str | None = None, quick: bool = False, only: str | None = None
+) -> int:
+    """Return the exit status. A build that fails leaves the last site's pages in place."""
+    if folder is None:
+        require_extra("onnxruntime", "torch", "transformers", "paddle")
+    # A wheel holds the bundled studies. An editable install finds them in the checkout.
+    bundled = next(
+        filter(Path.is_dir, [_PACKAGE / "_examples", _PACKAGE.parents[1] / "examples"]), None
+    )
+    source, target = Path(folder or bundled or "").resolve(), Path(site).resolve()
+    studies = _studies(source, target)
+    work = target / _WORK
+    require_writable(work / "conf.py")
+    if target.exists() and not work.exists() and any(target.iterdir()):
+        raise BadInput(f"{site} holds other files; name a new or empty folder, or an earlier site")
+    if only is None:
+        for stale in ("source", "doctrees"):
+            shutil.rmtree(work / stale, ignore_errors=True)
+    elif not any(is_named(study, only) for study in studies):
+        names = ", ".join(study.stem for study in studies)
+        raise BadInput(f"there is no study {only!r}; choose from {names}")
+
+    project, new = work / "source", work / "new"
+    for stale_folder in (project / "scripts", new):
+        shutil.rmtree(stale_folder, ignore_errors=True)
+    _stage(source, project / "scripts", studies, target)
+    paths = "|".join(re.escape(str(study.relative_to(source))) for study in studies)
+    ignored = rf"^(?!.*/(?:scripts|studies)/(?:{paths})$)"
+    title = source.name if folder else "benchbook"
+    (project / "conf.py").write_text(_CONF.format(title=title, ignored=ignored), encoding="utf-8")
+    (project / "index.rst").write_text(_INDEX, encoding="utf-8")
+    settings = {"BENCHBOOK_QUICK": str(int(quick)), "BENCHBOOK_ONLY": only or ""}
+    settings |= {"PYTHONDONTWRITEBYTECODE": "1", "ORT_DISABLE_TELEMETRY": "1"}
+    command = [sys.executable, "-m", "benchbook._site.quiet", str(project), str(new), str(work)]
+    if subprocess.run(command, env=os.environ | settings).returncode:
+        return 1
+    _publish(new, target)
+    print(f"Open {Path(site, 'index.html')}")
+    return 0
+
+
+def is_named(study: Path, name: str) -> bool:
+    return study.stem.removeprefix("plot_") == Path(name).stem.removeprefix("plot_")
+
+
+def _studies(source: Path, site: Path) -> list[Path]:
+    """The scripts named plot_*.py, in the folder and those just below. Failing that, all."""
+    if not source.is_dir():
+        raise BadInput(f"there is no folder {source}")
+    scripts = [
+        path
+        for path in sorted([*source.glob("*.py"), *source.glob("*/*.py")])
+        if not any(part[0] in "._" for part in path.relative_to(source).parts)
+        and site not in path.parents
+    ]
+    if not (studies := [path for path in scripts if path.name.startswith("plot_")] or scripts):
+        raise BadInput(f"{source} holds no studies; a study is a script such as plot_mine.py")
+    return studies
+
+
+def _stage(source: Path, staged: Path, studies: list[Path], site: Path) -> None:
+    """Mirror the folder, with the titles that the gallery needs, and leave the user's as it is."""
+    staged.mkdir(parents=True)
+    for path in source.iterdir():
+        if path in studies:
+            (staged / path.name).write_text(_titled(path), encoding="utf-8")
+        elif any(study.parent == path for study in studies):
+            _stage(path, staged / path.name, studies, site)
+        elif path != site and path not in site.parents:
+            (staged / path.name).symlink_to(path)
+    if not any((staged / name).exists() for name in (_HEADER, "README.rst", "README.txt")):
+        (staged / _HEADER).write_text(_heading(source.name), encoding="utf-8")
+
+
+def _titled(study: Path) -> str:
+
+    try:
+        with tokenize.open(study) as file:
+            text = file.read()
+        docstring = ast.get_docstring(tree := ast.parse(text, str(study)))
+    except (SyntaxError, ValueError) as error:
+        raise BadInput(f"{study} is not valid Python: {error}") from None
+    if docstring and re.search(r"^([=\-~#*])\1{2,}\s*$", docstring, re.MULTILINE):
+        return text
+    title, _, prose = (docstring or study.stem.removeprefix("plot_")).partition("\n")
+    rest = "".join(text.splitlines(keepends=True)[tree.body[0].end_lineno if docstring else 0 :])
+    words = f"\n{_heading(title)}{prose}\n".replace("\\", "\\\\").replace('"""', r"\"\"\"")
+    return f'"""{words}"""\n{rest}'
+
+
+def _heading(name: str) -> str:
+    title = re.sub(r"([*`|\\])", r"\\\1", name.replace("_", " ").strip()) or "Studies"
+    return f"{title[0].upper()}{title[1:]}\n{'=' * 2 * (len(title) + 2)}\n"
+
+
+def _publish(new: Path, site: Path) -> None:
+    """Replace what the last build wrote, and keep whatever else has been put there."""
+    for path in new.iterdir():
+        if path.is_dir():
+            shutil.rmtree(site / path.name, ignore_errors=True)
+        path.replace(site / path.name)
+    new.rmdir()

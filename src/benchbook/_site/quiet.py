@@ -1,0 +1,23 @@
+"""Run Sphinx for ``benchbook gallery``, with a study's error in place of Sphinx's crash report."""
+
+import io
+import sys
+
+from sphinx.application import Sphinx
+from sphinx.errors import SphinxError
+from sphinx.util.docutils import docutils_namespace, patch_docutils
+
+
+def main(source: str, output: str, work: str) -> int:
+    try:
+        with patch_docutils(source), docutils_namespace():
+            Sphinx(source, source, output, f"{work}/doctrees", "html", status=io.StringIO()).build()
+    except SphinxError as error:
+        message = str(error).replace(f"{source}/scripts/", "")
+        print(f"benchbook gallery: {message}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,92 @@
+"""``benchbook gallery``, and the package as a wheel."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import onnxruntime
+
+ROOT = Path(__file__).parents[2]
+STUDY = """
+import os
+import benchbook as bb
+from benchbook import page
+from helper import ANSWER
+
+result = bb.compare({"a": lambda: ANSWER, "b": lambda: open("data.txt").read()}, 0.01)
+page.finding(f"<b>Run {os.environ['RUN']}</b> of NAME.")
+page.show(result, result.plot(), "An aside.")
+"""
+
+
+def test_a_folder_of_scripts_becomes_a_site_and_one_can_be_run_again(
+    command, tmp_path, monkeypatch
+):
+    studies, site = tmp_path / "my_studies", tmp_path / "site"
+    files = {
+        "helper.py": "ANSWER = '1'",
+        "data.txt": "1",
+        "plot_bare.py": STUDY.replace("NAME", "bare"),
+    }
+    files["plot_titled.py"] = '"""\nIs it quick?\n============\n"""' + STUDY.replace(
+        "NAME", "titled"
+    )
+    studies.mkdir()
+    for name, text in files.items():
+        (studies / name).write_text(text)
+
+    def build(run, *flags):
+        monkeypatch.setenv("RUN", run)
+        return command("gallery", studies, "-o", site, *flags)[0], (site / "index.html").read_text()
+
+    status, index = build("1", "--quick")
+    assert status == 0
+    assert all(part in index for part in ("Is it quick?", "&lt;b&gt;Run 1&lt;/b&gt; of bare."))
+    status, index = build("2", "--only", "bare")
+    assert all(part in index for part in ("Run 2&lt;/b&gt; of bare", "Run 1&lt;/b&gt; of titled"))
+    marks = [
+        "Quick build" in (site / f"studies/plot_{n}.html").read_text() for n in ("bare", "titled")
+    ]
+    assert marks == [False, True]
+    assert sorted(os.listdir(studies)) == sorted(files)
+    assert not (site / "studies/helper.html").exists()
+    (studies / "data.txt").write_text("2")
+    assert build("3") == (1, index)
+
+
+def test_a_folder_with_other_files_is_never_written_to(command, tmp_path):
+    (tmp_path / "plot_a.py").write_text("")
+    status, _, err = command("gallery", tmp_path, "-o", tmp_path.parent)
+    assert (status, "holds" in err) == (2, True)
+
+
+def test_the_wheel_with_only_the_cpu_extra(environment, dense, tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True
+    )
+    (wheel,) = tmp_path.glob("*.whl")
+    python = environment(f"{wheel}[cpu]", f"onnxruntime=={onnxruntime.__version__}")
+
+    def benchbook(*arguments):
+        done = subprocess.run(
+            [python.with_name("benchbook"), *arguments],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+        return done.returncode, done.stderr.partition("benchbook's ")[2].strip() or done.stderr
+
+    assert benchbook("run", dense, "--engines", "ort,ort-int8,ort-fp16", "--budget", "0.05") == (
+        0,
+        "",
+    )
+    assert benchbook("dashboard", ROOT / "tests/report/format_1.csv", "-o", "page.html") == (0, "")
+    assert benchbook("run", "some/model") == (2, "'torch' extra")
+    assert benchbook("gallery", "-o", "site") == (2, "'gallery' extra")
+    assert benchbook("funnel", dense, "-o", "r.csv", "--target", "qnn") == (2, "'qnn' extra")
+    assert benchbook("funnel", dense, "-o", "r.csv", "--scheduler", "x") == (2, "'cluster' extra")
+    bundled = python.parents[1].glob("lib/*/site-packages/benchbook/_examples/*/plot_*.py")
+    assert {path.name for path in bundled} == {
+        path.name for path in ROOT.glob("examples/*/plot_*.py")
+    }

@@ -1,0 +1,122 @@
+"""Placement, the simulator, bound buffers and profiles, on the real providers."""
+
+import json
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import benchbook as bb
+
+X = np.random.default_rng(0).standard_normal((2, 8), np.float32)
+MIXED = "(float[2, 8] x) => (float[2, 8] y) { r = Relu(x) y = Sinh(r) }"
+PROFILE = """\
+Msg Timestamp,Message,Time,Unit of Measurement,Timing Source,Event Level,Event Identifier
+0,BACKEND,{threads},COUNT,BACKEND,ROOT,Number of HVX threads used
+0,NODE,300,CYCLES,BACKEND,SUB-EVENT,product:OpId_18 (cycles)
+0,NODE,100,CYCLES,BACKEND,SUB-EVENT,Output OpId_3 (cycles)
+0,BACKEND,2000,US,BACKEND,ROOT,Accelerator (execute) time
+0,EXECUTE,5000,US,BACKEND,ROOT,QNN (execute) time
+"""
+simulator = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs QNN's simulator")
+
+
+def on(model, device, **options):
+    session = bb.ort_session(model, device, **options)
+    return lambda: session.run(None, {"x": X})[0]
+
+
+def test_each_row_has_the_placement_of_the_sessions_that_it_ran(write_model, device):
+    model = write_model("(float[2, 8] x) => (float[2, 8] y) { y = Neg(x) }")
+    table = bb.compare({"runtime": on(model, device), "numpy": lambda: -X}, 0.02).table
+    assert table["placement"].fillna("none").tolist() == [f"1 on {device}", "none"]
+
+
+@simulator
+def test_the_simulator_gives_an_error_and_a_placement_but_no_time(write_model, tmp_path):
+    model = write_model(MIXED)
+    npu = bb.Isolated(on, model=model, device="qnn", cpu_fallback=True)
+    bb.compare({"cpu": on(model, "cpu"), "npu": npu}, 0.02, tolerance=0.01).save(tmp_path / "r")
+    row = bb.load(tmp_path / "r").table.iloc[1]
+    assert (row["status"], row["placement"]) == ("simulated", "1 on qnn, 1 on cpu (Sinh)")
+    assert 0 < row["error"] < 0.01
+    assert row[["median_s", "first_call_s", "speedup", "verdict"]].isna().all()
+
+
+@simulator
+def test_a_simulated_answer_is_still_checked_and_is_never_a_baseline(write_model):
+    npu = on(write_model("(float[2, 8] x) => (float[2, 8] y) { y = Relu(x) }"), "qnn")
+    result = bb.compare({"right": lambda: X, "npu": npu}, 0.02, expect={"npu": "mismatch"})
+    assert result.table["status"][1] == "mismatch"
+    with pytest.raises(bb.Unavailable, match="simulator"):
+        bb.compare({"npu": npu}, 0.02)
+
+
+@simulator
+def test_nodes_go_to_the_cpu_only_when_asked_and_never_all_of_them(write_model):
+    with pytest.raises(Exception, match="fallback"):
+        bb.ort_session(write_model(MIXED), "qnn")
+    nothing = write_model("(float[2, 8] x) => (float[2, 8] y) { y = Sinh(x) }")
+    with pytest.raises(Exception, match="takes none of the nodes: Sinh"):
+        bb.ort_session(nothing, "qnn", cpu_fallback=True)
+
+
+def test_an_error_in_a_run_is_not_retried_on_the_cpu(dense, device):
+    assert not bb.ort_session(dense, device)._enable_fallback
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="onnxruntime-gpu has no wheel here")
+def test_the_real_gpu_wheel_with_no_gpu_is_unavailable(environment, command, dense, monkeypatch):
+    python = environment(f"onnxruntime-gpu=={onnxruntime.__version__}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    listed = "import onnxruntime; print(onnxruntime.get_available_providers())"
+    assert "CUDAExecutionProvider" in subprocess.check_output([python, "-c", listed], text=True)
+    flags = ["--engines", "ort-cuda,ort", "--python", python, "--budget", 0.05, "--json"]
+    status, out, _ = command("run", dense, *flags, "--processes", 1)
+    cuda, cpu = json.loads(out)
+    assert (status, cuda["status"], cuda["median_s"]) == (0, "unavailable", None)
+    assert "installed but cannot start" in cuda["message"]
+    assert cpu["verdict"] == "baseline"
+
+
+@pytest.mark.parametrize("graph", [False, True])
+def test_bound_buffers_give_each_input_its_own_result(write_model, device, graph):
+    options = {"enable_cuda_graph": int(graph)} if device == "cuda" else {}
+    model = write_model("(float[n, 8] x) => (float[n, 8] y) { y = Neg(x) }")
+    a, b = X.copy(), np.asfortranarray(X + 1)
+    binding = bb.OrtBinding(bb.ort_session(model, device, provider_options=options), {"x": a})
+    results = [binding({"x": x})[0] for x in (a, b, a, b)]
+    np.testing.assert_array_equal(results, [-X, -X - 1] * 2)
+    np.testing.assert_array_equal(a, X)
+    with pytest.raises(ValueError, match="were bound for"):
+        binding({"x": X.reshape(4, 4)})
+
+
+def test_a_qnn_profile_is_broken_down_by_step(tmp_path):
+    (path := tmp_path / "profile.csv").write_text(PROFILE.format(threads=4) * 2)
+    table = bb.qnn_profile(path)
+    assert table["step"].tolist() == ["product", "Output", "outside the NPU"]
+    assert table["time_s"].tolist() == pytest.approx([0.0015, 0.0005, 0.003])
+    path.write_text("a,b\n1,2\n")
+    with pytest.raises(ValueError, match="has the columns Message"):
+        bb.qnn_profile(path)
+
+
+@simulator
+def test_the_simulators_profile_has_steps_but_no_figures(write_model, tmp_path):
+    options = {"profiling_level": "detailed", "profiling_file_path": tmp_path / "profile.csv"}
+    model = write_model("(float[2, 8] x) => (float[2, 8] y) { y = Relu(x) }")
+    on(model, "qnn", provider_options=options)()
+    table = bb.qnn_profile(tmp_path / "profile.csv")
+    assert "Output" in table["step"].tolist()
+    assert table.drop(columns="step").isna().all(axis=None)
+
+
+def test_a_real_npu_spends_most_on_dequantizing(corpus):
+    table = bb.qnn_profile(corpus / "reports/npu_quant_profile.csv").set_index("step")
+    assert table["share"].idxmax() == "matmul_output_tensor_DequantizeLinear"
+    assert table.loc["matmul_node", "share"] == pytest.approx(10958875 / 51117377)
+    assert table["time_s"].sum() == pytest.approx(0.099091)
