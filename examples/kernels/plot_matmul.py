@@ -76,7 +76,9 @@ def calibrated(float_model):
 
     with tempfile.TemporaryDirectory() as folder:
         path, uint8 = Path(folder, "model.onnx"), quantization.QuantType.QUInt8
-        quantization.quant_pre_process(float_model, path, skip_symbolic_shape=True)
+        quantization.quant_pre_process(
+            float_model, path, skip_optimization=True, skip_symbolic_shape=True
+        )
         quantization.quantize_static(
             path, path, Samples(), activation_type=uint8, weight_type=uint8
         )

@@ -96,7 +96,8 @@ def funnel(
         # A size that a model does not have gives the same row again.
         key = (source, row.get("inputs") or row.get("compiler_error"))
         rows[key] = {"hash": digests[source][:8]} | row | {"target": target, "source": source.given}
-    timed = sorted({name for row in rows.values() for name in row} - {*_FIRST, *_LAST})
+    named = dict.fromkeys(name for row in rows.values() for name in row)
+    timed = [name for name in named if name not in (*_FIRST, *_LAST)]
     table = pd.DataFrame(rows.values(), columns=[*_FIRST, *(timed or ["x86_latency"]), *_LAST])
     table = table.astype({"params": "Int64"}).assign(format_version=REPORT_VERSION)
     files.replace(report, as_csv(table, missing="-"))

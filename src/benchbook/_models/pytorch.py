@@ -5,7 +5,7 @@ import inspect
 import random
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +112,7 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _name(path: Sequence[Any], root: str) -> str:
-    parts = [str(next(iter(vars(key).values()))) for key in path]
+    parts = [str(getattr(key, fields(key)[0].name)) for key in path]  # An index, key or name.
     return ".".join(parts if parts and not parts[0].isdigit() else [root, *parts])
 
 

@@ -71,8 +71,7 @@ def build(
     for stale_folder in (project / "scripts", new):
         shutil.rmtree(stale_folder, ignore_errors=True)
     _stage(source, project / "scripts", studies, target)
-    paths = "|".join(re.escape(str(study.relative_to(source))) for study in studies)
-    ignored = rf"^(?!.*/(?:scripts|studies)/(?:{paths})$)"
+    ignored = rf"^(?!({'|'.join(re.escape(study.name) for study in studies)})$)"
     title = source.name if folder else "benchbook"
     (project / "conf.py").write_text(_CONF.format(title=title, ignored=ignored), encoding="utf-8")
     (project / "index.rst").write_text(_INDEX, encoding="utf-8")

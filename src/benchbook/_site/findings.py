@@ -26,10 +26,8 @@ def _pages(source: Path, config: Config) -> list[Path]:
     pages = []
     for folder in folders if isinstance(folders, list) else [folders]:
         index = (source / folder / "index.rst").read_text(encoding="utf-8")
-        for name in re.findall(
-            r"^\s*\.\. image:: /(.*)/images/thumb/sphx_glr_(.*)_thumb", index, re.M
-        ):
-            pages.append(source.joinpath(*name))
+        names = re.findall(r"^  :doc:`/?(.*)`$", index, re.MULTILINE)
+        pages += [source / name for name in names]
     return pages
 
 

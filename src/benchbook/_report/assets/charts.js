@@ -5,7 +5,7 @@ function funnel({ rows }, width) {
     .filter(([, found]) => found.length);
   if (!stages.length && !timed.length) return note("The report has no stages and no latencies.");
   const levels = [["all models", rows], ...stages.map((stage) => [stage, passing(report, stage, rows)])];
-  const [left, gap, step, thick] = [124, 8, 54, 14];
+  const [left, gap, step, thick] = [130, 8, 54, 14];
   const total = Math.max(rows.length, timed.reduce((sum, [, found]) => sum + found.length, 0));
   const unit = (width - left - gap * timed.length) / total;
   const ribbon = (x1, y1, x2, y2, count, fill, words) => {
