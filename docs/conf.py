@@ -19,8 +19,6 @@ autodoc_typehints = "none"
 
 html_theme = "furo"
 html_copy_source = False
-html_static_path = ["_static"]
-html_css_files = ["site.css"]
 
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",

@@ -99,8 +99,8 @@ page.show(
     page.plot(ranked, "speedup", by="model_name", title="ONNX Runtime over PyTorch, on the CPU")
 )
 page.finding(
-    f"Of {len(table)} models, {passed['models'].iloc[0]} export and {passed['models'].iloc[-1]} "
-    f"assemble for the {TARGET} target. On the CPU, ONNX Runtime is clearly faster than PyTorch "
+    f"Of {len(table)} models, {passed['models'].iloc[0]} export, and {passed['models'].iloc[-1]} "
+    f"can be deployed to the {TARGET} target. On the CPU, ONNX Runtime is clearly faster than PyTorch "
     f"on {(table['speedup_low'] > 1.01).sum()} and clearly slower on "
     f"{(table['speedup_high'] < 1 / 1.01).sum()}."
 )

@@ -172,10 +172,10 @@ NUMPY = bb.Isolated(lambda: lambda: FLOATS["a"] @ FLOATS["b"])
 candidates = {
     "NumPy": NUMPY,
     "PyTorch": bb.Isolated(with_torch),
-    "ORT": ort("float"),
-    "ORT, IOBinding": ort("float", bound=True, transfers=False),
-    "ORT, QDQ": ort("QDQ"),
-    "ORT, uint8 I/O": ort("uint8"),
+    "ONNX Runtime": ort("float"),
+    "ONNX Runtime, IOBinding": ort("float", bound=True, transfers=False),
+    "ONNX Runtime, QDQ": ort("QDQ"),
+    "ONNX Runtime, uint8 I/O": ort("uint8"),
     "NPU, QDQ": ort("QDQ", "qnn"),
     "NPU, uint8 I/O": ort("uint8", "qnn"),
 }
@@ -196,8 +196,11 @@ def on_cuda(transfers):
         raise bb.Unavailable("no NVIDIA GPU")
     candidates = {"torch.matmul, CUDA": bb.Isolated(with_torch, device="cuda", transfers=transfers)}
     if transfers:
-        candidates["ORT, CUDA"] = ort("float", "cuda")
-    for name, graph in (("ORT, CUDA IOBinding", False), ("ORT, CUDA graph", True)):
+        candidates["ONNX Runtime, CUDA"] = ort("float", "cuda")
+    for name, graph in (
+        ("ONNX Runtime, CUDA IOBinding", False),
+        ("ONNX Runtime, CUDA graph", True),
+    ):
         candidates[name] = ort("float", "cuda", bound=True, graph=graph, transfers=transfers)
     return bb.compare({"NumPy": NUMPY} | candidates, BUDGET / 2, reference=exact(**FLOATS))
 
@@ -268,7 +271,7 @@ page.show(npu_steps() if npu["status"] == "ok" else f"There is no profile: {npu[
 def at_size(shape):
     inputs = operands(*shape)
     session = bb.ort_session(model(**inputs))
-    call = {"ORT": lambda: session.run(None, inputs)[0]}
+    call = {"ONNX Runtime": lambda: session.run(None, inputs)[0]}
     return bb.compare(call, BUDGET / 20, reference=exact(**inputs))
 
 

@@ -117,29 +117,30 @@ for (device, precision), rows in runs.table.groupby(["device", "precision"]):
 
 def payback(row, eager):
     if row.verdict != "faster":
-        return "never" if row.verdict == "slower" else "no clear gain"
+        return "never pays back" if row.verdict == "slower" else "shows no clear gain"
     extra_s = max(row.first_call_s - eager.first_call_s, 0)
     steps, fewest, most = (
         math.ceil(extra_s / (eager.median_s * (1 - 1 / speedup)))
         for speedup in (row.speedup, row.speedup_high, row.speedup_low)
     )
-    return f"after {steps:,} steps ({fewest:,} to {most:,})"
+    return f"pays back after {steps:,} steps ({fewest:,} to {most:,})"
 
 
 balance = []
 for _, rows in runs.table.query("status == 'ok'").groupby(["device", "precision", "layers"]):
     eager, *compiled = rows.itertuples()
-    balance += [row._asdict() | {"pays back": payback(row, eager)} for row in compiled]
+    balance += [row._asdict() | {"payback": payback(row, eager)} for row in compiled]
 balance = pd.DataFrame(balance)
 deepest = balance.query("device == 'cpu' and layers == layers.max()")
 
 page.show(
-    balance[["device", "precision", "layers", "candidate", "speedup", "verdict", "pays back"]],
+    balance[["device", "precision", "layers", "candidate", "speedup", "verdict", "payback"]],
 )
 page.finding(
     " ".join(
-        f"{row['candidate']} runs {row['layers']} layers on the CPU at {row['speedup']:.2f}× "
-        f"eager's speed (pays back: {row['pays back']})."
+        f"On the CPU, {row['candidate']} trains {row['layers']} layers at {row['speedup']:.2f}× "
+        f"eager's speed ({row['speedup_low']:.2f}× to {row['speedup_high']:.2f}×), and "
+        f"{row['payback']}."
         for row in deepest.to_dict("records")
     ),
 )

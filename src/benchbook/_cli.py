@@ -89,7 +89,12 @@ def parser() -> argparse.ArgumentParser:
     add("--calibrate", action="store_true", help="quantize statically, on half of the samples")
     add("--tolerance", type=float, metavar="ERROR", help="the error allowed to lossy engines")
     add("--threads", type=int, action="append", metavar="N", help="repeat it to sweep")
-    add("--budget", type=float, metavar="S", help="seconds of timing for each point (default 5)")
+    add(
+        "--budget",
+        type=float,
+        metavar="S",
+        help="seconds of timing for each point (default 5, or 10 for a PyTorch model)",
+    )
     add(
         "--python",
         action="append",

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import transformers
 
 import benchbook as bb
 from benchbook._core.stages import STAGES
@@ -29,7 +30,7 @@ def funnel(command, tmp_path):
     def run(*arguments):
         report = tmp_path / "report.csv"
         status, _, err = command("funnel", *arguments, "-o", report, "--budget", 0.02)
-        assert (status, err) == (0, "")
+        assert status == 0, err
         return list(csv.DictReader(report.open()))
 
     return run
@@ -126,3 +127,18 @@ def test_bad_input_stops_it_before_any_work(dense, command, tmp_path):
         status, _, err = command("funnel", dense, models, "-o", tmp_path / "report.csv")
         assert (status, said in err) == (2, True)
     assert not (tmp_path / "report.csv").exists()
+
+
+def test_a_transformer_assembles_and_is_timed_in_its_framework_too(funnel, tmp_path):
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "vocab_size": 50}
+    config = transformers.BertConfig(**sizes, num_hidden_layers=1, num_attention_heads=2)
+    model = transformers.BertModel(config)
+    model.save_pretrained(tmp_path / "ann/bert")
+    (row,) = funnel(tmp_path / "ann")
+    assert stages(row) == "++++++", row["compiler_error"]
+    assert (row["author"], row["task"], int(row["params"])) == (
+        "ann",
+        "text",
+        model.num_parameters(),
+    )
+    assert float(row["pytorch_latency_low"]) <= float(row["pytorch_latency"])

@@ -33,7 +33,19 @@ def portable(source: Path, target: Path) -> None:
     """Inline functions and fold constants. Higher levels would fuse into the runtime's own
     operators and this CPU's memory layouts."""
     level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    engines.session(source, options=saving(source, target, level))
+    options = saving(source, target, level)
+    # This one wraps products in reshapes, which hide them from a device's own fusions.
+    options.add_session_config_entry("optimization.disable_specified_optimizers", "MatMulAddFusion")
+    engines.session(source, options=options)
+    # The optimizer would make up the same names when the file is loaded, and fail on them.
+    known = {tensor.name for tensor in onnx_file.read(source).graph.initializer}
+    model = onnx_file.read(target)
+    known |= {value.name for value in [*model.graph.input, *model.graph.output]}
+    names = {t.name: f"folded/{t.name}" for t in model.graph.initializer if t.name not in known}
+    for tensor in model.graph.initializer:
+        tensor.name = names.get(tensor.name, tensor.name)
+    onnx_file.rename(model, names)
+    target.write_bytes(model.SerializeToString())
 
 
 def saving(source: Path, target: Path, level: Any) -> Any:

@@ -138,6 +138,13 @@ def _table_rows(model: onnx.ModelProto) -> dict[str, int]:
     return rows
 
 
+def rename(model: onnx.ModelProto, names: dict[str, str]) -> None:
+    """Change what its nodes call these values."""
+    for node in nodes(model):
+        for used in (node.input, node.output):
+            used[:] = [names.get(name, name) for name in used]
+
+
 def has_exotic_types(model: onnx.ModelProto) -> bool:
     return any(map(_is_exotic, [*fed(model.graph), *model.graph.output]))
 
@@ -152,9 +159,7 @@ def cast_exotic_types(model: onnx.ModelProto) -> None:
     ends = [(value, False) for value in fed(graph)] + [(value, True) for value in graph.output]
     for value, is_output in (end for end in ends if _is_exotic(end[0])):
         inner, tensor = f"{value.name}/inner", value.type.tensor_type
-        for node in nodes(model):
-            for names in (node.input, node.output):
-                names[:] = [inner if name == value.name else name for name in names]
+        rename(model, {value.name: inner})
         if is_output:
             graph.node.append(helper.make_node("Cast", [inner], [value.name], to=TensorProto.FLOAT))
         else:

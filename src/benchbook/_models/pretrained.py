@@ -35,7 +35,7 @@ def from_pretrained(source: Source) -> TorchModel:
     fixed = {"use_cache": False} if "use_cache" in accepted else {}
     notes = [f"It was loaded as {type(module).__name__}, in float32."]
     if missing:
-        notes.append(f"{len(missing)} weights are not in its files, and are random.")
+        notes.append(f"Its files lack {len(missing)} of its weight tensors, which are random.")
     return TorchModel(module, lambda m, given: m(**given, **fixed), inputs, usual, task, notes)
 
 
@@ -59,7 +59,7 @@ def _load(source: Source) -> tuple[Any, list[str]]:
         first = " ".join(str(error).strip().partition("\n")[0].split())[:300]
         if "custom code" in str(error):
             raise BadInput(f"{source.given} needs its own code, which is never run") from None
-        if source.kind == "hub" and isinstance(error, OSError):
+        if source.kind == "hub" and isinstance(error, OSError) and "file named" not in first:
             raise BadInput(
                 f"{source.given} is not a file or folder here, and it cannot be fetched from the "
                 f"Hugging Face hub; check the id and the network ({first})"
@@ -81,7 +81,7 @@ def _inputs(module: Any, accepted: set[str]) -> tuple[list[Input], dict[str, int
     if {"input_ids", "pixel_values"} <= accepted:
         wanted = {"input_ids", "pixel_values"}
     if "input_ids" in wanted:
-        positions = setting("max_position_embeddings", 128)
+        positions = setting("max_position_embeddings", 512)
         # Some models start to count positions at 2.
         usual["sequence"] = 128 if positions >= 130 or positions < 4 else positions // 2
         end, rows = setting("eos_token_id"), setting("vocab_size")

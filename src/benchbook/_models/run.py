@@ -51,7 +51,7 @@ def run(
     calibrate: bool = False,
     tolerance: float | None = None,
     threads: int | Sequence[int] | None = None,
-    budget: float = 5.0,
+    budget: float | None = None,
     python: Sequence[str | os.PathLike[str]] = (),
     processes: int | None = None,
     timeout: float = 600,
@@ -66,6 +66,8 @@ def run(
     source = identify(model)
     require_extra(*source.needs())
     chosen = _engines(engines, source)
+    if budget is None:
+        budget = 5 if source.kind == "onnx" else 10
     require_seconds("budget", budget)
     require_seconds("timeout", timeout)
     if tolerance is not None:
@@ -105,7 +107,7 @@ def run(
                 lenient=True,
                 single_calls=True,
                 profile=html is not None,
-                start_allowance_s=_START_ALLOWANCE_S if source.kind == "onnx" else None,
+                start_allowance_s=_START_ALLOWANCE_S if source.kind == "onnx" else 2 * budget,
                 tell=tell,
             )
             record = _measure(contest, processes, prepared, [name for name, _ in pairs])

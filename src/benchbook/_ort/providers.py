@@ -86,6 +86,7 @@ def one_line(error: BaseException) -> str:
     text = " ".join(str(error).split())
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
     text = re.sub(r"\S+\.(?:cc|h):\d+ [^()]*\((?:[^()]|\([^()]*\))*\)(?: const)? ", "", text)
+    text = re.sub(r"\S+\.(?:cc|h):\d+ \w+ ", "", text)
     return text if len(text) <= 500 else f"{text[:500]}…"
 
 

@@ -88,6 +88,7 @@ def _bars(ax: Axes, data: pd.DataFrame, label: str, coloured: bool) -> None:
     ax.invert_yaxis()
     ax.margins(x=0.12)
     ax.set_xlim(left=min(0, data["y"].fillna(0).min()))
+    ax.locator_params(axis="x", integer=bool((data["y"].fillna(0) % 1 == 0).all()))
     ax.set_xlabel(label, parse_math=False)
     ax.grid(axis="x", color="0.9")
 

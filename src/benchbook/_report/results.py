@@ -29,6 +29,7 @@ _DETAILS = (
     "p50_s",
     "p90_s",
     "p99_s",
+    "slowest_s",
     "rounds",
     "processes",
     "threads",
@@ -69,21 +70,29 @@ class _Result(ABC):
     @abstractmethod
     def _caption(self) -> str: ...
 
-    def _details(self) -> set[str]:
-        """The columns to leave out. A model's table keeps its tail latency and its memory."""
-        if not any(record.model for record in self._comparisons()):
-            return set(_DETAILS)
-        tail = {"p99_s"} if self._has_p99() else {"p90_s", "p99_s"}
-        return set(_DETAILS) - tail - {"peak_memory_bytes"}
+    def _is_model(self) -> bool:
+        return any(record.model for record in self._comparisons())
 
-    def _has_p99(self) -> bool:
-        return all(row["p99_s"] for row in self._rows() if row["status"] == "ok")
+    def _lacks_p99(self) -> pd.Series[bool]:
+        return (self.table["status"] == "ok") & self.table["p99_s"].isna()
+
+    def _for_a_page(self, hidden: set[str], first: list[str]) -> pd.DataFrame:
+        table = self.table
+        if self._is_model():  # Whoever deploys it needs its tail latency and its memory too.
+            hidden = hidden - {"p99_s", "peak_memory_bytes"}
+            first = [*first, "candidate", "status", "median_s", "p99_s", "slowest_s"]
+            if (lacking := self._lacks_p99()).any():
+                hidden -= {"slowest_s"}
+                table = table.assign(p99_s=table["p99_s"].astype(object).mask(lacking, "too few"))
+        if (table["status"] == "ok").all():
+            hidden = hidden | {"status"}
+        order = dict.fromkeys([*first, "candidate", *table.columns.drop("message"), "message"])
+        return table[[name for name in order if name in table and name not in hidden]]
 
     def _notes(self) -> list[str]:
-        records = self._comparisons()
-        notes = list(dict.fromkeys(note for record in records for note in record.notes))
-        if any(record.model for record in records) and not self._has_p99():
-            notes.append("A p99 needs 500 calls, and a p90 50; a larger --budget gives more.")
+        notes = list(dict.fromkeys(n for record in self._comparisons() for n in record.notes))
+        if self._is_model() and self._lacks_p99().any():
+            notes.append("A p99 needs 500 calls, which a larger --budget gives.")
         return notes
 
     def __repr__(self) -> str:
@@ -165,7 +174,7 @@ class Comparison(_Result):
         return [self._record]
 
     def _shown(self) -> pd.DataFrame:
-        return _for_a_page(self.table, list(self._details()))
+        return self._for_a_page(set(_DETAILS), [])
 
     def _caption(self) -> str:
         origin = _origin(self._record.measured_at, self.machine)
@@ -219,12 +228,12 @@ class Sweep(_Result):
         points = self._record.points
         hidden = {"reused"}
         if any(point.comparison for point in points):
-            hidden |= self._details() - set(self._parameters())
+            hidden |= set(_DETAILS) - set(self._parameters())
         if len({point.machine.name for point in points}) < 2:
             hidden.add("machine")
         if not any(point.reused for point in points):
             hidden.add("measured_at")
-        return _for_a_page(self.table, list(hidden), self._parameters())
+        return self._for_a_page(hidden, self._parameters())
 
     def _caption(self) -> str:
         points = self._record.points
@@ -241,15 +250,6 @@ def load(path: str | os.PathLike[str]) -> Comparison | Sweep:
     kinds: dict[str, type[Any]] = {"comparison": ComparisonRecord, "sweep": SweepRecord}
     record = files.read(path, kinds)
     return Comparison(record) if isinstance(record, ComparisonRecord) else Sweep(record)
-
-
-def _for_a_page(
-    table: pd.DataFrame, hidden: list[str], first: list[str] | None = None
-) -> pd.DataFrame:
-    if (table["status"] == "ok").all():
-        hidden = [*hidden, "status"]
-    order = dict.fromkeys([*(first or []), "candidate", *table.columns.drop("message"), "message"])
-    return table[[name for name in order if name in table and name not in hidden]]
 
 
 def _verdict(row: Row) -> str:

@@ -9,6 +9,9 @@ import pandas as pd
 
 from benchbook._report import units
 
+# Up to this many columns, a page has room for one of messages.
+_NARROW = 5
+
 
 def as_text(table: pd.DataFrame) -> str:
     """A message goes under its row, where it has the room."""
@@ -30,7 +33,7 @@ def as_html(table: pd.DataFrame) -> str:
     """A row's message takes the place of the figures that it lacks, or goes under them."""
     columns = _columns(table)
     messages = [""] * len(table)
-    if columns[1:] and columns[-1][0] == "message":
+    if len(columns) > _NARROW and columns[-1][0] == "message":
         messages = [message for message, _ in columns.pop()[2]]
     head = "".join(f'<th class="{kind}">{html.escape(name)}</th>' for name, kind, _ in columns)
     rows = ""
