@@ -100,8 +100,8 @@ page.show(
 )
 page.finding(
     f"Of {len(table)} models, {passed['models'].iloc[0]} export, and {passed['models'].iloc[-1]} "
-    f"can be deployed to the {TARGET} target. On the CPU, ONNX Runtime is clearly faster than PyTorch "
-    f"on {(table['speedup_low'] > 1.01).sum()} and clearly slower on "
+    f"can be deployed to the {TARGET} target. On the CPU, ONNX Runtime is clearly faster "
+    f"than PyTorch on {(table['speedup_low'] > 1.01).sum()} and clearly slower on "
     f"{(table['speedup_high'] < 1 / 1.01).sum()}."
 )
 page.show(f"Measured {table['measured_at'].max()[:10]} on {bb.machine()}.")

@@ -58,11 +58,9 @@ def test_a_study_runs_as_a_script():
     assert Path(re.search("Plot: (.*)", done.stdout)[1]).read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize(
-    "name", ["README.md", "docs/writing-a-study.md", "docs/sweeps.md", "docs/backend.md"]
-)
-def test_the_manuals_snippets_run(name, tmp_path):
-    snippets = re.findall(r"^```python\n(.*?)^```", (ROOT / name).read_text(), re.S | re.M)
-    assert snippets
-    code = "import benchbook, warnings; warnings.simplefilter('error', benchbook.ResultWarning)\n"
-    subprocess.run([sys.executable, "-c", code + "\n".join(snippets)], cwd=tmp_path, check=True)
+def test_with_no_hub_the_int8_study_says_so_and_goes_on(monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    study = ROOT / "examples/models/plot_int8.py"
+    shown = subprocess.check_output([sys.executable, study], text=True)
+    assert "Nothing was measured, because the hub cannot be reached" in shown

@@ -1,6 +1,7 @@
 """``benchbook gallery``, and the package as a wheel."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -61,7 +62,7 @@ def test_a_folder_with_other_files_is_never_written_to(command, tmp_path):
     assert (status, "holds" in err) == (2, True)
 
 
-def test_the_wheel_with_only_the_cpu_extra(environment, dense, tmp_path):
+def test_the_wheel_with_only_the_cpu_extra(environment, dense, tmp_path, monkeypatch):
     subprocess.run(
         [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True
     )
@@ -86,7 +87,14 @@ def test_the_wheel_with_only_the_cpu_extra(environment, dense, tmp_path):
     assert benchbook("gallery", "-o", "site") == (2, "'gallery' extra")
     assert benchbook("funnel", dense, "-o", "r.csv", "--target", "qnn") == (2, "'qnn' extra")
     assert benchbook("funnel", dense, "-o", "r.csv", "--scheduler", "x") == (2, "'cluster' extra")
-    bundled = python.parents[1].glob("lib/*/site-packages/benchbook/_examples/*/plot_*.py")
-    assert {path.name for path in bundled} == {
-        path.name for path in ROOT.glob("examples/*/plot_*.py")
-    }
+    (package,) = python.parents[1].glob("lib/*/site-packages/benchbook")
+
+    # The gallery's frameworks take gigabytes, so this borrows them from the tests' interpreter.
+    monkeypatch.setenv(
+        "PYTHONPATH", str(shutil.copytree(package, tmp_path / "lib/benchbook").parent)
+    )
+    flags = ["-o", "site", "--quick", "--only", "position_ids"]
+    subprocess.run([sys.executable, "-m", "benchbook", "gallery", *flags], cwd=tmp_path, check=True)
+    index = (tmp_path / "site/index.html").read_text()
+    assert "Caching position_ids" in index
+    assert index.count('class="bb-study') == len(list(ROOT.glob("examples/*/plot_*.py")))

@@ -121,6 +121,12 @@ def test_a_hang_is_a_row(write_model, funnel):
     assert funnel(model, "--timeout", 1)[0]["compiler_error"] == "no result after 1 s"
 
 
+def test_a_size_that_no_model_has_is_named(dense, command, tmp_path):
+    flags = ("-o", tmp_path / "report.csv", "--dim", "bacth=2", "--budget", 0.02)
+    status, _, err = command("funnel", dense, *flags)
+    assert (status, "'bacth'" in err, (tmp_path / "report.csv").exists()) == (2, True, True)
+
+
 def test_bad_input_stops_it_before_any_work(dense, command, tmp_path):
     (tmp_path / "empty").mkdir()
     for models, said in (("gone.onnx", "no file"), (tmp_path / "empty", "holds no .onnx file")):

@@ -58,6 +58,7 @@ def saved(tmp_path):
         str,
         str.upper,
         as_workbook,
+        lambda text: text.replace("\n", "\n,,,,,,ms,ms\n", 1) + "Total,,,,3,3,5.5,3\nSee notes\n",
         in_german,
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace(",", "\t").encode("utf-16"),

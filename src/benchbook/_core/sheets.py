@@ -2,14 +2,13 @@
 
 import codecs
 import csv
-import functools
 import io
 import itertools
 import math
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from benchbook._core.errors import BadInput
@@ -39,6 +38,7 @@ class Sheet:
     ) -> None:
         self._path, self._usual = path, usual
         self.names = [name for name in names if name]
+        self._marks: dict[str, str] = {}
         self._lines: list[int] = []
         self._rows: list[list[Cell]] = []
         self._places = {name: place for place, name in enumerate(names)}
@@ -73,6 +73,14 @@ class Sheet:
     def numbers(self, name: str, whole: bool = False) -> list[float | None]:
         return [self._number(cell, row, name, whole) for row, cell in enumerate(self._cells(name))]
 
+    def keep(self, wanted: Callable[[int], bool]) -> None:
+        """Drop the rows whose numbers, from 0, are not wanted."""
+        kept = [row for row in range(len(self)) if wanted(row)]
+        self._rows, self._lines = [self._rows[n] for n in kept], [self._lines[n] for n in kept]
+
+    def filled(self, row: int) -> int:
+        return sum(cell != "" for cell in self._rows[row])
+
     def fault(self, row: int, name: str, problem: str) -> BadInput:
         cell = str(self._cells(name)[row])[:40]
         return BadInput(f"{self._path}, row {self._lines[row]}, column {name}: {cell!r} {problem}")
@@ -93,17 +101,19 @@ class Sheet:
             return values.pop()
         if whole and len(counts := [value for value in values if value.is_integer()]) == 1:
             return counts[0]
-        if mark := self._mark or ("." in str(cell) and self._usual):
+        if mark := self._mark(name) or self._mark("") or ("." in str(cell) and self._usual):
             return readings[mark]
         low, high = sorted(values)
         raise self.fault(row, name, f"may be {low:g} or {high:g}; save it with one more decimal")
 
-    @functools.cached_property
-    def _mark(self) -> str:
-        """The decimal mark, if the cells that can be read one way only all agree on it."""
-        cells = (c for row in self._rows for c in row if isinstance(c, str) and c[:1].isdigit())
-        marks = {next(iter(found)) for cell in cells if len(found := _readings(cell)) == 1}
-        return marks.pop() if len(marks) == 1 else ""
+    def _mark(self, name: str) -> str:
+        """The decimal mark of a column, or of all, if the cells that have one reading agree."""
+        if name not in self._marks:
+            cells = self._cells(name) if name else [cell for row in self._rows for cell in row]
+            readings = (_readings(cell) for cell in cells if isinstance(cell, str))
+            marks = {mark for found in readings if len(found) == 1 for mark in found}
+            self._marks[name] = marks.pop() if len(marks) == 1 else ""
+        return self._marks[name]
 
 
 def read_sheet(path: str | os.PathLike[str], required: Sequence[str], expected: str) -> Sheet:

@@ -97,10 +97,13 @@ def funnel(
         key = (source, row.get("inputs") or row.get("compiler_error"))
         rows[key] = {"hash": digests[source][:8]} | row | {"target": target, "source": source.given}
     named = dict.fromkeys(name for row in rows.values() for name in row)
-    timed = [name for name in named if name not in (*_FIRST, *_LAST)]
+    timed = [name for name in named if name not in (*_FIRST, *_LAST, "sized")]
     table = pd.DataFrame(rows.values(), columns=[*_FIRST, *(timed or ["x86_latency"]), *_LAST])
     table = table.astype({"params": "Int64"}).assign(format_version=REPORT_VERSION)
     files.replace(report, as_csv(table, missing="-"))
+    used = {name for row in rows.values() for name in row.get("sized", ())}
+    if "sized" in named and (unused := sorted({*(dims or ()), *(shapes or ())} - used)):
+        raise BadInput(f"no model has a size or input {unused[0]!r}; the report leaves it out")
     return table
 
 

@@ -53,7 +53,7 @@ def passage(
                 sources.from_workers |= call(sources.loaded)
                 row["hash"] = hashlib.sha256(f"{digest} {prepared.inputs}".encode()).hexdigest()[:8]
                 row |= {"task": prepared.task, "params": prepared.parameters}
-                row["inputs"] = prepared.inputs
+                row |= {"inputs": prepared.inputs, "sized": prepared.sized}
                 for stage in STAGES:
                     made[stage] = call(stages.attempt, stage)
                     row[stage] = True

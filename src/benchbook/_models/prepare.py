@@ -41,6 +41,8 @@ class Prepared:
     task: str | None
     coarse: bool
     notes: list[str]
+    #: The names, among the sizes that were asked for, that this model has.
+    sized: list[str]
     #: Each form that was made, as its path and size, or why it could not be.
     files: dict[str, tuple[Path, int] | Failure] = field(default_factory=dict)
 
@@ -54,6 +56,7 @@ class Preparer:
     def __init__(self, request: Request, folder: Path) -> None:
         self._request, self._folder, self._notes = request, folder, list[str]()
         self._torch: Any = None
+        self._sized: list[str] = []
         self._calibration: list[Sample] = []
         if request.source.kind == "onnx":
             self.prepared = self._from_onnx()
@@ -150,7 +153,15 @@ class Preparer:
     ) -> Prepared:
         inputs = describe(self.samples[0])
         return Prepared(
-            self._folder, names, reference, inputs, parameters, task, coarse, self._notes
+            self._folder,
+            names,
+            reference,
+            inputs,
+            parameters,
+            task,
+            coarse,
+            self._notes,
+            self._sized,
         )
 
     def _settle(
@@ -171,6 +182,7 @@ class Preparer:
             self._notes.append(f"{note}: {describe(given[0].sample)}.")
         else:
             sizes = request.sizes.known_to(inputs) if request.lenient else request.sizes
+            self._sized = [*sizes.dims, *sizes.shapes]
             given = [Given(self._guess(inputs, sizes, usual, run), [])]
         self.samples = [each.sample for each in given]
         engines.write_samples(self.samples, self._folder / "all.samples")

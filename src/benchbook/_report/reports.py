@@ -28,6 +28,7 @@ _RATIOS = {
     "total": ("groq_nvidia_e2e_ratio", "groq_nvidia_ratio", "tsp_gpu_e2e_ratio"),
     "compute": ("groq_nvidia_compute_ratio", "tsp_gpu_compute_ratio"),
 }
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean|median):?", re.IGNORECASE)
 _BASELINES = ("x86", "arm", "cpu", "nvidia")
 
 
@@ -89,6 +90,7 @@ class Report:
 
 def read_report(path: str | os.PathLike[str]) -> Report:
     sheet = read_sheet(path, ["model_name"], _EXPECTED)
+    _drop_additions(sheet)
     if (version := max(filter(None, sheet.numbers("format_version")), default=0)) > REPORT_VERSION:
         raise BadInput(f"{path} has format version {version:g}; upgrade benchbook to read it")
     stages = {
@@ -116,6 +118,21 @@ def read_report(path: str | os.PathLike[str]) -> Report:
         ratios,
         estimated,
     )
+
+
+def _drop_additions(sheet: Sheet) -> None:
+    """People add units, totals and remarks to a sheet. None of those has a stage's result."""
+    names = sheet.text("model_name")
+    columns = [sheet.text(name) for name in (*STAGES, *_OLD_STAGES.values()) if name in sheet.names]
+
+    def is_model(row: int) -> bool:
+        if _TOTAL.fullmatch(name := names[row] or ""):
+            return any((c[row] or "").lower() in ("true", "false") for c in columns)
+        if not name:
+            return any(column[row] for column in columns)
+        return sheet.filled(row) > 1 or len(sheet.names) < 3 or not re.search(r"[\s`#]", name)
+
+    sheet.keep(is_model)
 
 
 def _first(sheet: Sheet, *names: str) -> str:

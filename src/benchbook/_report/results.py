@@ -9,7 +9,7 @@ import html
 import os
 import textwrap
 from abc import ABC, abstractmethod
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -278,4 +278,5 @@ def _span(values: list[int]) -> str:
 
 
 def _origin(measured_at: str, machine: Machine) -> str:
-    return f"Measured {datetime.fromisoformat(measured_at):%Y-%m-%d %H:%M} UTC on {machine}."
+    when = datetime.fromisoformat(measured_at).astimezone(UTC)
+    return f"Measured {when:%Y-%m-%d %H:%M} UTC on {machine}."
