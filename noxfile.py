@@ -98,9 +98,12 @@ def notebooks(session: nox.Session) -> None:
     """Write every study as a notebook, in build/notebooks."""
     prepare(session)
     Path("build/notebooks").mkdir(parents=True, exist_ok=True)
+    kernel = json.dumps({"kernelspec": {"name": "python3", "display_name": "Python 3"}})
     for study in sorted(Path("examples").glob("*/plot_*.py")):
         output = f"build/notebooks/{study.stem}.ipynb"
-        python(session, "-m", "jupytext", "-q", "--set-kernel", "-", "-o", output, str(study))
+        python(
+            session, "-m", "jupytext", "-q", "--update-metadata", kernel, "-o", output, str(study)
+        )
 
 
 @nox.session

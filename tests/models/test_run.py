@@ -66,6 +66,16 @@ def test_lossy_engines_show_size_speed_and_error_against_a_tolerance(dense, rows
     assert os.listdir(dense.parent) == ["net.onnx"]
 
 
+def test_converting_takes_weights_from_constants_and_stores_no_computed_mask(write_model, rows):
+    model = write_model(
+        """(float[1, 1, 200, 200] x) => (float[1, 1, 200, 200] y) <int64[2] s = {200, 200}> {
+            w = Constant<value = float[1, 1, 1, 1] {2}>() mask = ConstantOfShape(s)
+            c = Conv(x, w) y = Add(c, mask)
+        }"""
+    )
+    assert all(row["size_bytes"] < 9000 for row in rows(model, "--engines", "ort-int8,ort-fp16"))
+
+
 def test_calibration_never_sees_the_samples_that_are_checked(dense, rows, tmp_path):
     x = np.random.default_rng(1).standard_normal((40, 1, 64))
     flags = ("--engines", "ort,ort-int8", "--inputs", tmp_path / "x.npz", "--calibrate")

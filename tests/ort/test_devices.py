@@ -42,7 +42,7 @@ def test_the_simulator_gives_an_error_and_a_placement_but_no_time(write_model, t
     bb.compare({"cpu": on(model, "cpu"), "npu": npu}, 0.02, tolerance=0.01).save(tmp_path / "r")
     row = bb.load(tmp_path / "r").table.iloc[1]
     assert (row["status"], row["placement"]) == ("simulated", "1 on qnn, 1 on cpu (Sinh)")
-    assert row["error"] < 0.01
+    assert 0 < row["error"] < 0.01
     assert row[["median_s", "first_call_s", "speedup", "verdict"]].isna().all()
 
 

@@ -29,13 +29,14 @@ def fixed(source: Path, target: Path, sample: Sample) -> None:
     onnx_file.save(model, target, source)
 
 
-def portable(source: Path, target: Path) -> None:
+def portable(source: Path, target: Path, fold: bool = True) -> None:
     """Inline functions and fold constants. Higher levels would fuse into the runtime's own
     operators and this CPU's memory layouts."""
     level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options = saving(source, target, level)
     # This one wraps products in reshapes, which hide them from a device's own fusions.
-    options.add_session_config_entry("optimization.disable_specified_optimizers", "MatMulAddFusion")
+    skipped = "MatMulAddFusion" if fold else "MatMulAddFusion;ConstantFolding"
+    options.add_session_config_entry("optimization.disable_specified_optimizers", skipped)
     engines.session(source, options=options)
     # The optimizer would make up the same names when the file is loaded, and fail on them.
     known = {tensor.name for tensor in onnx_file.read(source).graph.initializer}
@@ -93,7 +94,7 @@ def int8(source: Path, target: Path, calibration: Sequence[Sample]) -> str:
         extra = {"EnableSubgraph": True, "DefaultTensorType": TensorProto.FLOAT}
         extra["MatMulConstBOnly"] = onnx_file.parameters(model) > 0
         quantization.quantize_dynamic(model, target, extra_options=extra, **options)
-        how = "dynamic"
+        how = "dynamic (convolutions suit --calibrate better)" if "Conv" in operators else "dynamic"
     if not onnx_file.is_coarse(onnx_file.read(target)):
         raise Unavailable("the quantizer found no weights to quantize")
     return f"int8 is {how}{', with 7-bit weights as this CPU lacks VNNI' if narrow else ''}."
@@ -129,7 +130,11 @@ def _whole(source: Path, precision: str) -> onnx.ModelProto:
     # The converters take only initializers for weights, and do not look into functions.
     with tempfile.TemporaryDirectory() as folder:
         fixed(source, plain := Path(folder, "plain.onnx"), {})
-        portable(plain, folded := Path(folder, "folded.onnx"))
+        # Folding can grow a file, so it is done only where a convolution's weights need it.
+        nodes = onnx_file.nodes(onnx_file.read(plain))
+        computed = {name for node in nodes if node.op_type != "Constant" for name in node.output}
+        fold = any(node.op_type == "Conv" and computed & {*node.input[1:]} for node in nodes)
+        portable(plain, folded := Path(folder, "folded.onnx"), fold)
         model = onnx_file.load(folded)
     del model.functions[:]
     opset = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 13)

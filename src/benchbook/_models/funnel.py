@@ -89,7 +89,8 @@ def funnel(
         # Each step has the model's timeout. This one is only for a point that hangs beyond them.
         runs = sweep(passage, points, store, 10 * (timeout + budget) + 60, scheduler)
 
-    names, rows = _names(list(found.values())), {}
+    names = _names(list(found.values()))
+    rows: dict[object, dict[str, Any]] = {}
     for request, record in zip(requests, runs._record.points, strict=True):
         source = request.source
         row = _row(record) | {"model_name": names[source], "author": _author(source)}

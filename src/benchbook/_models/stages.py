@@ -12,9 +12,6 @@ from benchbook._models import convert, engines, judge, onnx_file
 from benchbook._models.prepare import Prepared, Preparer, Request
 from benchbook._ort.providers import is_real
 
-# The Snapdragon X Elite, to compile for where there is no NPU to ask.
-_OFFLINE_SOC = "60"
-
 
 class Stages:
     """A method for each stage. They run in order, and each builds on the last one's file."""
@@ -49,7 +46,7 @@ class Stages:
         return self._file
 
     def all_ops_supported(self) -> None:
-        placement = self._session(self._file, cpu_fallback=True).placement
+        placement = engines.session(self._file, self._target, cpu_fallback=True).placement
         if placement.left:
             message = f"the {self._target} provider does not take {placement.leftovers()}"
             raise Failure("failed", message)
@@ -61,7 +58,7 @@ class Stages:
         return self._file
 
     def compiles(self) -> None:
-        self._session(self._file)
+        engines.session(self._file, self._target)
 
     def assembles(self) -> None:
         artefact = self.kept / f"{self._target}.onnx"
@@ -72,17 +69,12 @@ class Stages:
         else:
             level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
             options = convert.saving(self._file, artefact, level)
-        self._session(self._file, options=options)
+        engines.session(self._file, self._target, options=options)
         if self._target == "qnn" and not any(self.kept.glob("*.bin")):
             raise Failure("failed", "the provider wrote no context binary")
-        session = self._session(artefact)
+        session = engines.session(artefact, self._target)
         if is_real(self._target):
             self._judge(session, lossy=True)
-
-    def _session(self, path: Path, **more: Any) -> Any:
-        if self._target == "qnn" and not is_real("qnn"):
-            more["provider_options"] = {"soc_model": _OFFLINE_SOC}
-        return engines.session(path, self._target, **more)
 
     def _require_match(self, path: Path, lossy: bool = False) -> None:
         self._judge(engines.session(path), lossy)

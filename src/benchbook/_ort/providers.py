@@ -73,7 +73,9 @@ def qnn_device() -> Any:
 
 
 def qnn_options() -> dict[str, str]:
-    return {
+    # With no NPU to ask, stand in for a Snapdragon X Elite. The default chip lacks float16.
+    chip = {} if _is_npu(qnn_device()) else {"soc_model": "60"}
+    return chip | {
         "backend_path": importlib.import_module("onnxruntime_qnn").get_qnn_htp_path(),
         "htp_performance_mode": "sustained_high_performance",
         # By default, the CPU would quantize the inputs and dequantize the outputs.
