@@ -55,6 +55,7 @@ CASES = {
     "as_strided": lambda x, y: (x.t() * 2).as_strided((2, 2), (1, 3), 1) + 1,
     "no lowering": lambda x, y: torch.sort(x @ y).values @ torch.lgamma(y.abs() + 1),
     "complex": lambda x, y: torch.fft.rfft(x * y).abs() + 1,
+    "integer linspace": lambda x, y: (x + y, torch.linspace(4.3, 50, 50, dtype=torch.int64)),
     "float64": lambda x, y: (x.double() @ y.double()).erf(),
     "data-dependent size": lambda x, y: (x * 2)[y > 0].exp().sum() + 1,
     "checkpoint": lambda x, y: torch.utils.checkpoint.checkpoint(

@@ -86,6 +86,8 @@ def assert_close(got, expected, dtype):
 def check(info, dtype):
     """Return the names of the operators that ran in ONNX Runtime."""
     ran = set()
+    if dtype == torch.uint8 and info.full_name.endswith(("bilinear", "bicubic")):
+        return ran  # PyTorch's tracing itself rounds these otherwise, before any backend runs.
     for sample, function, tensors in samples(info, dtype):
         try:
             with enable_python_dispatcher():

@@ -32,7 +32,19 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
         aten.native_dropout.default: _dropout,
     }
+    for operator in table.keys() & {getattr(aten.linspace, name) for name in aten.linspace}:
+        table[operator] = _for_floats(table[operator])
     return {operator: rule for operator, rule in table.items() if operator not in LOWERINGS}
+
+
+def _for_floats(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """For a rule that rounds to integers in another way than eager's kernel does."""
+
+    def guarded(*arguments: Any, **options: Any) -> Any:
+        exact = (options.get("dtype") or torch.float32).is_floating_point
+        return rule(*arguments, **options) if exact else NotImplemented
+
+    return guarded
 
 
 def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
