@@ -15,10 +15,13 @@ with contextlib.redirect_stdout(io.StringIO()):
 page.show(study["host"], str(study["limits"]))
 
 times = study["host"].table.set_index("candidate")["median_s"]
-ours, theirs = (
-    times[["ONNX Runtime", "ONNX Runtime, IOBinding"]].idxmin(),
-    times[["NumPy", "PyTorch"]].idxmin(),
-)
 rounds = {candidate.name: candidate.rounds() for candidate in study["host"]._record.candidates}
-ratio, low, high = speedup(rounds[ours], rounds[theirs])
-report([target(f"{ours}, over {theirs}", ratio, 1.05, detail=f"{low:.3f} to {high:.3f}")])
+rows = []
+for paths, peers in (
+    (["ONNX Runtime"], ["NumPy", "PyTorch"]),
+    (["ONNX Runtime", "ONNX Runtime, IOBinding"], ["NumPy, out=", "PyTorch, out="]),
+):
+    ours, theirs = times[paths].idxmin(), times[peers].idxmin()
+    ratio, low, high = speedup(rounds[ours], rounds[theirs])
+    rows.append(target(f"{ours}, over {theirs}", ratio, 1.05, detail=f"{low:.3f} to {high:.3f}"))
+report(rows)

@@ -17,13 +17,13 @@ from benchbook._core.stats import median_interval
 
 BUDGET, BLOCKS = 1, 20
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>
-g (float[256, 512] x) => (float[256, 512] y) { h = MatMul(x, w) r = Relu(h) y = MatMul(r, w) }"""
+g (float[512, 512] x) => (float[512, 512] y) { h = MatMul(x, w) r = Relu(h) y = MatMul(r, w) }"""
 BARE = """
 import statistics, sys, time, numpy, onnxruntime
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = int(sys.argv[2])
 session = onnxruntime.InferenceSession(sys.argv[1], options)
-inputs, times = {"x": numpy.random.standard_normal((256, 512)).astype("float32")}, []
+inputs, times = {"x": numpy.random.standard_normal((512, 512)).astype("float32")}, []
 while sum(times) < float(sys.argv[3]):
     start = time.perf_counter()
     session.run(None, inputs)

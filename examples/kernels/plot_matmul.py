@@ -19,6 +19,7 @@ On an accelerator, expect the transfers and conversions to cost more than the pr
 # of the output takes one multiplication and one addition for each step of the inner
 # dimension. The same product in float64 is the reference that every engine must match.
 
+import importlib
 import tempfile
 from pathlib import Path
 
@@ -160,6 +161,13 @@ def ort(name, device="cpu", **how):
     return bb.Isolated(with_onnxruntime, name=name, device=device, **how)
 
 
+def into_buffer(library):
+    module = importlib.import_module(library)
+    a, b = map(module.asarray, FLOATS.values())
+    out = a @ b
+    return lambda: module.matmul(a, b, out=out)
+
+
 NUMPY = bb.Isolated(lambda: lambda: FLOATS["a"] @ FLOATS["b"])
 
 ###############################################################################
@@ -171,7 +179,9 @@ NUMPY = bb.Isolated(lambda: lambda: FLOATS["a"] @ FLOATS["b"])
 
 candidates = {
     "NumPy": NUMPY,
+    "NumPy, out=": bb.Isolated(into_buffer, library="numpy"),
     "PyTorch": bb.Isolated(with_torch),
+    "PyTorch, out=": bb.Isolated(into_buffer, library="torch"),
     "ONNX Runtime": ort("float"),
     "ONNX Runtime, IOBinding": ort("float", bound=True, transfers=False),
     "ONNX Runtime, QDQ": ort("QDQ"),
@@ -323,8 +333,8 @@ page.show(pd.DataFrame(PUBLISHED, columns=["published by Useful Sensors", "time"
 # of it are rougher. Operands that stay in a cache can beat the memory's bound.
 #
 # The output is large, so part of each call can go to the operating system, which has to
-# supply fresh pages. An engine that reuses its memory skips that, and so would NumPy and
-# PyTorch with an ``out=`` argument. The uint8 rows leave out the host's conversions.
+# supply fresh pages. ONNX Runtime reuses its memory and skips that, and so do NumPy and
+# PyTorch with ``out=``. The uint8 rows leave out the host's conversions.
 #
 # These inputs are uniform, which suits 8 bits. Real activations have outliers, and lose
 # more. To try your own sizes, change ``FLOATS``. For a whole model, use ``benchbook run``.

@@ -11,6 +11,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from sphinx.application import Sphinx
 from sphinx.config import Config
+from sphinx_gallery.utils import get_md5sum
 
 from benchbook import page
 from benchbook._core.errors import ResultWarning
@@ -67,6 +68,12 @@ def _reset(gallery_conf: dict[str, Any], fname: str | None, when: str) -> None:
     warnings.simplefilter("error" if when == "before" else "default", ResultWarning)
     if when == "before" and sys.stderr.isatty():
         print(f"Running {fname}", file=sys.stderr)
+    # Two folders may each have a helper of the same name.
+    folders = _folders(Path(gallery_conf["src_dir"]), gallery_conf, "examples_dirs")
+    for name, module in list(sys.modules.items()):
+        file = Path(str(getattr(module, "__dict__", {}).get("__file__")))
+        if file.parent in folders or file.parent.parent in folders:
+            del sys.modules[name]
     if torch := sys.modules.get("torch"):
         torch.compiler.reset()
         torch.set_num_threads(default_threads())
@@ -88,11 +95,30 @@ def _scrape(block: object, block_vars: dict[str, Any], gallery_conf: dict[str, A
     return f"{rst}\nDownload the results: {', '.join(links)}\n" if links else rst
 
 
+def _folders(source: Path, gallery_conf: dict[str, Any], key: str) -> list[Path]:
+    given = gallery_conf[key]
+    return [(source / name).resolve() for name in (given if isinstance(given, list) else [given])]
+
+
+def _edited(source: Path, gallery_conf: dict[str, Any]) -> list[str]:
+    """Studies that changed since they ran. Unless they run too, their pages lose their results."""
+    edited = []
+    folders = (_folders(source, gallery_conf, key) for key in ("examples_dirs", "gallery_dirs"))
+    for scripts, pages in zip(*folders, strict=True):
+        for stamp in pages.rglob("*.py.md5"):
+            script = scripts / stamp.relative_to(pages).with_suffix("")
+            if script.exists() and get_md5sum(script, mode="t") != stamp.read_text():
+                edited.append(script.stem)
+    return edited
+
+
 def _configure(app: Sphinx, config: Config) -> None:
     config.sphinx_gallery_conf = _GALLERY | config.sphinx_gallery_conf
     if only := os.environ.get("BENCHBOOK_ONLY"):
-        name = re.escape(Path(only).stem.removeprefix("plot_"))
-        config.sphinx_gallery_conf["filename_pattern"] = rf"/(plot_)?{name}\.py$"
+        names = [Path(only).stem, *_edited(Path(app.srcdir), config.sphinx_gallery_conf)]
+        choice = "|".join(re.escape(name.removeprefix("plot_")) for name in names)
+        config.sphinx_gallery_conf["filename_pattern"] = rf"/(plot_)?({choice})\.py$"
+    config.html_show_search_summary = False  # A browser cannot fetch summaries from file://.
     config.html_static_path = [*config.html_static_path, str(Path(__file__).with_name("_static"))]
 
 

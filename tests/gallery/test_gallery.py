@@ -16,6 +16,7 @@ from benchbook import page
 from helper import ANSWER
 
 result = bb.compare({"a": lambda: ANSWER, "b": lambda: open("data.txt").read()}, 0.01)
+open("log.txt", "a").write("ran ")
 page.finding(f"<b>Run {os.environ['RUN']}</b> of NAME.")
 page.show(result, result.plot(), "An aside.")
 """
@@ -54,6 +55,21 @@ def test_a_folder_of_scripts_becomes_a_site_and_one_can_be_run_again(
     assert not (site / "studies/helper.html").exists()
     (studies / "data.txt").write_text("2")
     assert build("3") == (1, index)
+    (studies / "data.txt").write_text("1")
+    (studies / "plot_bare.py").write_text(files["plot_bare.py"] + "print('edited')")
+    assert "Run 4&lt;/b&gt; of bare" in build("4", "--only", "titled")[1]
+    assert (site / ".benchbook/scripts/log.txt").read_text() == "ran " * 5
+    assert not any(path.is_symlink() for path in site.rglob("*"))
+
+
+def test_each_folder_has_its_own_helpers_and_an_exit_is_no_success(command, tmp_path):
+    for name in "ab":
+        (folder := tmp_path / "studies" / name).mkdir(parents=True)
+        (folder / "helper.py").write_text(f"NAME = {name!r}")
+        (folder / f"plot_{name}.py").write_text(f"import helper\nassert helper.NAME == {name!r}")
+    assert command("gallery", folder.parent, "-o", tmp_path / "site")[0] == 0
+    (folder / "plot_b.py").write_text("raise SystemExit(0)")
+    assert command("gallery", folder.parent, "-o", tmp_path / "site")[0] == 1
 
 
 def test_a_folder_with_other_files_is_never_written_to(command, tmp_path):

@@ -76,7 +76,9 @@ def test_two_shapes_are_two_rows_of_portable_files_and_a_store_resumes(
     write_model(graph, w=weights)
     flags = (tmp_path, "--dim", "n=1", "--dim", "n=2", "--store", tmp_path / "store")
     one, two = first = funnel(*flags)
-    assert all(one[column] != two[column] for column in ("hash", "artefacts", "inputs"))
+    assert all(
+        one[column] != two[column] for column in ("model_name", "hash", "artefacts", "inputs")
+    )
     optimized = onnx.load(Path(two["artefacts"], "optimized.onnx"))
     assert [(node.domain, node.op_type) for node in optimized.graph.node] == [
         ("", "Conv"),

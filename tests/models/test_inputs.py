@@ -69,6 +69,12 @@ def test_samples_that_do_not_fit_are_refused(arrays, said, tmp_path):
         read_samples(tmp_path / "samples.npz", INPUTS)
 
 
+def test_an_input_of_any_shape_is_unstacked_with_its_like(tmp_path):
+    np.savez(tmp_path / "s.npz", ids=IDS[:, None], types=IDS[:, None])
+    read = read_samples(tmp_path / "s.npz", [INPUTS[0], Input("types", None, None)])
+    assert read[1].sample["types"].tolist() == [[3, 4, 5]]
+
+
 def test_one_batch_is_split_into_rows_that_do_not_overlap(tmp_path):
     inputs = [Input("x", np.dtype("int64"), ("batch",))]
     np.save(tmp_path / "x.npy", np.arange(5))

@@ -99,6 +99,11 @@ def test_a_config_implies_inputs_that_its_model_accepts(kind, sizes, task, tmp_p
 @pytest.mark.parametrize(
     ("code", "said"),
     [
+        ("def make(): return abs, (1,)", "hold no tensor"),
+        (
+            "import torch, types\nmake = lambda: (abs, (types.SimpleNamespace(x=torch.ones(1)),))",
+            "exported as a constant",
+        ),
         ("other = 1", "no function 'make'"),
         ("def make(): return 1", "a module and its inputs"),
         ("def make(): raise KeyError('weights')", "KeyError: 'weights'"),

@@ -107,6 +107,31 @@ def test_accelerators_report_what_is_left_on_the_cpu(write_model, rows):
     assert (npu["median_s"] is None) == (npu["status"] == "simulated")
 
 
+def test_the_npu_is_checked_on_the_samples_that_fit_its_sizes(dense, rows, tmp_path):
+    for number, batch in enumerate([1, 2, 1]):
+        np.save(tmp_path / f"{number}.npy", np.random.default_rng(number).random((batch, 64)))
+    (row,) = rows(dense, "--engines", "ort-qnn", "--inputs", tmp_path)
+    assert 0 < row["error"] < 0.05
+
+
+def test_a_conversion_that_dies_is_one_row(dense, rows, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "sys.addaudithook(lambda e, a: e == 'open' and 'fp16.onnx' in str(a[0]) and os.abort())"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    table = rows(dense, "--engines", "ort,ort-fp16,ort-int8", status=1)
+    assert [row["status"] for row in table] == ["ok", "killed", "ok"]
+
+
+def test_weights_behind_links_convert_as_in_the_hubs_cache(dense, rows, tmp_path):
+    onnx.save(onnx.load(dense), dense, save_as_external_data=True, location="weights.data")
+    (tmp_path / "snapshot").mkdir()
+    for file in dense.parent.iterdir():
+        (tmp_path / "snapshot" / file.name).symlink_to(file)
+    assert rows(tmp_path / "snapshot", "--engines", "ort-int8")[0]["error"] < 0.1
+
+
 def test_an_accelerator_is_timed_where_there_is_one(dense, rows, device):
     (row,) = rows(dense, "--engines", "ort" if device == "cpu" else "ort-cuda")
     assert row["status"] == "ok"
@@ -136,6 +161,14 @@ def test_the_gate_trips_only_when_a_whole_interval_is_beyond_it():
     assert tripped([1] * 6, [1.029, *[1.2] * 5]) == 0
     assert tripped([1] * 6, [1] * 6, [2] * 6, [2] * 6, interpreters=2) == 0
     assert tripped([1] * 6, [1] * 6, [0.5] * 6, [0.6] * 6, interpreters=2) == 1
+
+
+def test_the_gate_trips_when_an_upgrade_loses_a_device():
+    rows = [
+        CandidateRecord("old", "ok", samples=[[[1]] * 6]),
+        CandidateRecord("new", "unavailable"),
+    ]
+    assert "new no longer runs" in slower(ComparisonRecord(rows, 1, bb.machine(), ""), 3, 2)[0]
 
 
 def test_a_tripped_gate_exits_1_with_the_cause(dense, command, tmp_path):

@@ -1,6 +1,7 @@
 """Read a table as programs and spreadsheets save it, and refuse to guess what is ambiguous."""
 
 import codecs
+import contextlib
 import csv
 import io
 import itertools
@@ -71,6 +72,11 @@ class Sheet:
         return [_FLAGS.get(word) for word in words]
 
     def numbers(self, name: str, whole: bool = False) -> list[float | None]:
+        # A spreadsheet that expects the other mark turns 1.234567 into 1.234.567.
+        if len(examples := self._examples(self._cells(name))) > 1:
+            first, second = sorted(examples.values())
+            problem = f"has another decimal mark than row {self._lines[first]}"
+            raise self.fault(second, name, problem)
         return [self._number(cell, row, name, whole) for row, cell in enumerate(self._cells(name))]
 
     def keep(self, wanted: Callable[[int], bool]) -> None:
@@ -110,10 +116,18 @@ class Sheet:
         """The decimal mark of a column, or of all, if the cells that have one reading agree."""
         if name not in self._marks:
             cells = self._cells(name) if name else [cell for row in self._rows for cell in row]
-            readings = (_readings(cell) for cell in cells if isinstance(cell, str))
-            marks = {mark for found in readings if len(found) == 1 for mark in found}
-            self._marks[name] = marks.pop() if len(marks) == 1 else ""
+            marks = list(self._examples(cells))
+            self._marks[name] = marks[0] if len(marks) == 1 else ""
         return self._marks[name]
+
+    @staticmethod
+    def _examples(cells: list[Cell]) -> dict[str, int]:
+        """For each decimal mark, the first cell that can be read with that one only."""
+        found: dict[str, int] = {}
+        for place, cell in enumerate(cells):
+            if isinstance(cell, str) and len(readings := _readings(cell)) == 1:
+                found.setdefault(next(iter(readings)), place)
+        return found
 
 
 def read_sheet(path: str | os.PathLike[str], required: Sequence[str], expected: str) -> Sheet:
@@ -130,12 +144,17 @@ def read_sheet(path: str | os.PathLike[str], required: Sequence[str], expected: 
     readers = _workbook if content.startswith(b"PK\x03\x04") else _delimited
     seen: list[str] = []
     for rows, usual in readers(path, content):
-        for _, row in itertools.islice(rows, _TITLE_ROWS):
-            names = list(map(_name, row))
-            if set(required) <= set(names):
-                return Sheet(path, names, rows, usual)
-            if not seen and len(names) > 1:
-                seen = [str(cell)[:30] for cell in row[:8]]
+        # Under the wrong separator, a sound file can look damaged.
+        with contextlib.suppress(*([BadInput] if readers is _delimited else [])):
+            header = None
+            for _, row in itertools.islice(rows, _TITLE_ROWS):
+                if set(required) <= set(names := list(map(_name, row))):
+                    header = names
+                    break
+                if not seen and len(names) > 1:
+                    seen = [str(cell)[:30] for cell in row[:8]]
+        if header:
+            return Sheet(path, header, rows, usual)
     found = f"it has {', '.join(seen)}" if seen else "it has no table"
     raise BadInput(f"{Path(path)}: {expected}, but {found}")
 

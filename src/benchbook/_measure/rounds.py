@@ -182,6 +182,8 @@ class Contest:
                 self._check_baseline_is_untouched(entry)
         if placement.simulated:
             raise Failure("simulated", "a simulator ran it, which shows its error but no speed")
+        if entry.isolated:
+            entry.runner.ask(Stopwatch.forget_snapshot_memory)  # Before the next check sees it.
         if entry is baseline and first and not self._still_right(baseline):
             self._repeatable = False
             self.notes.append(

@@ -3,7 +3,7 @@
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,15 +55,34 @@ def _array(items: Any, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     return np.array(flat, dtype).reshape(shape)
 
 
-def write_samples(samples: Sequence[Sample], path: Path) -> Path:
-    """For this command's own workers, in its temporary folder."""
+def write_samples(samples: Iterable[tuple[int, Sample]], path: Path) -> None:
+    """Numbered samples, for this command's own workers, in its temporary folder."""
     with open(path, "wb") as file:
-        _Pickler(file, protocol=4).dump(list(samples))
-    return path
+        for sample in samples:
+            _Pickler(file, protocol=4).dump(sample)
 
 
-def load_samples(path: str | Path) -> list[Sample]:
-    return list(pickle.loads(Path(path).read_bytes()))
+def _samples(path: str) -> Iterator[tuple[int, Sample]]:
+    """One at a time, so that they do not count in an engine's peak memory."""
+    with open(path, "rb") as file:
+        while file.peek(1):
+            yield pickle.load(file)
+
+
+def _workload(
+    call: Callable[[], Any],
+    named: Callable[[Any], dict[str, Any]],
+    run: Callable[[Sample], Any],
+    samples: str,
+    profile: Callable[[], dict[str, float]] = dict,
+) -> Workload:
+    """``call`` gives the first sample's output, and ``run`` any other's."""
+
+    def outputs(timed: Any) -> dict[tuple[str, int], Any]:
+        results = ((n, named(run(sample) if n else timed)) for n, sample in _samples(samples))
+        return {(name, n): value for n, result in results for name, value in result.items()}
+
+    return Workload(call, outputs, profile)
 
 
 def session(model: str | Path, device: str = "cpu", options: Any = None, **more: Any) -> Any:
@@ -97,11 +116,17 @@ def in_runtime(
 
     running = session(model, device, cpu_fallback=cpu_fallback)
     taken = {each.name for each in running.get_inputs()}
-    first, *others = ({n: v for n, v in s.items() if n in taken} for s in load_samples(samples))
 
-    def outputs(timed: Sequence[Any]) -> dict[tuple[str, int], Any]:
-        results = [timed, *(running.run(None, sample) for sample in others)]
-        return _by_sample([dict(zip(names, result, strict=True)) for result in results])
+    def fed(sample: Sample) -> Sample:
+        return {name: value for name, value in sample.items() if name in taken}
+
+    def named(result: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(names, result, strict=True))
+
+    def run(sample: Sample) -> Any:
+        return running.run(None, fed(sample))
+
+    first = fed(next(_samples(samples))[1])
 
     def profile() -> dict[str, float]:
         with tempfile.TemporaryDirectory() as folder:
@@ -122,19 +147,19 @@ def in_runtime(
         from benchbook._ort.binding import OrtBinding
 
         try:
-            return Workload(OrtBinding(running, first).compute, outputs)
+            return _workload(OrtBinding(running, first).compute, named, run, samples)
         except TypeError as error:
             raise Unavailable(str(error)) from None
-    return Workload(lambda: running.run(None, first), outputs, profile)
+    return _workload(lambda: running.run(None, first), named, run, samples, profile)
 
 
 def in_pytorch(source: Source, samples: str, compiled: bool = False) -> Workload:
     from benchbook._models import pytorch
 
-    return torch_workload(pytorch.load(source), load_samples(samples), compiled)
+    return torch_workload(pytorch.load(source), samples, compiled)
 
 
-def torch_workload(model: Any, samples: Sequence[Sample], compiled: bool = False) -> Workload:
+def torch_workload(model: Any, samples: str, compiled: bool = False) -> Workload:
     import torch
 
     from benchbook._models.pytorch import flatten, tensors
@@ -143,16 +168,18 @@ def torch_workload(model: Any, samples: Sequence[Sample], compiled: bool = False
     if compiled:
         torch._dynamo.config.fail_on_recompile_limit_hit = True  # Or it would run eagerly.
         module = torch.compile(module)
-    first = tensors(samples[0])
+    first = tensors(next(_samples(samples))[1])
 
     def call() -> Any:
         return model.call(module, first)
 
-    def outputs(timed: Any) -> dict[tuple[str, int], Any]:
-        kept = {name: tensor.clone() for name, tensor in flatten(timed).items()}
-        return _by_sample([kept, *(flatten(model.call(module, tensors(s))) for s in samples[1:])])
+    def named(output: Any) -> dict[str, Any]:
+        return {name: tensor.clone() for name, tensor in flatten(output).items()}
 
-    return Workload(call, outputs, lambda: _torch_profile(call))
+    def run(sample: Sample) -> Any:
+        return model.call(module, tensors(sample))
+
+    return _workload(call, named, run, samples, lambda: _torch_profile(call))
 
 
 def _torch_profile(call: Callable[[], object]) -> dict[str, float]:
@@ -166,7 +193,3 @@ def _torch_profile(call: Callable[[], object]) -> dict[str, float]:
         name = event.key.removeprefix("aten::") if "::" in event.key else "compiled code"
         seconds[name] += max(event.self_cpu_time_total, 0) / 1e6 / _PROFILED_CALLS
     return dict(seconds)
-
-
-def _by_sample(results: Sequence[dict[str, Any]]) -> dict[tuple[str, int], Any]:
-    return {(name, n): value for n, result in enumerate(results) for name, value in result.items()}

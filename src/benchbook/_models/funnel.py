@@ -93,7 +93,10 @@ def funnel(
     rows: dict[object, dict[str, Any]] = {}
     for request, record in zip(requests, runs._record.points, strict=True):
         source = request.source
-        row = _row(record) | {"model_name": names[source], "author": _author(source)}
+        row = _row(record)
+        swept = [n for n in row.get("sized", ()) if len({s.dims.get(n) for s in sizes}) > 1]
+        at = "".join(f", {name}={request.sizes.dims[name]}" for name in swept)
+        row |= {"model_name": names[source] + at, "author": _author(source)}
         # A size that a model does not have gives the same row again.
         key = (source, row.get("inputs") or row.get("compiler_error"))
         rows[key] = {"hash": digests[source][:8]} | row | {"target": target, "source": source.given}
@@ -104,7 +107,7 @@ def funnel(
     files.replace(report, as_csv(table, missing="-"))
     used = {name for row in rows.values() for name in row.get("sized", ())}
     if "sized" in named and (unused := sorted({*(dims or ()), *(shapes or ())} - used)):
-        raise BadInput(f"no model has a size or input {unused[0]!r}; the report leaves it out")
+        raise BadInput(f"no model takes the size given for {unused[0]!r}; the report leaves it out")
     return table
 
 

@@ -5,11 +5,17 @@ from benchbook._core.records import ComparisonRecord
 
 
 def slower(record: ComparisonRecord, percent: float, interpreters: int) -> list[str]:
-    """With several interpreters, each engine's baseline is its own row in the first."""
+    """With several interpreters, each engine's baseline is its own row in the first.
+
+    An engine that ran there and is lost in another, as when CUDA stops starting, counts too.
+    """
     step = interpreters if interpreters > 1 else len(record.candidates)
     found = []
     for start in range(0, len(record.candidates), step):
-        timed = [c for c in record.candidates[start : start + step] if c.status == "ok"]
+        group = record.candidates[start : start + step]
+        timed = [c for c in group if c.status == "ok"]
+        if interpreters > 1 and group[0].status == "ok":
+            found += [f"{c.name} no longer runs: {c.message}" for c in group if c.status != "ok"]
         for candidate in timed[1:]:
             ratio = stats.speedup(timed[0].rounds(), candidate.rounds())
             least, most = (100 * (1 / end - 1) for end in (ratio.high, ratio.low))

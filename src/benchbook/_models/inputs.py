@@ -43,10 +43,11 @@ class Sizes:
 
     def known_to(self, inputs: Sequence[Input]) -> "Sizes":
         """Only those that apply to these inputs."""
-        dims, names = _dimensions(inputs), {i.name for i in inputs if i.dtype is not None}
+        dims, shapes = _dimensions(inputs), self.shapes
+        shaped = [i for i in inputs if i.dtype is not None and i.name in shapes]
         return Sizes(
             {name: size for name, size in self.dims.items() if name in dims},
-            {name: shape for name, shape in self.shapes.items() if name in names},
+            {i.name: shapes[i.name] for i in shaped if fits(i, shapes[i.name])},
         )
 
 

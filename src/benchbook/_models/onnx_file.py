@@ -1,6 +1,7 @@
 """Open a user's ONNX file, describe its inputs, and write changed copies elsewhere."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -192,7 +193,16 @@ def fix_sizes(model: onnx.ModelProto, sample: Sample) -> None:
 def load(path: Path) -> onnx.ModelProto:
     """The model with its weights."""
     model = read(path)
-    onnx.load_external_data_for_model(model, str(path.parent))
+    # ONNX's own loader refuses links, of which the hub's cache is made.
+    for tensor in (tensor for tensor in constants(model) if tensor.external_data):
+        where = {entry.key: entry.value for entry in tensor.external_data}
+        if os.path.isabs(where["location"]) or ".." in Path(where["location"]).parts:
+            raise BadInput(f"{path} names weights outside its folder: {where['location']}")
+        with open(path.parent / where["location"], "rb") as file:
+            file.seek(int(where.get("offset", 0)))
+            tensor.raw_data = file.read(int(where.get("length", 0)) or -1)
+        tensor.data_location = TensorProto.DEFAULT
+        del tensor.external_data[:]
     return model
 
 

@@ -18,6 +18,8 @@ from benchbook._models.samples import Given, read_samples, read_value, split
 from benchbook._models.source import Source
 from benchbook._ort.providers import one_line
 
+_SAMPLES = "all.samples"
+
 
 @dataclass(frozen=True)
 class Request:
@@ -46,8 +48,12 @@ class Prepared:
     #: Each form that was made, as its path and size, or why it could not be.
     files: dict[str, tuple[Path, int] | Failure] = field(default_factory=dict)
 
+    def file(self, form: str | None) -> tuple[Path, int] | None:
+        made = self.files.get(form or "")
+        return made if isinstance(made, tuple) else None
+
     def samples(self, form: str | None = None) -> str:
-        return str(self.folder / ("alike.samples" if form == "fixed" else "all.samples"))
+        return str(self.folder / ("alike.samples" if form == "fixed" else _SAMPLES))
 
 
 class Preparer:
@@ -97,7 +103,8 @@ class Preparer:
             )
         else:
             convert.fixed(self.make("float"), path, self.samples[0])
-            alike = [s for s in self.samples if _shapes(s) == _shapes(self.samples[0])]
+            shapes = _shapes(self.samples[0])
+            alike = [(n, s) for n, s in enumerate(self.samples) if _shapes(s) == shapes]
             engines.write_samples(alike, Path(self.prepared.samples("fixed")))
             if len(alike) < len(self.samples):
                 self._notes.append(f"The NPU's fixed sizes fit {len(alike)} of the samples.")
@@ -125,7 +132,7 @@ class Preparer:
             raise BadInput(f"{self._request.source.given}: {_explained(str(error))}") from None
         names = [output.name for output in session.get_outputs()]
         given = self._settle(onnx_file.inputs(model), {}, lambda s: session.run(None, s))
-        workload = engines.in_runtime(str(self._path), str(self._folder / "all.samples"), names)
+        workload = engines.in_runtime(str(self._path), str(self._folder / _SAMPLES), names)
         reference = Stopwatch(workload).checked_call().output
         self._expect(given, names, reference, "ONNX Runtime's on the CPU")
         task = next((p.value for p in model.metadata_props if p.key == "task"), None)
@@ -142,7 +149,8 @@ class Preparer:
             return [tensor.numpy(force=True) for tensor in output.values()]
 
         given = self._settle(model.inputs, model.usual, run)
-        reference = Stopwatch(engines.torch_workload(model, self.samples)).checked_call().output
+        workload = engines.torch_workload(model, str(self._folder / _SAMPLES))
+        reference = Stopwatch(workload).checked_call().output
         names = [name for name, sample in reference if sample == 0]
         self._expect(given, names, reference, "eager PyTorch's")
         coarse = any(w.element_size() < 4 for w in getattr(model.module, "parameters", list)())
@@ -185,7 +193,7 @@ class Preparer:
             self._sized = [*sizes.dims, *sizes.shapes]
             given = [Given(self._guess(inputs, sizes, usual, run), [])]
         self.samples = [each.sample for each in given]
-        engines.write_samples(self.samples, self._folder / "all.samples")
+        engines.write_samples(enumerate(self.samples), self._folder / _SAMPLES)
         return given
 
     def _guess(

@@ -158,6 +158,16 @@ def _with_examples(module: Any, examples: Any) -> TorchModel:
         if isinstance(leaf, torch.Tensor)
     }
 
+    for name, leaf in leaves.items():
+        within = pytree.tree_leaves(getattr(leaf, "__dict__", {})) if name not in arrays else []
+        if isinstance(leaf, np.ndarray) or any(isinstance(x, torch.Tensor) for x in within):
+            raise BadInput(
+                f"input {name!r} is a {type(leaf).__name__}, which is exported as a constant; "
+                "pass tensors, alone or in tuples, lists and dicts"
+            )
+    if not arrays:
+        raise BadInput("the function's inputs hold no tensor")
+
     def call(module: Any, given: dict[str, torch.Tensor]) -> Any:
         values = structure.unflatten(
             [given[n].to(leaf.dtype) if n in given else leaf for n, leaf in leaves.items()]

@@ -6,7 +6,6 @@ import os
 import shutil
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,14 +23,14 @@ from benchbook._core.records import ComparisonRecord, PointRecord, SweepRecord, 
 from benchbook._measure.candidates import Isolated
 from benchbook._measure.progress import progress
 from benchbook._measure.rounds import Contest, Entry
-from benchbook._measure.worker import Worker, scratch
+from benchbook._measure.worker import scratch
 from benchbook._models import engines as builders
 from benchbook._models import interpreters, judge
 from benchbook._models.engines import ENGINES
 from benchbook._models.inputs import Sizes
-from benchbook._models.prepare import Prepared, Preparer, Request
+from benchbook._models.preparation import prepare
+from benchbook._models.prepare import Prepared, Request
 from benchbook._models.source import Source, identify
-from benchbook._ort.providers import is_real
 from benchbook._report.results import Comparison, Sweep
 
 # An ONNX file's engines start quickly, so further processes may add only this to the wait.
@@ -90,9 +89,7 @@ def run(
         tell("preparing the model")
         # All come first, so that a size that the model refuses costs no measurement.
         requests = [Request(source, s, samples, calibrate) for s in sizes]
-        ready = [
-            _prepared(r, chosen, Path(folder, str(n)), timeout) for n, r in enumerate(requests)
-        ]
+        ready = [prepare(r, chosen, Path(folder, str(n)), timeout) for n, r in enumerate(requests)]
         for (size, (prepared, names)), count in itertools.product(
             zip(sizes, ready, strict=True), counts
         ):
@@ -182,37 +179,6 @@ def _executable(python: str | os.PathLike[str]) -> str:
     return os.path.abspath(found)
 
 
-def _prepared(
-    request: Request, chosen: list[str] | None, folder: Path, timeout: float
-) -> tuple[Prepared, list[str]]:
-    folder.mkdir()
-    try:
-        with Worker(default_threads(), str(folder), {"TMPDIR": str(folder)}) as worker:
-            prepared, names = worker.call(_prepare, request, chosen, folder, timeout=timeout)
-            return prepared, names
-    except Failure as failure:
-        refusal = not failure.trace and failure.status == "failed"
-        prefix = "" if refusal else f"cannot prepare {request.source.given}: "
-        raise BadInput(prefix + failure.message) from None
-
-
-def _prepare(request: Request, names: list[str] | None, folder: Path) -> tuple[Prepared, list[str]]:
-    preparer = Preparer(request, folder)
-    if names is None:
-        names = ["ort"] if request.source.kind == "onnx" else ["eager", "ort"]
-        names += [f"ort-{device}" for device in ("cuda", "qnn") if _is_here(device)]
-    for engine in (ENGINES[name] for name in names):
-        if engine.file:
-            with suppress(Failure):  # It is kept, and becomes that engine's row.
-                preparer.make(engine.file)
-    return preparer.prepared, names
-
-
-def _is_here(device: str) -> bool:
-    # On x86 there is only QNN's simulator, whose library is slow to load.
-    return (device != "qnn" or os.uname().machine != "x86_64") and is_real(device)
-
-
 def _allowed(name: str, prepared: Prepared, tolerance: float | None) -> tuple[float, bool]:
     """An engine's tolerance, and whether it is lossy. The user's can only loosen an exact one."""
     if (default := ENGINES[name].tolerance) is not None:
@@ -255,8 +221,7 @@ def _measure(
     contest.run(processes)
     records = []
     for entry, name in zip(contest.entries, names, strict=True):
-        made = prepared.files.get(ENGINES[name].file or "")
-        size = made[1] if isinstance(made, tuple) else None
+        _, size = prepared.file(ENGINES[name].file) or (None, None)
         record = entry.record(contest.threads)
         if record.status != "unavailable":
             record = dataclasses.replace(record, size_bytes=size)

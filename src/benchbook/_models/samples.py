@@ -134,6 +134,10 @@ def _unstacked(arrays: Sample, inputs: Sequence[Input]) -> list[Sample]:
                     parts[each.name] = array
                 elif fits(each, (1, *array.shape[1:])):
                     parts[each.name] = array[:, None]
+    for each in (each for each in inputs if each.dims is None and each.name in arrays):
+        # An input of any shape, such as token types, goes with the one that it resembles.
+        for name in [n for n in parts if arrays[n].shape == np.shape(arrays[each.name])][:1]:
+            parts[each.name] = arrays[each.name].reshape(parts[name].shape)
     if len(counts := {len(array) for array in parts.values()}) != 1:
         return [arrays]
     count = min(counts.pop(), _MAX_SAMPLES + 1)

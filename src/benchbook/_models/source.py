@@ -98,11 +98,13 @@ def discover(model: str | os.PathLike[str]) -> list[Source]:
 
 
 def _walk(top: str) -> Iterator[Source]:
-    for folder, below, files in os.walk(top):
+    seen = set()
+    for folder, below, files in os.walk(top, followlinks=True):
         below[:] = sorted(name for name in below if name[0] != ".")
-        if IGNORE in files:
+        if IGNORE in files or os.path.realpath(folder) in seen:
             below.clear()
             continue
+        seen.add(os.path.realpath(folder))
         if _is_pretrained(Path(folder)):
             yield identify(folder)
         for name in sorted(files):

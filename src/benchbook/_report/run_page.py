@@ -24,12 +24,15 @@ def run_page(result: Comparison | Sweep) -> str:
     else:
         labels = [", ".join(f"{k}={v}" for k, v in p.point.items()) for p in result._record.points]
         parts = [(label, c) for label, c in zip(labels, result.comparisons, strict=True) if c]
-        x = result._parameters()[-1]
-        body = _section("The sweep", result._repr_html_() + _plots(result.table, x))
+        *others, x = result._parameters()
+        table = result.table.copy()
+        for name in others:
+            table["candidate"] += f", {name}=" + table[name].astype(str)
+        body = _section("The sweep", result._repr_html_() + _plots(table, x))
     for label, comparison in parts:
         finding = f'<p class="bb-finding">{html.escape(comparison.summary())}</p>'
-        table = "" if label else comparison._repr_html_()
-        body += _section(label or "Results", finding + table + _plots(comparison.table, None))
+        shown = "" if label else comparison._repr_html_()
+        body += _section(label or "Results", finding + shown + _plots(comparison.table, None))
         profiles = "".join(map(_operators, comparison._record.candidates))
         if profiles:
             method = (

@@ -99,7 +99,8 @@ def _cell(value: Any, write: Callable[[Any], str]) -> str:
         return ""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         return write(value)
-    return " ".join(str(value).split())
+    text = ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return " ".join(text.split())
 
 
 def _missing(value: Any) -> bool:

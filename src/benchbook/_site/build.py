@@ -1,29 +1,26 @@
 """``benchbook gallery``: build a folder of studies into a site, with no Sphinx project."""
 
-import ast
 import os
 import re
 import shutil
 import subprocess
 import sys
-import tokenize
 from pathlib import Path
 
 from benchbook._core.arguments import require_writable
 from benchbook._core.errors import BadInput, require_extra
+from benchbook._site.mirror import mirrored
 
 _PACKAGE = Path(__file__).parents[1]
 # Sphinx's sources stay within the site, so that one study can be run again alone.
 _WORK = ".benchbook"
-_HEADER = "GALLERY_HEADER.rst"
 _CONF = """
 project = html_title = {title!r}
 extensions = ["benchbook.sphinxext"]
-exclude_patterns = ["scripts"]
 html_theme = "furo"
 html_copy_source = html_show_copyright = False
 sphinx_gallery_conf = {{
-    "examples_dirs": "scripts",
+    "examples_dirs": "../scripts",
     "gallery_dirs": "studies",
     "filename_pattern": ".",
     "ignore_pattern": {ignored!r},
@@ -60,17 +57,16 @@ def build(
     require_writable(work / "conf.py")
     if target.exists() and not work.exists() and any(target.iterdir()):
         raise BadInput(f"{site} holds other files; name a new or empty folder, or an earlier site")
-    if only is None:
-        for stale in ("source", "doctrees"):
-            shutil.rmtree(work / stale, ignore_errors=True)
-    elif not any(is_named(study, only) for study in studies):
+    if only is not None and not any(_is_named(study, only) for study in studies):
         names = ", ".join(study.stem for study in studies)
         raise BadInput(f"there is no study {only!r}; choose from {names}")
 
-    project, new = work / "source", work / "new"
-    for stale_folder in (project / "scripts", new):
-        shutil.rmtree(stale_folder, ignore_errors=True)
-    _stage(source, project / "scripts", studies, target)
+    project, kept, new = work / "source", work / "kept", work / "new"
+    for stale in (project, new, work / "doctrees"):
+        shutil.rmtree(stale, ignore_errors=True)
+    if only is not None and kept.exists():
+        shutil.copytree(kept, project)
+    project.mkdir(parents=True, exist_ok=True)
     ignored = rf"^(?!({'|'.join(re.escape(study.name) for study in studies)})$)"
     title = source.name if folder else "benchbook"
     (project / "conf.py").write_text(_CONF.format(title=title, ignored=ignored), encoding="utf-8")
@@ -78,14 +74,18 @@ def build(
     settings = {"BENCHBOOK_QUICK": str(int(quick)), "BENCHBOOK_ONLY": only or ""}
     settings |= {"PYTHONDONTWRITEBYTECODE": "1", "ORT_DISABLE_TELEMETRY": "1"}
     command = [sys.executable, "-m", "benchbook._site.quiet", str(project), str(new), str(work)]
-    if subprocess.run(command, env=os.environ | settings).returncode:
+    with mirrored(source, work / "scripts", studies, target):
+        status = subprocess.run(command, env=os.environ | settings).returncode
+    if status or not (new / "index.html").exists():
         return 1
+    shutil.rmtree(kept, ignore_errors=True)
+    project.rename(kept)
     _publish(new, target)
     print(f"Open {Path(site, 'index.html')}")
     return 0
 
 
-def is_named(study: Path, name: str) -> bool:
+def _is_named(study: Path, name: str) -> bool:
     return study.stem.removeprefix("plot_") == Path(name).stem.removeprefix("plot_")
 
 
@@ -102,41 +102,6 @@ def _studies(source: Path, site: Path) -> list[Path]:
     if not (studies := [path for path in scripts if path.name.startswith("plot_")] or scripts):
         raise BadInput(f"{source} holds no studies; a study is a script such as plot_mine.py")
     return studies
-
-
-def _stage(source: Path, staged: Path, studies: list[Path], site: Path) -> None:
-    """Mirror the folder, with the titles that the gallery needs, and leave the user's as it is."""
-    staged.mkdir(parents=True)
-    for path in source.iterdir():
-        if path in studies:
-            (staged / path.name).write_text(_titled(path), encoding="utf-8")
-        elif any(study.parent == path for study in studies):
-            _stage(path, staged / path.name, studies, site)
-        elif path != site and path not in site.parents:
-            (staged / path.name).symlink_to(path)
-    if not any((staged / name).exists() for name in (_HEADER, "README.rst", "README.txt")):
-        (staged / _HEADER).write_text(_heading(source.name), encoding="utf-8")
-
-
-def _titled(study: Path) -> str:
-
-    try:
-        with tokenize.open(study) as file:
-            text = file.read()
-        docstring = ast.get_docstring(tree := ast.parse(text, str(study)))
-    except (SyntaxError, ValueError) as error:
-        raise BadInput(f"{study} is not valid Python: {error}") from None
-    if docstring and re.search(r"^([=\-~#*])\1{2,}\s*$", docstring, re.MULTILINE):
-        return text
-    title, _, prose = (docstring or study.stem.removeprefix("plot_")).partition("\n")
-    rest = "".join(text.splitlines(keepends=True)[tree.body[0].end_lineno if docstring else 0 :])
-    words = f"\n{_heading(title)}{prose}\n".replace("\\", "\\\\").replace('"""', r"\"\"\"")
-    return f'"""{words}"""\n{rest}'
-
-
-def _heading(name: str) -> str:
-    title = re.sub(r"([*`|\\])", r"\\\1", name.replace("_", " ").strip()) or "Studies"
-    return f"{title[0].upper()}{title[1:]}\n{'=' * 2 * (len(title) + 2)}\n"
 
 
 def _publish(new: Path, site: Path) -> None:

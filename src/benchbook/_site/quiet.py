@@ -13,8 +13,11 @@ def main(source: str, output: str, work: str) -> int:
         with patch_docutils(source), docutils_namespace():
             Sphinx(source, source, output, f"{work}/doctrees", "html", status=io.StringIO()).build()
     except SphinxError as error:
-        message = str(error).replace(f"{source}/scripts/", "")
+        message = str(error).replace(f"{work}/scripts/", "")
         print(f"benchbook gallery: {message}", file=sys.stderr)
+        return 1
+    except SystemExit:
+        print("benchbook gallery: a study called sys.exit, which ends the build", file=sys.stderr)
         return 1
     return 0
 
