@@ -34,7 +34,7 @@ from benchbook._models.source import Source, identify
 from benchbook._report.results import Comparison, Sweep
 
 # An ONNX file's engines start quickly, so further processes may add only this to the wait.
-_START_ALLOWANCE_S = 1.5
+_START_ALLOWANCE_S = 1.0
 # Enough to see past the luck of one process, where a verdict on an upgrade rests on it.
 GATE_PROCESSES = 5
 _COARSE = 0.02
