@@ -17,7 +17,7 @@ from benchbook._core.stages import NOT_REACHED, REPORT_VERSION, STAGES
 from benchbook._measure.sweep import sweep
 from benchbook._measure.worker import Worker, scratch
 from benchbook._models.passage import passage
-from benchbook._models.prepare import Request
+from benchbook._models.preparer import Request
 from benchbook._models.run import sizes_to_try
 from benchbook._models.source import IGNORE, Source, discover
 from benchbook._ort.providers import PROVIDERS, require_provider

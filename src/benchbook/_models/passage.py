@@ -18,7 +18,7 @@ from benchbook._measure.candidates import Isolated
 from benchbook._measure.rounds import Contest, Entry
 from benchbook._measure.worker import Worker, scratch
 from benchbook._models import engines, judge, stages
-from benchbook._models.prepare import Prepared, Request
+from benchbook._models.preparer import Prepared, Request
 from benchbook._ort.providers import is_real
 
 _DEVICES = {

@@ -1,272 +1,67 @@
-"""In a worker: load a model, settle its inputs, and compute the reference outputs."""
+"""Have a worker prepare a model for ``run``, and outlive a conversion that kills it."""
 
-import re
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from benchbook._core.errors import BadInput, Failure
+from benchbook._core.machine import default_threads
+from benchbook._measure.worker import Worker
+from benchbook._models.engines import ENGINES
+from benchbook._models.preparer import Prepared, Preparer, Request
+from benchbook._ort.providers import is_real
 
-from benchbook._core.errors import BadInput, Failure, as_failure
-from benchbook._core.snapshot import snapshot
-from benchbook._measure.timing import Stopwatch
-from benchbook._models import engines, judge
-from benchbook._models.inputs import Input, Sample, Sizes, describe, guesses
-from benchbook._models.samples import Given, read_samples, read_value, split
-from benchbook._models.source import Source
-from benchbook._ort.providers import one_line
-
-_SAMPLES = "all.samples"
+_Files = dict[str, tuple[Path, int] | Failure]
 
 
-@dataclass(frozen=True)
-class Request:
-    source: Source
-    sizes: Sizes
-    inputs: str | None = None
-    calibrate: bool = False
-    #: Whether to pass over sizes that this model does not have, as one of many may.
-    lenient: bool = False
-
-
-@dataclass
-class Prepared:
-    """A model that runs. Its samples and its forms are files in ``folder``."""
-
-    folder: Path
-    names: list[str]
-    reference: judge.Outputs
-    inputs: str
-    parameters: int
-    task: str | None
-    coarse: bool
-    notes: list[str]
-    #: The names, among the sizes that were asked for, that this model has.
-    sized: list[str]
-    #: Each form that was made, as its path and size, or why it could not be.
-    files: dict[str, tuple[Path, int] | Failure] = field(default_factory=dict)
-
-    def file(self, form: str | None) -> tuple[Path, int] | None:
-        made = self.files.get(form or "")
-        return made if isinstance(made, tuple) else None
-
-    def samples(self, form: str | None = None) -> str:
-        return str(self.folder / ("alike.samples" if form == "fixed" else _SAMPLES))
-
-
-class Preparer:
-    """Holds the loaded model from one step to the next."""
-
-    def __init__(self, request: Request, folder: Path) -> None:
-        self._request, self._folder, self._notes = request, folder, list[str]()
-        self._torch: Any = None
-        self._sized: list[str] = []
-        self._calibration: list[Sample] = []
-        if request.source.kind == "onnx":
-            self.prepared = self._from_onnx()
-        else:
-            self.prepared = self._from_pytorch()
-
-    def make(self, form: str) -> Path:
-        """The ``float``, ``fixed``, ``int8`` or ``fp16`` file. Raises why there is none."""
-        from benchbook._models import onnx_file
-
-        if form not in (files := self.prepared.files):
+def prepare(
+    request: Request, engines: list[str] | None, folder: Path, timeout: float
+) -> tuple[Prepared, list[str]]:
+    """The model in each form that the engines need, and the default engines if none is given."""
+    folder.mkdir()
+    files: _Files = {}
+    notes: list[str] = []
+    while True:
+        with Worker(default_threads(), str(folder), {"TMPDIR": str(folder)}) as worker:
             try:
-                path = self._write(form, self._folder / f"{form}.onnx")
-                files[form] = (path, onnx_file.size(path))
-            except Exception as error:
-                files[form] = as_failure(error)
-        if isinstance(made := files[form], Failure):
-            raise made
-        return made[0]
-
-    def _write(self, form: str, path: Path) -> Path:
-        if form == "float" and self._torch is None:
-            return self._path
-        if form == "float":
-            from benchbook._models.pytorch import export
-
-            export(self._torch, self.samples + self._calibration, path)
-            return path
-        from benchbook._models import convert
-
-        if form == "int8":
-            self._notes.append(convert.int8(self.make("float"), path, self._calibration))
-        elif form == "fp16":
-            convert.fp16(self.make("float"), path, self.samples)
-            self._notes.append(
-                "A CPU runs most float16 operators in float32, so expect another speed and a "
-                "larger error from a device that has float16."
-            )
-        else:
-            convert.fixed(self.make("float"), path, self.samples[0])
-            shapes = _shapes(self.samples[0])
-            alike = [(n, s) for n, s in enumerate(self.samples) if _shapes(s) == shapes]
-            engines.write_samples(alike, Path(self.prepared.samples("fixed")))
-            if len(alike) < len(self.samples):
-                self._notes.append(f"The NPU's fixed sizes fit {len(alike)} of the samples.")
-        return path
-
-    def _from_onnx(self) -> Prepared:
-        # The runtime's quantizer would import PyTorch, if only to see whether it is there.
-        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
-        from benchbook._models import onnx_file
-
-        self._path = path = Path(self._request.source.location)
-        model = onnx_file.read(path)
-        for file in onnx_file.external_files(path, model):
-            if not file.is_file():
-                raise BadInput(f"{path} keeps its weights in {file}, which is missing")
-        coarse = onnx_file.is_coarse(model)
-        if onnx_file.has_exotic_types(model):
-            model = onnx_file.load(path)
-            onnx_file.cast_exotic_types(model)
-            self._path = onnx_file.save(model, self._folder / "cast.onnx", path)
-            self._notes.append("Inputs and outputs of types that NumPy lacks pass as float32.")
-        try:
-            session = engines.session(self._path)
-        except BadInput as error:
-            raise BadInput(f"{self._request.source.given}: {_explained(str(error))}") from None
-        names = [output.name for output in session.get_outputs()]
-        given = self._settle(onnx_file.inputs(model), {}, lambda s: session.run(None, s))
-        workload = engines.in_runtime(str(self._path), str(self._folder / _SAMPLES), names)
-        reference = Stopwatch(workload).checked_call().output
-        self._expect(given, names, reference, "ONNX Runtime's on the CPU")
-        task = next((p.value for p in model.metadata_props if p.key == "task"), None)
-        return self._prepared(names, reference, onnx_file.parameters(model), task, coarse)
-
-    def _from_pytorch(self) -> Prepared:
-        from benchbook._models import pytorch
-
-        self._torch = model = pytorch.load(self._request.source)
-        self._notes += model.notes
-
-        def run(sample: Sample) -> list[Any]:
-            output = pytorch.flatten(model.call(model.module, pytorch.tensors(sample)))
-            return [tensor.numpy(force=True) for tensor in output.values()]
-
-        given = self._settle(model.inputs, model.usual, run)
-        workload = engines.torch_workload(model, str(self._folder / _SAMPLES))
-        reference = Stopwatch(workload).checked_call().output
-        names = [name for name, sample in reference if sample == 0]
-        self._expect(given, names, reference, "eager PyTorch's")
-        coarse = any(w.element_size() < 4 for w in getattr(model.module, "parameters", list)())
-        return self._prepared(names, reference, model.parameters(), model.task, coarse)
-
-    def _prepared(
-        self, names: list[str], reference: Any, parameters: int, task: str | None, coarse: bool
-    ) -> Prepared:
-        inputs = describe(self.samples[0])
-        return Prepared(
-            self._folder,
-            names,
-            reference,
-            inputs,
-            parameters,
-            task,
-            coarse,
-            self._notes,
-            self._sized,
-        )
-
-    def _settle(
-        self, inputs: list[Input], usual: dict[str, int], run: Callable[[Sample], list[Any]]
-    ) -> list[Given]:
-        request = self._request
-        if request.inputs:
-            given = read_samples(request.inputs, inputs)
-            for number, each in enumerate(given, 1):
-                if cause := _why_not(run, each.sample):
-                    raise BadInput(
-                        f"the model fails on sample {number} of {request.inputs}: {cause}"
-                    )
-            if request.calibrate:
-                given, self._calibration = split(given, inputs)
-            note = f"Errors are on {len(given)} of your samples, and the first is timed"
-            note = note if len(given) > 1 else "Errors and times are on your sample"
-            self._notes.append(f"{note}: {describe(given[0].sample)}.")
-        else:
-            sizes = request.sizes.known_to(inputs) if request.lenient else request.sizes
-            self._sized = [*sizes.dims, *sizes.shapes]
-            given = [Given(self._guess(inputs, sizes, usual, run), [])]
-        self.samples = [each.sample for each in given]
-        engines.write_samples(enumerate(self.samples), self._folder / _SAMPLES)
-        return given
-
-    def _guess(
-        self,
-        inputs: list[Input],
-        sizes: Sizes,
-        usual: dict[str, int],
-        run: Callable[[Sample], list[Any]],
-    ) -> Sample:
-        failures = []
-        for sample in guesses(inputs, sizes, usual):
-            if not (cause := _why_not(run, sample)):
-                break
-            failures.append(f"the guessed inputs ({describe(sample)}): {cause}")
-        else:
-            raise BadInput(
-                f"{self._request.source.given} fails on {failures[0].rstrip('.')}. "
-                "Set sizes with --dim or --shape, or give real values with --inputs"
-            )
-        named = {
-            dim: size
-            for each in inputs
-            if each.name in sample and not each.containers
-            for dim, size in zip(each.dims or (), sample[each.name].shape, strict=False)
-            if isinstance(dim, str)
-        }
-        free = f" ({', '.join(f'{dim}={size}' for dim, size in named.items())})" if named else ""
-        if any(each.example is not None for each in inputs):
-            origin = "Errors were measured on the function's example inputs only"
-        else:
-            origin = "Errors were measured on generated inputs only"
-        self._notes.append(f"Inputs: {describe(sample)}{free}. {origin}; --inputs takes real ones.")
-        return sample
-
-    def _expect(
-        self, given: Sequence[Given], names: list[str], reference: judge.Outputs, whose: str
-    ) -> None:
-        """Outputs that come with the samples take the place of the computed ones."""
-        for number, each in enumerate(given):
-            if len(each.expected) > len(names):
-                raise BadInput(f"{each.expected[-1]}: the model has only {len(names)} outputs")
-            for name, path in zip(names, each.expected, strict=False):
-                computed = reference[name, number]
-                text = isinstance(next(judge.leaves(computed), None), str)
-                _, value = read_value(path, isinstance(computed, list) and not text)
-                reference[name, number] = snapshot(value)
-                whose = "the expected ones that came with the samples"
-        self._notes.append(f"Outputs are checked against {whose}.")
+                prepared: Prepared = worker.call(_begin, request, folder, timeout=timeout)
+                engines = engines or worker.call(_default_engines, request, timeout=timeout)
+            except Failure as failure:
+                refusal = not failure.trace and failure.status == "failed"
+                prefix = "" if refusal else f"cannot prepare {request.source.given}: "
+                raise BadInput(prefix + failure.message) from None
+            notes += prepared.notes
+            forms = [form for name in engines if (form := ENGINES[name].file)]
+            for form in dict.fromkeys(["float", *forms] if forms else []):
+                try:
+                    files, more = worker.call(_make, form, files, timeout=timeout)
+                    notes += more
+                except Failure as failure:
+                    files[form] = failure
+                    break
+            if files.keys() >= set(forms):
+                prepared.files, prepared.notes = files, list(dict.fromkeys(notes))
+                return prepared, engines
 
 
-def _shapes(sample: Sample) -> list[object]:
-    return [getattr(value, "shape", None) for value in sample.values()]
+_preparer: Preparer
 
 
-def _why_not(run: Callable[[Sample], list[Any]], sample: Sample) -> str | None:
-    try:
-        outputs = run(sample)
-    except BadInput:
-        raise
-    except Exception as error:
-        return one_line(error) or type(error).__name__
-    floats = (x for x in outputs if isinstance(x, np.ndarray) and x.dtype.kind == "f")
-    return (
-        "an output has NaN, so it cannot be checked"
-        if any(np.isnan(x).any() for x in floats)
-        else None
-    )
+def _begin(request: Request, folder: Path) -> Prepared:
+    global _preparer
+    _preparer = Preparer(request, folder)
+    return _preparer.prepared
 
 
-def _explained(message: str) -> str:
-    if found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", message):
-        return (
-            f"its IR version is {found[1]}, and this ONNX Runtime reads up to {found[2]}; "
-            "upgrade the runtime, or export to an older version"
-        )
-    return message
+def _default_engines(request: Request) -> list[str]:
+    # On x86 there is only QNN's simulator, whose library is slow to load.
+    devices = ["cuda"] if os.uname().machine == "x86_64" else ["cuda", "qnn"]
+    names = ["ort"] if request.source.kind == "onnx" else ["eager", "ort"]
+    return names + [f"ort-{device}" for device in devices if is_real(device)]
+
+
+def _make(form: str, files: _Files) -> tuple[_Files, list[str]]:
+    _preparer.prepared.files = files
+    with suppress(Failure):  # It is kept with the files, and becomes that engine's row.
+        _preparer.make(form)
+    return files, _preparer.prepared.notes

@@ -28,8 +28,8 @@ from benchbook._models import engines as builders
 from benchbook._models import interpreters, judge
 from benchbook._models.engines import ENGINES
 from benchbook._models.inputs import Sizes
-from benchbook._models.preparation import prepare
-from benchbook._models.prepare import Prepared, Request
+from benchbook._models.prepare import prepare
+from benchbook._models.preparer import Prepared, Request
 from benchbook._models.source import Source, identify
 from benchbook._report.results import Comparison, Sweep
 

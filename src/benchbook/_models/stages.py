@@ -9,7 +9,7 @@ import onnxruntime
 from benchbook._core.errors import Failure
 from benchbook._core.snapshot import snapshot
 from benchbook._models import convert, engines, judge, onnx_file
-from benchbook._models.prepare import Prepared, Preparer, Request
+from benchbook._models.preparer import Prepared, Preparer, Request
 from benchbook._ort.providers import is_real
 
 
