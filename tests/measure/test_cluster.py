@@ -48,13 +48,12 @@ def cluster(tmp_path_factory):
         yield json.loads((folder / "address").read_text())["address"]
 
 
-def span(n):
-    start = time.time()
-    time.sleep(0.2)
-    return {"start": start, "end": time.time()}
-
-
 def test_a_machine_times_one_point_at_once_even_for_two_sweeps(cluster):
+    def span(n):
+        start = time.time()
+        time.sleep(0.2)
+        return {"start": start, "end": time.time()}
+
     with ThreadPoolExecutor() as pool:
         sweeps = list(
             pool.map(lambda _: bb.sweep(span, bb.grid(n=range(3)), scheduler=cluster), "ab")

@@ -3,10 +3,14 @@
 import functools
 import io
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
+
+# cloudpickle has one registry for all threads.
+_registry = threading.Lock()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -24,6 +28,11 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callabl
 
 def pack(function: Callable[..., Any], arguments: Mapping[str, Any]) -> bytes:
     """Pickle a call. Code that the other process could not import travels by value."""
+    with _registry:
+        return _pack(function, arguments)
+
+
+def _pack(function: Callable[..., Any], arguments: Mapping[str, Any]) -> bytes:
     module = sys.modules.get(getattr(function, "__module__", None) or "")
     stranded = module is not None and not importable(module.__name__)
     stranded &= getattr(module, "__name__", "") not in cloudpickle.list_registry_pickle_by_value()

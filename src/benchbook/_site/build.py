@@ -30,7 +30,7 @@ _INDEX = """
 Which is faster here, and is it still right?
 ============================================
 
-Every figure was measured when this site was built.
+Each page says when it was measured, and on what machine.
 
 .. benchbook-studies::
 

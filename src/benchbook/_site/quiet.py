@@ -5,16 +5,19 @@ import sys
 
 from sphinx.application import Sphinx
 from sphinx.errors import SphinxError
+from sphinx.util.console import nocolor
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
 
 def main(source: str, output: str, work: str) -> int:
+    if not sys.stderr.isatty():
+        nocolor()
     try:
         with patch_docutils(source), docutils_namespace():
             Sphinx(source, source, output, f"{work}/doctrees", "html", status=io.StringIO()).build()
     except SphinxError as error:
-        message = str(error).replace(f"{work}/scripts/", "")
-        print(f"benchbook gallery: {message}", file=sys.stderr)
+        cause = getattr(error, "orig_exc", None) or error
+        print(f"benchbook gallery: the build stopped: {cause}", file=sys.stderr)
         return 1
     except SystemExit:
         print("benchbook gallery: a study called sys.exit, which ends the build", file=sys.stderr)
