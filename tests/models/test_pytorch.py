@@ -52,6 +52,16 @@ def test_a_function_is_exported_for_samples_of_different_sizes(tmp_path, command
     assert sorted(os.listdir(tmp_path)) == ["net.py", "page.html", "samples"]
 
 
+def test_eagers_time_is_never_inductors(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import torch\n"
+        "opaque = torch.compiler.disable(lambda x: x + 1)\n"
+        "make = lambda: (lambda x: opaque(x), torch.ones(2))"
+    )
+    (row,) = bb.run(f"{tmp_path}/net.py:make", "inductor", budget=0.02).table.itertuples()
+    assert (row.status, "captured no graph" in row.message) == ("unavailable", True)
+
+
 def test_a_folder_runs_without_its_own_code(tmp_path, monkeypatch):
     config = transformers.BertConfig(**SMALL, vocab_size=50, max_position_embeddings=32)
     config.auto_map = {"AutoModel": "own.Model", "AutoConfig": "own.Config"}

@@ -56,6 +56,17 @@ def test_a_simulated_answer_is_still_checked_and_is_never_a_baseline(write_model
 
 
 @simulator
+def test_a_runtime_that_reports_no_placement_still_gives_the_simulator_no_time(dense, monkeypatch):
+    owner = onnxruntime.capi.onnxruntime_inference_collection.Session
+    monkeypatch.delattr(owner, "get_provider_graph_assignment_info")
+    options = onnxruntime.SessionOptions()
+    options.add_free_dimension_override_by_name("batch", 1)
+    session = bb.ort_session(dense, "qnn", options=options)
+    with pytest.raises(bb.Unavailable, match="simulator"):
+        bb.compare({"npu": lambda: session.run(None, {"x": np.ones((1, 64), "f")})}, 0.02)
+
+
+@simulator
 def test_nodes_go_to_the_cpu_only_when_asked_and_never_all_of_them(write_model):
     with pytest.raises(Exception, match="fallback"):
         bb.ort_session(write_model(MIXED), "qnn")

@@ -174,6 +174,8 @@ def torch_workload(model: Any, samples: str, compiled: bool = False) -> Workload
         return model.call(module, first)
 
     def named(output: Any) -> dict[str, Any]:
+        if compiled and not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+            raise Unavailable("torch.compile captured no graph, so this would be eager's time")
         return {name: tensor.clone() for name, tensor in flatten(output).items()}
 
     def run(sample: Sample) -> Any:

@@ -78,8 +78,9 @@ def start(
 
 
 def _placement(session: Any, device: str) -> placement.Placement:
+    simulated = not providers.is_real(device)
     if not hasattr(session, "get_provider_graph_assignment_info"):
-        return placement.Placement()
+        return placement.Placement(simulated=simulated)
     names = {provider: name for name, provider in providers.PROVIDERS.items()}
     nodes, left = Counter({device: 0}), Counter[str]()
     for part in session.get_provider_graph_assignment_info():
@@ -88,7 +89,7 @@ def _placement(session: Any, device: str) -> placement.Placement:
         nodes[where] += len(operators)
         if where != device:
             left.update(operators)
-    return placement.Placement(nodes, left, simulated=not providers.is_real(device))
+    return placement.Placement(nodes, left, simulated)
 
 
 @functools.cache
@@ -108,6 +109,6 @@ def _recording() -> type:
 
         return run
 
-    for name in ("run", "run_async", "run_with_iobinding", "run_with_ort_values"):
+    for name in (name for name in dir(Session) if name.startswith("run")):
         setattr(Session, name, noting(getattr(Session, name)))
     return Session
