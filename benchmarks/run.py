@@ -12,8 +12,8 @@ import numpy as np
 import onnx.parser
 from _common import report, target
 
-from benchbook._core.machine import default_threads
 from benchbook._core.stats import median_interval
+from benchbook._core.threads import default_threads
 
 BUDGET, BLOCKS = 1, 20
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>

@@ -29,7 +29,7 @@ sphinx_gallery_conf = {
 # The command reference is the commands' own help.
 reference = Path(__file__).parent / "_build" / "commands.md"
 reference.parent.mkdir(exist_ok=True)
-with reference.open("w") as file:
+with reference.open("w", encoding="utf-8") as file:
     for name in ("run", "funnel", "dashboard", "gallery", "machine"):
         command = [sys.executable, "-m", "benchbook", name, "--help"]
         print(

@@ -9,10 +9,11 @@ import benchbook as bb
 ALLOWED = {
     "_core": set(),
     "_report": {"_core"},
-    "_measure": {"_core", "_report"},
+    "_process": {"_core"},
+    "_measure": {"_core", "_process", "_report"},
     "_ort": {"_core"},
-    "_models": {"_core", "_report", "_measure", "_ort"},
-    "_site": {"_core"},
+    "_models": {"_core", "_process", "_report", "_measure", "_ort"},
+    "_site": {"_core", "_process"},
 }
 
 

@@ -1,16 +1,22 @@
 """The ``benchbook`` command. Each subcommand imports only what it needs."""
 
 import argparse
+import io
 import json
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import benchbook as bb
 from benchbook._core.arguments import require_amount, require_writable
-from benchbook._core.errors import BadInput, as_failure, require_extra
+from benchbook._core.errors import BadInput, NotWritten, as_failure, require_extra
+from benchbook._process.cleanup import orderly_exit
+
+# Files that the command could not write. It goes on, and ends with these as its errors.
+_unwritten: list[NotWritten] = []
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,9 +27,29 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
     name, command = arguments.pop("name"), arguments.pop("command")
-    warnings.simplefilter("ignore", bb.ResultWarning)  # The rows say the same.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Windows gives a pipe a narrow encoding.
+    with orderly_exit(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", bb.ResultWarning)  # The rows say the same.
+        warnings.simplefilter("always", NotWritten)
+        warnings.showwarning = partial(_hold_unwritten, warnings.showwarning)
+        _unwritten.clear()
+        status = _status(name, command, arguments)
+    for warning in _unwritten:
+        status = _refuse(name, warning)
+    return status
+
+
+def _hold_unwritten(show: Callable[..., None], warning: Warning | str, *rest: Any) -> None:
+    if isinstance(warning, NotWritten):
+        _unwritten.append(warning)
+    else:
+        show(warning, *rest)
+
+
+def _status(name: str, command: Callable[..., int], arguments: dict[str, Any]) -> int:
     try:
-        status: int = command(**arguments)
+        status = command(**arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -31,10 +57,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (ValueError, OSError, ModuleNotFoundError) as error:
-        message = as_failure(error).message if isinstance(error, ImportError) else error
-        print(f"benchbook {name}: error: {message}", file=sys.stderr)
-        return 2
+        return _refuse(name, as_failure(error).message if isinstance(error, ImportError) else error)
     return status
+
+
+def _refuse(name: str, cause: object) -> int:
+    print(f"benchbook {name}: error: {cause}", file=sys.stderr)
+    return 2
 
 
 def parser() -> argparse.ArgumentParser:
@@ -99,7 +128,7 @@ def parser() -> argparse.ArgumentParser:
         "--python",
         action="append",
         metavar="EXE",
-        help="an interpreter to run in; give two to compare them",
+        help="an interpreter or its environment's folder; give two to compare them",
     )
     add(
         "--fail-slower",
@@ -158,6 +187,7 @@ def _run(
 ) -> int:
     """Check and time your model on several engines."""
     require_extra("onnxruntime", "onnx")
+    from benchbook._core.files import sparing_results
     from benchbook._models.gate import slower
     from benchbook._models.run import GATE_PROCESSES
 
@@ -171,7 +201,8 @@ def _run(
         require_writable(output, options["model"], options.get("inputs"), options.get("html"))
     result = bb.run(**_with_sizes(options))
     if output is not None:
-        result.save(output)
+        with sparing_results(output):
+            result.save(output)
     rows = result._rows()
     print(json.dumps(rows, indent=1) if as_json else result)
     comparisons = [result] if isinstance(result, bb.Comparison) else result.comparisons
@@ -188,13 +219,17 @@ def _funnel(**options: Any) -> int:
     """Take many models through export, conversion and compilation, and time them."""
     require_extra("onnxruntime", "onnx")
     from benchbook._core.stages import STAGES
+    from benchbook._report.spreadsheets import as_csv
 
     table = bb.funnel(**_with_sizes(options))
     for stage in STAGES:
         print(f"{stage:<18} {table[stage].eq(True).sum():>4} of {len(table)}")
     for row in table.dropna(subset="failed_stage").itertuples():
         print(f"{row.model_name} stops at {row.failed_stage}: {row.compiler_error}")
-    print(f"Wrote {options['report']}; benchbook dashboard turns it into a page.")
+    if any(options["report"] in str(warning) for warning in _unwritten):
+        print("", as_csv(table, missing="-").decode(), sep="\n", end="")
+    else:
+        print(f"Wrote {options['report']}; benchbook dashboard turns it into a page.")
     return 0
 
 

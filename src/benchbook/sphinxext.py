@@ -15,7 +15,7 @@ from sphinx_gallery.utils import get_md5sum
 
 from benchbook import page
 from benchbook._core.errors import ResultWarning
-from benchbook._core.machine import default_threads
+from benchbook._core.threads import default_threads
 from benchbook._report import outlets
 from benchbook._site import findings
 
@@ -117,7 +117,7 @@ def _configure(app: Sphinx, config: Config) -> None:
     if only := os.environ.get("BENCHBOOK_ONLY"):
         names = [Path(only).stem, *_edited(Path(app.srcdir), config.sphinx_gallery_conf)]
         choice = "|".join(re.escape(name.removeprefix("plot_")) for name in names)
-        config.sphinx_gallery_conf["filename_pattern"] = rf"/(plot_)?({choice})\.py$"
+        config.sphinx_gallery_conf["filename_pattern"] = rf"[\\/](plot_)?({choice})\.py$"
     config.html_show_search_summary = False  # A browser cannot fetch summaries from file://.
     config.html_static_path = [*config.html_static_path, str(Path(__file__).with_name("_static"))]
 

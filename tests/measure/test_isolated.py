@@ -52,7 +52,7 @@ def test_every_engine_gets_the_threads_of_the_callers_cpus(monkeypatch):
     def build():
         import torch
 
-        from benchbook._core.machine import default_threads
+        from benchbook._core.threads import default_threads
 
         counts = [
             torch.get_num_threads(),

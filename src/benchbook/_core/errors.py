@@ -37,6 +37,10 @@ class ResultWarning(UserWarning):
     """A row has a status that its study did not expect, or a stored one cannot be read."""
 
 
+class NotWritten(ResultWarning):
+    """A file could not be written. What was measured is still returned."""
+
+
 class BadInput(ValueError):
     """A file or an option cannot be used. The message says why, and needs no traceback."""
 

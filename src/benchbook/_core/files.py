@@ -1,5 +1,6 @@
 """Results on disk: versioned JSON, written atomically and validated when read."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -7,11 +8,13 @@ import math
 import os
 import types
 import typing
+import warnings
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchbook._core.errors import STATUSES
+from benchbook._core.errors import STATUSES, NotWritten
 from benchbook._core.records import CandidateRecord, ComparisonRecord
 from benchbook._core.stats import MIN_ROUNDS
 
@@ -49,6 +52,16 @@ def replace(path: str | os.PathLike[str], content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def sparing_results(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Write ``path`` within this, and a failure is a warning that costs no measurement."""
+    try:
+        yield
+    except OSError as error:
+        text = f"cannot write {os.fspath(path)}: {error.strerror or error}"
+        warnings.warn(text, NotWritten, stacklevel=4)
 
 
 def read(path: str | os.PathLike[str], kinds: dict[str, type[_T]]) -> _T:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import math
+import importlib
 import os
 import platform
 import re
@@ -12,7 +12,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-THREADS_VARIABLE = "BENCHBOOK_THREADS"
+from benchbook._core.threads import usable_cpus
 
 _LIBRARIES = re.compile(r"benchbook|numpy|onnx|onnxruntime.*|paddlepaddle.*|torch|transformers")
 # The instruction sets that change how fast, or how exactly, numerical kernels run.
@@ -20,6 +20,8 @@ _FEATURES = re.compile(
     r"sse4_2|avx|avx2|fma|f16c|avx_vnni|avx512(f|_vnni|_bf16|_fp16)|amx_(int8|bf16)"
     r"|asimd(hp|dp)?|sve2?|i8mm|bf16"
 )
+_LINUX_NAMES = {"SSE42": "sse4_2", "FMA3": "fma"}
+_LINUX_NAMES |= {f"AVX512{name}": f"avx512_{name.lower()}" for name in ("VNNI", "BF16", "FP16")}
 
 
 @dataclass(frozen=True)
@@ -56,18 +58,15 @@ def machine() -> Machine:
     """Describe this machine: CPU, features, cores, GPUs, Python and library versions."""
     import psutil  # Here, since another interpreter's worker imports this module without it.
 
-    cpuinfo = dict(re.findall(r"^(.+?)\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE))
-    cpu = cpuinfo.get("model name") or _output("sysctl", "-n", "machdep.cpu.brand_string")
-    compiler = _output(os.environ.get("CXX", "g++"), "--version")
     return Machine(
         name=platform.node(),
-        system=f"{platform.system()} {platform.machine()}",
-        cpu=cpu or platform.machine(),
+        system=f"{platform.system()} {architecture()}",
+        cpu=_cpu_name() or platform.processor() or architecture(),
         features=cpu_features(),
         cores=usable_cpus(),
         memory_bytes=psutil.virtual_memory().total,
-        gpus=_gpus(),
-        compiler=compiler.partition("\n")[0] or None,
+        gpus=gpus(),
+        compiler=_compiler(),
         python=platform.python_version(),
         libraries=libraries(),
     )
@@ -77,23 +76,18 @@ def libraries() -> dict[str, str]:
     return {n: v for n, v in sorted(installed().items()) if _LIBRARIES.fullmatch(n)}
 
 
+def architecture() -> str:
+    """``x86_64`` on every system, and otherwise the system's own name for it."""
+    return platform.machine().lower().replace("amd64", "x86_64")
+
+
 def cpu_features() -> tuple[str, ...]:
-    found = re.search(r"^(?:flags|Features)\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE)
-    return tuple(sorted(filter(_FEATURES.fullmatch, found[1].split()))) if found else ()
-
-
-def usable_cpus() -> int:
-    """The CPUs that this process may use, given its affinity and its container's quota."""
-    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    with contextlib.suppress(ValueError):  # No file, or "max": there is no quota.
-        quota, period = map(int, _read("/sys/fs/cgroup/cpu.max").split())
-        count = min(count, math.ceil(quota / period))
-    return count
-
-
-def default_threads() -> int:
-    """The thread count given to this worker process, or else one for each usable CPU."""
-    return int(os.environ.get(THREADS_VARIABLE) or usable_cpus())
+    if found := re.search(r"^(?:flags|Features)\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE):
+        names = found[1].split()
+    else:  # Off Linux, NumPy knows most of them.
+        known = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+        names = [_LINUX_NAMES.get(name, name.lower()) for name, here in known.items() if here]
+    return tuple(sorted(filter(_FEATURES.fullmatch, names)))
 
 
 def installed() -> dict[str, str]:
@@ -113,17 +107,62 @@ def installed() -> dict[str, str]:
     return versions
 
 
-def _gpus() -> tuple[str, ...]:
-    query = "--query-gpu=index,uuid,name,compute_cap,driver_version"
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    chosen = [entry.strip() for entry in (visible or "").split(",") if entry.strip()]
+def gpus() -> tuple[str, ...]:
+    """The cards that CUDA may see, whether or not any library can use them."""
+    listing = _cards("compute_cap") or _cards("driver_version")  # Before 510, drivers lack it.
+    cards = {}
+    for index, uuid, name, capability, driver in listing:
+        known = "" if capability == driver else f"capability {capability}, "
+        cards[index, uuid] = f"{name} ({known}driver {driver})"
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return tuple(cards.values())
     found = []
-    for line in _output("nvidia-smi", query, "--format=csv,noheader").splitlines():
-        if len(fields := line.split(", ")) == 5:
-            index, uuid, name, capability, driver = fields
-            if visible is None or index in chosen or uuid.startswith(tuple(chosen)):
-                found.append(f"{name} (capability {capability}, driver {driver})")
+    for entry in filter(None, map(str.strip, visible.split(","))):
+        whole, part = _mig_device(entry) if entry.startswith("MIG-") else (entry, "")
+        matches = [c for (i, uuid), c in cards.items() if whole == i or uuid.startswith(whole)]
+        if not matches:
+            break  # CUDA ignores all from an entry that it does not know.
+        found.append(part + matches[0])
     return tuple(found)
+
+
+def _cards(fourth: str) -> list[list[str]]:
+    query = f"--query-gpu=index,uuid,name,{fourth},driver_version"
+    lines = _output("nvidia-smi", query, "--format=csv,noheader").splitlines()
+    return [fields for line in lines if len(fields := line.split(", ")) == 5]
+
+
+def _mig_device(entry: str) -> tuple[str, str]:
+    """The UUID of the card that it is a part of, and words for that part."""
+    if entry.startswith("MIG-GPU-"):  # The older form: the card's UUID, and two numbers.
+        return entry.removeprefix("MIG-").partition("/")[0], "A MIG device of "
+    card, listing = "", _output("nvidia-smi", "-L")
+    for words, uuid in re.findall(r"^\s*(.*)\(UUID: ([^)]+)\)", listing, re.MULTILINE):
+        if uuid.startswith("GPU-"):
+            card = uuid
+        elif uuid.startswith(entry):
+            return card, f"{' '.join(words.split()[:2])} of "
+    # Listing the parts takes a right that a container may lack.
+    return entry if "UUID: MIG-" in listing else "GPU-", "A MIG device of "
+
+
+def _cpu_name() -> str:
+    if sys.platform == "win32":
+        import winreg
+
+        path = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
+        with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as key:
+            return str(winreg.QueryValueEx(key, "ProcessorNameString")[0]).strip()
+    named = re.findall(r"^model name\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE)
+    return named[-1] if named else _output("sysctl", "-n", "machdep.cpu.brand_string")
+
+
+def _compiler() -> str | None:
+    """The one that Inductor looks for."""
+    program = os.environ.get("CXX", "cl" if sys.platform == "win32" else "g++")
+    if Path(program).stem == "cl":  # It has no option that prints its version.
+        return shutil.which(program) and "Microsoft Visual C++"
+    return _output(program, "--version").partition("\n")[0] or None
 
 
 def _output(program: str, *arguments: str) -> str:

@@ -12,6 +12,7 @@ class Placement:
     nodes: Counter[str] = field(default_factory=Counter)
     left: Counter[str] = field(default_factory=Counter)
     simulated: bool = False
+    threads: int = 0
 
     def __str__(self) -> str:
         text = ", ".join(f"{count} on {device}" for device, count in self.nodes.items())

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import os
 import time
 from collections import Counter, deque
@@ -14,6 +13,7 @@ from benchbook._core.errors import missing_extra
 from benchbook._core.records import PointRecord, now
 from benchbook._measure import sources
 from benchbook._measure.point import Job, Outcome, Setting, run_point, setting
+from benchbook._process import system
 
 try:
     import dask.config
@@ -22,8 +22,6 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(missing_extra("distributed"), name="distributed") from error
 
 _CONNECT_S, _WORKERS_S, _POLL_S, _ATTEMPTS = 5, 30, 0.05, 3
-# Not the temporary folder of the environment: every worker on a machine must agree on it.
-_LOCK = "/tmp/benchbook-timing.lock"
 
 
 class Cluster:
@@ -164,19 +162,15 @@ def _run(job: Job) -> tuple[Setting, Outcome]:
 @contextlib.contextmanager
 def _machine_to_ourselves(abandoned: Callable[[], bool]) -> Iterator[None]:
     """Keep out other sweeps that share the cluster."""
-    try:  # Linux refuses O_CREAT on another user's file in /tmp.
-        lock = os.open(_LOCK, os.O_RDONLY | os.O_NOFOLLOW)
-    except FileNotFoundError:
-        lock = os.open(_LOCK, os.O_RDONLY | os.O_NOFOLLOW | os.O_CREAT, 0o444)
+    while True:
+        try:
+            lock = system.lock_machine()
+            break
+        except BlockingIOError:
+            if abandoned():
+                raise
+            time.sleep(0.2)
     try:
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if abandoned():
-                    raise
-                time.sleep(0.2)
         yield
     finally:
         os.close(lock)

@@ -9,9 +9,10 @@ from typing import Any
 from benchbook._core.arguments import require_amount, require_count, require_seconds
 from benchbook._core.check import check
 from benchbook._core.errors import STATUSES, ResultWarning
-from benchbook._core.machine import default_threads, machine
+from benchbook._core.machine import machine
 from benchbook._core.records import ComparisonRecord, now
 from benchbook._core.snapshot import snapshot
+from benchbook._core.threads import default_threads
 from benchbook._measure.candidates import Isolated
 from benchbook._measure.rounds import NO_REFERENCE, Contest, Entry
 from benchbook._report.results import Comparison
@@ -73,7 +74,7 @@ def compare(
     measured_at = now()
     contest.run(processes)
     records = [
-        dataclasses.replace(entry.record(contest.threads), expected=expect.get(entry.name, "ok"))
+        dataclasses.replace(entry.record(), expected=expect.get(entry.name, "ok"))
         for entry in contest.entries
     ]
     for entry, record in zip(contest.entries, records, strict=True):

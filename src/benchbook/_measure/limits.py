@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchbook._core.machine import default_threads
-from benchbook._measure.worker import Worker, scratch
+from benchbook._core.threads import default_threads
+from benchbook._process.cleanup import scratch
+from benchbook._process.worker import Worker
 
 _SECONDS, _ARRAY_BYTES = 1.5, 2**29
 # Twelve independent chains fill two pipelined units, and still fit in sixteen registers.
@@ -31,10 +32,10 @@ typedef float vector __attribute__((vector_size(4 * LANES)));
 #define ADD(i) sum += v##i;
 volatile float factor = 0.999f, term = 0.001f;
 volatile vector sink;
-extern "C" long spin(long steps) {
+extern "C" long long spin(long long steps) {
     vector sum = {0}, a = sum + factor, b = sum + term;
     EACH(START)
-    for (long step = 0; step < steps; step++) { EACH(STEP) }
+    for (long long step = 0; step < steps; step++) { EACH(STEP) }
     EACH(ADD)
     sink = sum;
     return steps * 12 * LANES * 2;
@@ -104,7 +105,7 @@ def _compiled(folder: str) -> Callable[[int], int] | None:
     try:
         subprocess.run([os.environ.get("CXX", "g++"), *flags, library, source], check=True)
         spin = ctypes.CDLL(str(library)).spin
-    except (OSError, subprocess.CalledProcessError):
+    except (OSError, AttributeError, subprocess.CalledProcessError):
         return None
-    spin.argtypes, spin.restype = [ctypes.c_long], ctypes.c_long
+    spin.argtypes, spin.restype = [ctypes.c_longlong], ctypes.c_longlong
     return spin

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchbook._core.errors import Failure, ResultWarning
-from benchbook._core.machine import Machine, default_threads, installed, machine
+from benchbook._core.machine import Machine, installed, machine
 from benchbook._core.records import PointRecord, now, plain
+from benchbook._core.threads import default_threads
 from benchbook._measure import sources
-from benchbook._measure.worker import Worker, scratch
+from benchbook._process.cleanup import scratch
+from benchbook._process.worker import Worker
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Check the candidates, then time them in paired, shuffled rounds."""
 
 import math
-import os
 import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,14 +9,13 @@ from time import perf_counter
 from typing import Any
 
 from benchbook._core.errors import BaselineError, Failure, Unavailable
-from benchbook._core.machine import THREADS_VARIABLE
 from benchbook._core.records import CandidateRecord
 from benchbook._core.stats import MIN_ROUNDS
 from benchbook._measure import sources
 from benchbook._measure.candidates import Isolated, IsolatedRunner, LocalRunner
 from benchbook._measure.hosted import report_sources
 from benchbook._measure.timing import Stopwatch
-from benchbook._measure.worker import scratch
+from benchbook._process.cleanup import scratch
 
 NO_REFERENCE: Any = object()
 
@@ -50,6 +48,7 @@ class Entry:
     placement: str | None = None
     operators: dict[str, float] = field(default_factory=dict)
     loops: int = 1
+    threads: int | None = None
     peak_memory_bytes: int = 0
     samples: list[list[list[float]]] = field(default_factory=list)
 
@@ -57,7 +56,7 @@ class Entry:
     def isolated(self) -> bool:
         return isinstance(self.candidate, Isolated)
 
-    def record(self, threads: int) -> CandidateRecord:
+    def record(self) -> CandidateRecord:
         if failure := self.failure:
             error = self.error if failure.status == "simulated" else None
             known: dict[str, Any] = {"error": error, "placement": self.placement} | failure.known
@@ -70,8 +69,7 @@ class Entry:
             loops=self.loops,
             samples=self.samples,
             isolated=self.isolated,
-            # Outside a worker, the caller's own settings apply, and they are not known.
-            threads=threads if self.isolated or THREADS_VARIABLE in os.environ else None,
+            threads=self.threads,
             peak_memory_bytes=self.peak_memory_bytes or None,
             placement=self.placement,
             operators=self.operators,
@@ -261,6 +259,8 @@ class Contest:
                     peak = entry.runner.ask(Stopwatch.peak_memory)
                     entry.peak_memory_bytes = max(entry.peak_memory_bytes, peak)
                     sources.from_workers |= entry.runner.ask(report_sources)
+                if last:
+                    self._read_threads(entry)
                 if self._repeatable:
                     self._check_again(entry)
             if self.profile and last and not entry.failure:
@@ -268,6 +268,12 @@ class Contest:
                     entry.operators = entry.runner.ask(Stopwatch.profile)
                 except Failure as failure:
                     self.notes.append(f"{entry.name} could not be profiled: {failure.message}.")
+
+    def _read_threads(self, entry: Entry) -> None:
+        entry.threads = count = entry.runner.ask(Stopwatch.threads, entry.isolated)
+        if count not in (None, self.threads):
+            threads = "1 thread" if count == 1 else f"{count} threads"
+            self.notes.append(f"{entry.name} ran on {threads}, though it was given {self.threads}.")
 
     def _check_again(self, entry: Entry) -> None:
         """A reused buffer or a cache can go wrong only after many calls."""

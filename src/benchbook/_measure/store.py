@@ -55,7 +55,8 @@ class Store:
         return None
 
     def put(self, key: str, setting: Setting, outcome: Outcome) -> None:
-        files.write(self._path(key, setting), "point", outcome)
+        with files.sparing_results(path := self._path(key, setting)):
+            files.write(path, "point", outcome)
 
     def _path(self, key: str, setting: Setting) -> Path:
         name = hashlib.sha256(f"{key} {setting.identity}".encode()).hexdigest()[:32]

@@ -1,18 +1,16 @@
 """Time one callable, in whichever process holds it."""
 
-import contextlib
 import math
-import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import repeat
-from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
-from benchbook._core import placement
+from benchbook._core import placement, threads
 from benchbook._core.snapshot import snapshot
+from benchbook._process.memory import PeakMemory
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,8 @@ class Stopwatch:
         self._workload = function if isinstance(function, Workload) else None
         self._function = self._workload.call if self._workload else function
         self._waits = _device_waits()
-        self._peak = 0
+        self._memory = PeakMemory()
+        self._sessions: list[int] = []
 
     def checked_call(self) -> Checked:
         placement.used.clear()
@@ -57,7 +56,8 @@ class Stopwatch:
         for wait in self._waits:
             wait()
         seconds = (perf_counter_ns() - start) / 1e9
-        self._peak = self.peak_memory()
+        self._memory.read()
+        self._sessions = [used.threads for used in placement.used]
         if self._workload:
             output = self._workload.outputs(output)
         return Checked(seconds, snapshot(output), placement.combined(placement.used))
@@ -99,23 +99,15 @@ class Stopwatch:
             if each * loops < 1e-4:
                 loops *= 4
 
+    def threads(self, alone: bool) -> int | None:
+        return threads.in_use(self._sessions, alone)
+
     def forget_snapshot_memory(self) -> None:
-        """Restart the process's high-water mark, so that the check's copies do not count."""
-        with contextlib.suppress(OSError):
-            Path("/proc/self/clear_refs").write_text("5")
+        """The check's copies must not count."""
+        self._memory.forget()
 
     def peak_memory(self) -> int:
-        """The most resident memory that this process has held, in bytes."""
-        # On Linux, getrusage would include the parent's memory from before the exec.
-        with contextlib.suppress(OSError):
-            if found := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()):
-                return max(self._peak, int(found[1]) * 1024)
-        if sys.platform == "win32":
-            return 0
-        import resource
-
-        unit = 1 if sys.platform == "darwin" else 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        return self._memory.read()
 
 
 def _device_waits() -> list[Callable[[], object]]:

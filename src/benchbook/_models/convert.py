@@ -1,6 +1,5 @@
 """Write a model again with fixed sizes, in int8 or in float16."""
 
-import platform
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import onnxruntime
 from onnx import TensorProto, numpy_helper
 
 from benchbook._core.errors import BadInput, Failure, Unavailable
-from benchbook._core.machine import cpu_features
+from benchbook._core.machine import architecture, cpu_features
 from benchbook._models import engines, onnx_file
 from benchbook._models.inputs import Sample
 from benchbook._ort.session import ort_session
@@ -72,7 +71,7 @@ def int8(source: Path, target: Path, calibration: Sequence[Sample]) -> str:
             f"it has none of the operators that are quantized: {', '.join(_QUANTIZED)}"
         )
     # Without VNNI, x86 adds pairs of products in 16 bits, which full weights can overflow.
-    narrow = platform.machine() == "x86_64" and not any("vnni" in f for f in cpu_features())
+    narrow = architecture() == "x86_64" and not any("vnni" in f for f in cpu_features())
     options: dict[str, Any] = {"per_channel": True, "reduce_range": narrow}
     if calibration:
         feeds = iter(calibration)

@@ -15,12 +15,13 @@ from benchbook._core.errors import BadInput, Failure, ResultWarning, require_ext
 from benchbook._core.records import PointRecord
 from benchbook._core.stages import NOT_REACHED, REPORT_VERSION, STAGES
 from benchbook._measure.sweep import sweep
-from benchbook._measure.worker import Worker, scratch
 from benchbook._models.passage import passage
 from benchbook._models.preparer import Request
 from benchbook._models.run import sizes_to_try
 from benchbook._models.source import IGNORE, Source, discover
 from benchbook._ort.providers import PROVIDERS, require_provider
+from benchbook._process.cleanup import scratch
+from benchbook._process.worker import Worker
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,7 +105,8 @@ def funnel(
     timed = [name for name in named if name not in (*_FIRST, *_LAST, "sized")]
     table = pd.DataFrame(rows.values(), columns=[*_FIRST, *(timed or ["x86_latency"]), *_LAST])
     table = table.astype({"params": "Int64"}).assign(format_version=REPORT_VERSION)
-    files.replace(report, as_csv(table, missing="-"))
+    with files.sparing_results(report):
+        files.replace(report, as_csv(table, missing="-"))
     used = {name for row in rows.values() for name in row.get("sized", ())}
     if "sized" in named and (unused := sorted({*(dims or ()), *(shapes or ())} - used)):
         raise BadInput(f"no model takes the size given for {unused[0]!r}; the report leaves it out")

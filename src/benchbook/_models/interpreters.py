@@ -1,10 +1,22 @@
 """Other Python interpreters, and how their libraries differ."""
 
+import os
 import platform
+import shutil
 from collections.abc import Sequence
 
 from benchbook._core.errors import BadInput, Failure
 from benchbook._core.machine import libraries
+
+
+def find(given: str | os.PathLike[str]) -> str:
+    """An interpreter, by its name, its path or its environment's folder. ``.exe`` is optional."""
+    path = os.path.expanduser(given)
+    within = (os.path.join(path, *folder, "python") for folder in (["bin"], ["Scripts"], []))
+    for place in (path, *within):
+        if found := shutil.which(place) or shutil.which(f"{place}.exe"):
+            return os.path.abspath(found)
+    raise BadInput(f"there is no interpreter {os.fspath(given)}")
 
 
 def describe(pythons: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -32,7 +44,8 @@ def describe(pythons: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def _ask(python: str) -> dict[str, str]:
-    from benchbook._measure.worker import Worker, scratch  # The other side needs none of this.
+    from benchbook._process.cleanup import scratch
+    from benchbook._process.worker import Worker  # The other side needs none of this.
 
     try:
         with scratch() as folder, Worker(1, folder, {}, python) as worker:

@@ -1,7 +1,6 @@
 """One model's passage through the funnel: its stages in a worker, and then its timings."""
 
 import hashlib
-import platform
 import re
 import shutil
 import time
@@ -9,20 +8,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchbook._core.errors import Failure
-from benchbook._core.machine import default_threads
+from benchbook._core.errors import Failure, as_failure
+from benchbook._core.machine import architecture
 from benchbook._core.stages import NOT_REACHED, STAGES
 from benchbook._core.stats import typical
+from benchbook._core.threads import default_threads
 from benchbook._measure import sources
 from benchbook._measure.candidates import Isolated
 from benchbook._measure.rounds import Contest, Entry
-from benchbook._measure.worker import Worker, scratch
 from benchbook._models import engines, judge, stages
 from benchbook._models.preparer import Prepared, Request
 from benchbook._ort.providers import is_real
+from benchbook._process.cleanup import scratch, temporary_files_in
+from benchbook._process.worker import Worker
 
 _DEVICES = {
-    "cpu": "x86" if platform.machine() == "x86_64" else "arm",
+    "cpu": "x86" if architecture() == "x86_64" else "arm",
     "cuda": "nvidia",
     "qnn": "qnn",
 }
@@ -42,7 +43,7 @@ def passage(
     deadline, stage, failure = time.monotonic() + timeout, STAGES[0], None
     made: dict[str, Path] = {}
     with scratch() as folder:
-        with Worker(default_threads(), folder, {"TMPDIR": folder}) as worker:
+        with Worker(default_threads(), folder, temporary_files_in(folder)) as worker:
 
             def call(function: Any, *arguments: object) -> Any:
                 left = max(deadline - time.monotonic(), 0.01)
@@ -121,7 +122,7 @@ def _time(
         if entry.failure:
             untimed.append(f"{entry.name}: {entry.failure.message}")
             continue
-        times = typical(entry.record(threads).rounds())
+        times = typical(entry.record().rounds())
         for suffix, seconds in zip(("", "_low", "_high"), times, strict=True):
             row[entry.name + suffix] = float(f"{1000 * seconds:.5g}")
         row[f"{entry.name.partition('_')[0]}_precision"] = precision
@@ -140,5 +141,9 @@ def _keep(folder: Path, request: Request, row: dict[str, Any], artefacts: str, t
             for file in folder.glob(f"{name}*"):
                 file.unlink()
     shutil.rmtree(kept, ignore_errors=True)
-    shutil.copytree(folder, kept)
+    try:
+        shutil.copytree(folder, kept)
+    except OSError as error:  # The row's figures still stand.
+        shutil.rmtree(kept, ignore_errors=True)
+        return f"not kept: {as_failure(error).message}"
     return str(kept)

@@ -1,15 +1,15 @@
 """Have a worker prepare a model for ``run``, and outlive a conversion that kills it."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
 from benchbook._core.errors import BadInput, Failure
-from benchbook._core.machine import default_threads
-from benchbook._measure.worker import Worker
+from benchbook._core.threads import default_threads
 from benchbook._models.engines import ENGINES
 from benchbook._models.preparer import Prepared, Preparer, Request
 from benchbook._ort.providers import is_real
+from benchbook._process.cleanup import temporary_files_in
+from benchbook._process.worker import Worker
 
 _Files = dict[str, tuple[Path, int] | Failure]
 
@@ -22,7 +22,7 @@ def prepare(
     files: _Files = {}
     notes: list[str] = []
     while True:
-        with Worker(default_threads(), str(folder), {"TMPDIR": str(folder)}) as worker:
+        with Worker(default_threads(), str(folder), temporary_files_in(str(folder))) as worker:
             try:
                 prepared: Prepared = worker.call(_begin, request, folder, timeout=timeout)
                 engines = engines or worker.call(_default_engines, request, timeout=timeout)
@@ -54,10 +54,8 @@ def _begin(request: Request, folder: Path) -> Prepared:
 
 
 def _default_engines(request: Request) -> list[str]:
-    # On x86 there is only QNN's simulator, whose library is slow to load.
-    devices = ["cuda"] if os.uname().machine == "x86_64" else ["cuda", "qnn"]
     names = ["ort"] if request.source.kind == "onnx" else ["eager", "ort"]
-    return names + [f"ort-{device}" for device in devices if is_real(device)]
+    return names + [f"ort-{device}" for device in ("cuda", "qnn") if is_real(device)]
 
 
 def _make(form: str, files: _Files) -> tuple[_Files, list[str]]:

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import os
-import shutil
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -18,12 +17,12 @@ from benchbook._core.arguments import (
     require_writable,
 )
 from benchbook._core.errors import BadInput, Failure, ResultWarning, require_extra
-from benchbook._core.machine import default_threads, machine
+from benchbook._core.machine import machine
 from benchbook._core.records import ComparisonRecord, PointRecord, SweepRecord, now
+from benchbook._core.threads import default_threads
 from benchbook._measure.candidates import Isolated
 from benchbook._measure.progress import progress
 from benchbook._measure.rounds import Contest, Entry
-from benchbook._measure.worker import scratch
 from benchbook._models import engines as builders
 from benchbook._models import interpreters, judge
 from benchbook._models.engines import ENGINES
@@ -31,6 +30,7 @@ from benchbook._models.inputs import Sizes
 from benchbook._models.prepare import prepare
 from benchbook._models.preparer import Prepared, Request
 from benchbook._models.source import Source, identify
+from benchbook._process.cleanup import scratch
 from benchbook._report.results import Comparison, Sweep
 
 # An ONNX file's engines start quickly, so further processes may add only this to the wait.
@@ -60,7 +60,8 @@ def run(
 
     The arguments are those of the command. Several values for a dimension or for ``threads``
     give a :class:`Sweep`. A model or an option that cannot be used raises ValueError, and an
-    engine that fails becomes a row and a :class:`ResultWarning`.
+    engine that fails becomes a row and a :class:`ResultWarning`. A page that cannot be written
+    after the measurement is such a warning too.
     """
     source = identify(model)
     require_extra(*source.needs())
@@ -78,7 +79,8 @@ def run(
     _require_samples(inputs, calibrate, bool(dims or shapes), chosen)
     if html is not None:
         require_writable(html, source.location, inputs)
-    pythons = [_executable(p) for p in ([python] if isinstance(python, str | Path) else python)]
+    listed = [python] if isinstance(python, str | Path) else python
+    pythons = [interpreters.find(each) for each in listed]
     labels, versions = interpreters.describe(pythons)
     if len(pythons) > 1:
         processes = processes or GATE_PROCESSES
@@ -124,7 +126,8 @@ def run(
     if html is not None:
         from benchbook._report.run_page import run_page
 
-        files.replace(html, run_page(result).encode())
+        with files.sparing_results(html):
+            files.replace(html, run_page(result).encode())
     return result
 
 
@@ -173,12 +176,6 @@ def _require_samples(inputs: Any, calibrate: bool, sized: bool, chosen: list[str
         raise BadInput("--calibrate needs --inputs, and ort-int8 among the engines")
 
 
-def _executable(python: str | os.PathLike[str]) -> str:
-    if not (found := shutil.which(os.path.expanduser(python))):
-        raise BadInput(f"there is no interpreter {os.fspath(python)}")
-    return os.path.abspath(found)
-
-
 def _allowed(name: str, prepared: Prepared, tolerance: float | None) -> tuple[float, bool]:
     """An engine's tolerance, and whether it is lossy. The user's can only loosen an exact one."""
     if (default := ENGINES[name].tolerance) is not None:
@@ -222,7 +219,7 @@ def _measure(
     records = []
     for entry, name in zip(contest.entries, names, strict=True):
         _, size = prepared.file(ENGINES[name].file) or (None, None)
-        record = entry.record(contest.threads)
+        record = entry.record()
         if record.status != "unavailable":
             record = dataclasses.replace(record, size_bytes=size)
         records.append(record)

@@ -23,7 +23,7 @@ _CALL, _ON_NPU, _HVX = (
 
 def kernel_events(session: Any) -> list[dict[str, Any]]:
     """End a session's profiling, and return an event for each run of each node."""
-    events = json.loads(Path(session.end_profiling()).read_text())
+    events = json.loads(Path(session.end_profiling()).read_bytes())
     return [event for event in events if event["name"].endswith("_kernel_time")]
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchbook._core import placement
 from benchbook._core.errors import Failure, Unavailable
-from benchbook._core.machine import default_threads
+from benchbook._core.threads import default_threads, of_session
 from benchbook._ort import providers
 
 if TYPE_CHECKING:
@@ -78,9 +78,9 @@ def start(
 
 
 def _placement(session: Any, device: str) -> placement.Placement:
-    simulated = not providers.is_real(device)
+    simulated, threads = not providers.is_real(device), of_session(session)
     if not hasattr(session, "get_provider_graph_assignment_info"):
-        return placement.Placement(simulated=simulated)
+        return placement.Placement(simulated=simulated, threads=threads)
     names = {provider: name for name, provider in providers.PROVIDERS.items()}
     nodes, left = Counter({device: 0}), Counter[str]()
     for part in session.get_provider_graph_assignment_info():
@@ -89,7 +89,7 @@ def _placement(session: Any, device: str) -> placement.Placement:
         nodes[where] += len(operators)
         if where != device:
             left.update(operators)
-    return placement.Placement(nodes, left, simulated)
+    return placement.Placement(nodes, left, simulated, threads)
 
 
 @functools.cache

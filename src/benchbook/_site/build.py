@@ -1,14 +1,16 @@
 """``benchbook gallery``: build a folder of studies into a site, with no Sphinx project."""
 
+import contextlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 from benchbook._core.arguments import require_writable
 from benchbook._core.errors import BadInput, require_extra
+from benchbook._process import system
+from benchbook._process.cleanup import scratch, temporary_files_in
 from benchbook._site.mirror import mirrored
 
 _PACKAGE = Path(__file__).parents[1]
@@ -46,7 +48,7 @@ def build(
 ) -> int:
     """Return the exit status. A build that fails leaves the last site's pages in place."""
     if folder is None:
-        require_extra("onnxruntime", "torch", "transformers", "paddle")
+        require_extra("onnxruntime", "torch", "transformers")
     # A wheel holds the bundled studies. An editable install finds them in the checkout.
     bundled = next(
         filter(Path.is_dir, [_PACKAGE / "_examples", _PACKAGE.parents[1] / "examples"]), None
@@ -74,8 +76,10 @@ def build(
     settings = {"BENCHBOOK_QUICK": str(int(quick)), "BENCHBOOK_ONLY": only or ""}
     settings |= {"PYTHONDONTWRITEBYTECODE": "1", "ORT_DISABLE_TELEMETRY": "1"}
     command = [sys.executable, "-m", "benchbook._site.quiet", str(project), str(new), str(work)]
-    with mirrored(source, work / "scripts", studies, target):
-        status = subprocess.run(command, env=os.environ | settings).returncode
+    with mirrored(source, work / "scripts", studies, target), scratch() as temporary:
+        environment = os.environ | settings | temporary_files_in(temporary)
+        with contextlib.closing(system.Family(command, environment)) as sphinx:
+            status = sphinx.wait()
     if status or not (new / "index.html").exists():
         return 1
     shutil.rmtree(kept, ignore_errors=True)

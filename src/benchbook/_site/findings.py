@@ -2,7 +2,7 @@
 
 import json
 import re
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from docutils import nodes
@@ -39,7 +39,7 @@ class Studies(SphinxDirective):
         source, cards = Path(self.env.srcdir), []
         for page in _pages(source, self.config):
             found = read(page) or {"text": "It has not been run for this site.", "quick": False}
-            name = page.relative_to(source)
+            name = PurePosixPath(*page.relative_to(source).parts)
             words = nodes.container("", *self.parse_text_to_nodes(f":doc:`/{name}`"))
             words += nodes.paragraph(text=found["text"], classes=["tex2jax_ignore"])
             if found["quick"]:

@@ -4,6 +4,8 @@ import ast
 import contextlib
 import os
 import re
+import shutil
+import sys
 import tokenize
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +13,8 @@ from pathlib import Path
 from benchbook._core.errors import BadInput
 
 _HEADER = "GALLERY_HEADER.rst"
+# Windows lets few users make links, so it gets copies, which this file lists.
+_COPIES = ".copies"
 
 
 @contextlib.contextmanager
@@ -25,6 +29,11 @@ def mirrored(source: Path, staged: Path, studies: list[Path], site: Path) -> Ite
 
 
 def _clear(staged: Path) -> None:
+    if (listing := staged / _COPIES).is_file():
+        for name in [*listing.read_text("utf-8").splitlines(), _COPIES]:
+            if (copy := staged / name).is_dir():
+                shutil.rmtree(copy)
+            copy.unlink(missing_ok=True)
     for path in [*staged.iterdir()] if staged.is_dir() else []:
         if path.is_symlink() or (path.is_file() and (path.suffix == ".py" or path.name == _HEADER)):
             path.unlink()
@@ -43,9 +52,21 @@ def _stage(source: Path, staged: Path, studies: list[Path], site: Path) -> None:
         elif path != site and path not in site.parents:
             if (written := staged / path.name).exists():  # By a study, before the user made one.
                 written.rename(staged / f"{path.name}.{os.urandom(4).hex()}")
-            (staged / path.name).symlink_to(path)
+            _lend(path, written)
     if not any((staged / name).exists() for name in (_HEADER, "README.rst", "README.txt")):
         (staged / _HEADER).write_text(_heading(source.name), encoding="utf-8")
+
+
+def _lend(path: Path, place: Path) -> None:
+    if sys.platform != "win32":
+        place.symlink_to(path)
+    elif path.is_file() or not (path.name[0] == "." or (path / "pyvenv.cfg").exists()):
+        with place.with_name(_COPIES).open("a", encoding="utf-8") as listing:
+            print(place.name, file=listing)
+        if path.is_file():  # Without its mode, since a read-only copy could not be removed.
+            shutil.copyfile(path, place)
+        else:
+            shutil.copytree(path, place, copy_function=shutil.copyfile)
 
 
 def _titled(study: Path) -> str:

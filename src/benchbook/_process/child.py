@@ -1,15 +1,13 @@
 """The worker process's main loop: run what the parent sends, and send back the outcome."""
 
-import os
 import pickle
-from multiprocessing.connection import Connection
 
 from benchbook._core.errors import as_failure
+from benchbook._process import system
 
 
-def serve(descriptor: int) -> None:
-    os.set_inheritable(descriptor, False)
-    connection = Connection(descriptor)
+def serve(handle: int) -> None:
+    connection = system.connect(handle)
     while True:
         try:
             request = connection.recv_bytes()

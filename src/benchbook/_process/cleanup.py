@@ -1,0 +1,58 @@
+"""Temporary folders that go, and commands that tidy up, however this process ends."""
+
+import contextlib
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from typing import NoReturn
+
+from benchbook._process import system
+
+SCRATCH_VARIABLE = "BENCHBOOK_SCRATCH"
+# If its input closes, the folder's owner has died. That owner's workers may take a moment longer.
+_JANITOR = """
+import os, signal, sys
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+sys.stdin.buffer.read()
+import shutil, time
+for _ in range(5):
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
+    time.sleep(0.5)
+"""
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[str]:
+    """A temporary folder. A worker's lie within its own, so they need no janitor."""
+    within = os.environ.get(SCRATCH_VARIABLE)
+    with contextlib.ExitStack() as dismiss:
+        made = tempfile.TemporaryDirectory(prefix="bb-", dir=within, ignore_cleanup_errors=True)
+        with made as folder:
+            if not within:
+                janitor = system.detached([sys.executable, "-I", "-S", "-c", _JANITOR, folder])
+                dismiss.enter_context(janitor)
+                dismiss.callback(janitor.kill)
+            yield folder
+
+
+def temporary_files_in(folder: str) -> dict[str, str]:
+    """The environment that keeps all of a child's temporary files in a folder."""
+    return dict.fromkeys((SCRATCH_VARIABLE, "TMPDIR", "TEMP", "TMP"), folder)
+
+
+@contextlib.contextmanager
+def orderly_exit() -> Iterator[None]:
+    """A request to stop unwinds the stack, as Ctrl+C does. A container's end spares no janitor."""
+
+    def stop(number: int, _: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in system.STOP_SIGNALS:
+                if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands.
+                    restore.callback(signal.signal, number, signal.signal(number, stop))
+        yield
