@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
     from benchbook import page
+    from benchbook._core.cuda import torch_device
     from benchbook._core.errors import BaselineError, ResultWarning, Unavailable
     from benchbook._core.machine import machine
     from benchbook._measure.candidates import Isolated
@@ -41,6 +42,7 @@ __all__ = [
     "qnn_profile",
     "run",
     "sweep",
+    "torch_device",
 ]
 
 # Names load on first use, because every worker process pays for this import.
@@ -64,6 +66,7 @@ _HOMES = {
     "qnn_profile": "_ort.profile",
     "run": "_models.run",
     "sweep": "_measure.sweep",
+    "torch_device": "_core.cuda",
 }
 
 

@@ -1,6 +1,7 @@
 """The ways a measurement ends without a result, and the status that each one gets."""
 
 import importlib.util
+import re
 import traceback
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +20,22 @@ _EXTRAS = {
     "sphinx_gallery": "gallery",
     "torch": "torch",
     "transformers": "torch",
+}
+
+_COMPILER = "Inductor needs a C++ compiler, and none was found; install g++, Xcode's or Visual C++"
+# What a machine can lack, by a pattern in the type and text of PyTorch's error.
+_LACKING = {
+    r"^InvalidCxxCompiler|Compiler: \S+ is not found": _COMPILER,
+    r"Python\.h: No such file": "Inductor needs Python's headers; install python3-dev",
+    r"Failed to find C compiler": "Triton needs a C compiler, and none was found; install gcc",
+    r"^TritonMissing": "Inductor needs Triton on a GPU; install triton (triton-windows on Windows)",
+    r"^GPUTooOldForTriton": "Inductor needs a GPU of capability 7.0 or later",
+}
+_CUDA_FIXES = {
+    r"driver version is insufficient|driver on your system is too old": (
+        "update the driver (CUDA 13 needs 580 or later), or install {} for an older CUDA"
+    ),
+    r"no kernel image|ARCH_MISMATCH": "install a build of {} that has kernels for this card",
 }
 
 
@@ -75,14 +92,24 @@ def as_failure(error: BaseException) -> Failure:
     for cause in _wrapped_by_torch(error):
         if isinstance(cause, Unavailable):
             return Failure("unavailable", str(cause))
-        if type(cause).__name__ == "InvalidCxxCompiler":
-            return Failure("unavailable", "Inductor needs a C++ compiler, and none was found")
+        said = f"{type(cause).__name__}: {cause}"
+        for pattern, message in _LACKING.items():
+            if re.search(pattern, said):
+                return Failure("unavailable", message)
+        if fix := cuda_fix(first := str(cause).partition("\n")[0], "the library"):
+            return Failure("unavailable", f"{first[:300]}; {fix}")
     if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
         return Failure("failed", missing_extra(error.name), trace)
     text = " ".join(str(error).split())
     if len(text) > 500:
         text = f"{text[:500]}…"
     return Failure("failed", f"{type(error).__name__}: {text}".removesuffix(": "), trace)
+
+
+def cuda_fix(complaint: str, library: str) -> str | None:
+    """What to do, if the complaint is of a card or a driver that the library does not support."""
+    fixes = (fix for pattern, fix in _CUDA_FIXES.items() if re.search(pattern, complaint))
+    return next(fixes, "").format(library) or None
 
 
 def missing_extra(module: str) -> str:

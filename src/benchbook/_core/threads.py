@@ -14,11 +14,13 @@ _RUNTIME_VARIABLE = "ORT_INTRA_OP_NUM_THREADS"
 def usable_cpus() -> int:
     """The CPUs that this process may use, given its affinity and its container's quota."""
     import dask.system
-    import proclimits
 
-    # Dask knows each system's affinity, and the quota of this process's own control group.
-    # proclimits also finds one on a group above it, as under Kubernetes, or on a Windows job.
-    return min(dask.system.cpu_count(), math.ceil(proclimits.get_cpu_limit() or sys.maxsize))
+    count = dask.system.cpu_count()
+    if sys.platform == "linux":  # Dask reads one control group, but those above it count too.
+        import proclimits
+
+        count = min(count, math.ceil(proclimits.get_cpu_limit() or count))
+    return count
 
 
 def default_threads() -> int:

@@ -129,6 +129,8 @@ def in_runtime(
     first = fed(next(_samples(samples))[1])
 
     def profile() -> dict[str, float]:
+        if device == "cuda":  # The profile has the time to launch each kernel, not to run it.
+            return {}
         with tempfile.TemporaryDirectory() as folder:
             options = onnxruntime.SessionOptions()
             options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"

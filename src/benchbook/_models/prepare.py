@@ -1,9 +1,11 @@
 """Have a worker prepare a model for ``run``, and outlive a conversion that kills it."""
 
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from benchbook._core.errors import BadInput, Failure
+from benchbook._core.machine import architecture
 from benchbook._core.threads import default_threads
 from benchbook._models.engines import ENGINES
 from benchbook._models.preparer import Prepared, Preparer, Request
@@ -54,8 +56,10 @@ def _begin(request: Request, folder: Path) -> Prepared:
 
 
 def _default_engines(request: Request) -> list[str]:
+    # x86 Linux has only QNN's simulator, which is slow to load. Windows may be emulating x86.
+    devices = ["cuda"] if (sys.platform, architecture()) == ("linux", "x86_64") else ["cuda", "qnn"]
     names = ["ort"] if request.source.kind == "onnx" else ["eager", "ort"]
-    return names + [f"ort-{device}" for device in ("cuda", "qnn") if is_real(device)]
+    return names + [f"ort-{device}" for device in devices if is_real(device)]
 
 
 def _make(form: str, files: _Files) -> tuple[_Files, list[str]]:

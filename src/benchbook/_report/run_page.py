@@ -37,7 +37,8 @@ def run_page(result: Comparison | Sweep) -> str:
         if profiles:
             method = (
                 "<p>From a profiled run after the timing. Profiling adds a cost to every "
-                "operator, so read the shares. Each engine has its own names for them.</p>"
+                "operator, so read the shares. Each engine has its own names for them. "
+                "CUDA has none, since its profile times the launches and not the kernels.</p>"
             )
             title = f"Where the time goes{f' at {label}' if label else ''}"
             body += _section(title, f'{method}<div class="grid">{profiles}</div>')

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
-import torch
 from torch.fx import Interpreter, Node
 
 from benchbook._core.arguments import require_count
@@ -25,13 +24,19 @@ def ort_operators(step: Callable[[], object], calls: int = 5) -> pd.DataFrame:
     The table has a row for each ``pass``, ``operator`` and ``engine``, with its ``count`` in a
     step, its median ``time_s`` and ``share``, and the ``reason`` if it stays in PyTorch. Code
     outside the compiled graphs is not in it. Profiling adds overhead, so read the times as shares.
+
+    A step on CUDA gets no times or shares, since the runtime's profile has only the launches.
     """
     require_count("calls", calls)
     counts = Counter[_Key]()
     steps: list[defaultdict[_Key, float]] = []
+    devices = set[str]()
 
     def observe(name: str, running: plan.Plan, inputs: list[Any]) -> Any:
         counts.update((name, *entry) for entry in running.operators)
+        devices.add(running.device.type)
+        if "cuda" in devices:
+            return running.program.forward(inputs)
         return _Timed(running, name, steps[-1]).run(inputs)
 
     plan.observer = observe
@@ -56,6 +61,8 @@ def ort_operators(step: Callable[[], object], calls: int = 5) -> pd.DataFrame:
         for key in dict.fromkeys([*counts, *steps[-1]])
     ]
     table = pd.DataFrame(rows).sort_values("time_s", ascending=False, ignore_index=True)
+    if "cuda" in devices:
+        table["time_s"] = float("nan")
     table.insert(5, "share", table["time_s"] / (table["time_s"].sum() or 1))
     return table
 
@@ -72,13 +79,7 @@ class _Timed(Interpreter):
                 self._seconds[self._pass, name, None] += seconds
         if not n.meta.get("reason") or n.target is operator.getitem:
             return super().run_node(n)
-        start = _now()
+        start = time.perf_counter()
         result = super().run_node(n)
-        self._seconds[self._pass, name_of(n), n.meta["reason"]] += _now() - start
+        self._seconds[self._pass, name_of(n), n.meta["reason"]] += time.perf_counter() - start
         return result
-
-
-def _now() -> float:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter()

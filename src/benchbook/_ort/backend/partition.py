@@ -10,10 +10,11 @@ from torch.fx import Node
 
 from benchbook._ort.backend.shapes import FixedGraph
 from benchbook._ort.lowering.builder import Builder, Unsupported
-from benchbook._ort.lowering.registry import ONE_THREAD, require
+from benchbook._ort.lowering.registry import CONVOLUTIONS, ONE_THREAD, PRODUCTS, require
 from benchbook._ort.providers import PROVIDERS
 
-KINDS = ("PyTorch", "segment", "segment with one thread")
+#: A segment apart has one thread on the CPU, and the convolutions' TF32 setting on CUDA.
+KINDS = ("PyTorch", "segment", "segment apart")
 
 
 @dataclass
@@ -28,8 +29,11 @@ class Partition:
     views: set[Node] = field(default_factory=set)
 
 
-def partition(graph: FixedGraph, pieces: int) -> Partition:
-    """A segment holds its inputs until it ends, so more ``pieces`` free them sooner."""
+def partition(graph: FixedGraph, pieces: int, two_precisions: bool = False) -> Partition:
+    """A segment holds its inputs until it ends, so more ``pieces`` free them sooner.
+
+    With ``two_precisions``, no segment has both a convolution and a matrix product.
+    """
     result = Partition()
     ready: dict[Node, int] = {}
     floor = last_effect = latest = 0
@@ -52,8 +56,8 @@ def partition(graph: FixedGraph, pieces: int) -> Partition:
         mutates = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
         effect = reason and node.is_impure()  # Random draws, above all, keep their order.
         stage = max(stage, latest if mutates else 0, last_effect if effect else 0)
-        kind = 0 if reason else 2 if node.target in ONE_THREAD else 1
-        stage += (kind - stage) % len(KINDS)
+        kinds = [0] if reason else _kinds(node, two_precisions)
+        stage += min((kind - stage) % len(KINDS) for kind in kinds)
         if node.target is operator.getitem and not reason:
             stage = ready[sources[0]]  # Results leave with the node that made them.
         result.stage[node] = ready[node] = stage
@@ -61,6 +65,13 @@ def partition(graph: FixedGraph, pieces: int) -> Partition:
         last_effect = stage if effect else last_effect
         floor = max(floor, stage) if mutates else floor
     return result
+
+
+def _kinds(node: Node, two_precisions: bool) -> list[int]:
+    """The kinds of segment that can hold it."""
+    if node.target in (CONVOLUTIONS if two_precisions else ONE_THREAD):
+        return [2]
+    return [1, 2] if two_precisions and node.target not in PRODUCTS else [1]
 
 
 def _why_not(graph: FixedGraph, node: Node, trial: Builder, so_far: Partition) -> str | None:

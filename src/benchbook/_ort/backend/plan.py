@@ -13,8 +13,8 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 
 from benchbook._core.arguments import require_count
 from benchbook._ort.backend.partition import KINDS, partition
-from benchbook._ort.backend.segment import Segment
-from benchbook._ort.backend.shapes import FixedGraph, is_dynamic, name_of, signature
+from benchbook._ort.backend.segment import Segment, tf32_settings
+from benchbook._ort.backend.shapes import FixedGraph, device_of, is_dynamic, name_of, signature
 from benchbook._ort.lowering.builder import Builder, Value
 from benchbook._ort.lowering.registry import Spec
 from benchbook._ort.providers import PROVIDERS
@@ -52,10 +52,11 @@ class CompiledGraph:
         self._boxed_call = True  # AOTAutograd then hands over its inputs, to be freed early.
         placeholders = module.graph.find_nodes(op="placeholder")
         self._dynamic = [index for index, node in enumerate(placeholders) if is_dynamic(node)]
+        self._device = device_of(module.graph)
         self._plans: OrderedDict[tuple[Any, ...], Plan] = OrderedDict()
 
     def __call__(self, inputs: list[Any]) -> Any:
-        key = signature(inputs, self._dynamic)
+        key = (signature(inputs, self._dynamic), tf32_settings(self._device))
         plan = self._plans.pop(key, None) or self._plan(inputs)
         self._plans[key] = plan
         if len(self._plans) > _KEPT_SHAPES:
@@ -76,7 +77,9 @@ class Plan:
         self, module: GraphModule, inputs: Sequence[Any], options: Options, pieces: int = 1
     ) -> None:
         self._fixed = fixed = FixedGraph(module.graph, inputs)
-        self._parts = parts = partition(fixed, pieces)
+        self.device = fixed.device
+        products, convolutions = tf32_settings(fixed.device)
+        self._parts = parts = partition(fixed, pieces, products != convolutions)
         #: Each operator, and why it stays in PyTorch, if it does.
         self.operators = [
             (name_of(node), parts.reasons.get(node))
@@ -105,8 +108,10 @@ class Plan:
             if (kind := KINDS[stage % len(KINDS)]) == "PyTorch":
                 for node in stages[stage]:
                     self._in_torch(node)
+            elif kind == "segment":
+                self._add_segment(stage, stages[stage], options.threads, products)
             else:
-                self._add_segment(stage, stages[stage], options.threads if kind == "segment" else 1)
+                self._add_segment(stage, stages[stage], 1, convolutions)
         self._graph.output(map_arg(fixed.nodes[-1].args[0], self._in_torch))
         self.program = GraphModule(self._attributes, self._graph)
 
@@ -117,7 +122,7 @@ class Plan:
             self._made[node].meta["reason"] = self._parts.reasons.get(node)
         return self._made[node]
 
-    def _add_segment(self, stage: int, nodes: list[Node], threads: int | None) -> None:
+    def _add_segment(self, stage: int, nodes: list[Node], threads: int | None, tf32: bool) -> None:
         fixed, g = self._fixed, Builder(PROVIDERS[self._fixed.device.type])
         values: dict[Node, Any] = {}
         sources: dict[Value, Node] = {}
@@ -153,6 +158,7 @@ class Plan:
             [(values[node], fixed.spec(node)) for node in exported],
             fixed.device,
             threads,
+            tf32,
         )
         call = self._graph.call_module(
             name, tuple(self._in_torch(sources[v]) for v in segment.inputs)

@@ -25,6 +25,7 @@ class Segment(torch.nn.Module):
         outputs: Sequence[tuple[Value, Spec]],
         device: torch.device,
         threads: int | None,
+        tf32: bool,
     ) -> None:
         super().__init__()
         model, used, results = g.model(
@@ -32,7 +33,7 @@ class Segment(torch.nn.Module):
         )
         self.inputs = used
         self._model = model.SerializeToString()
-        self._device, self._threads = device, threads
+        self._device, self._threads, self._tf32 = device, threads, tf32
         self._reads = [(value, inputs[value], inputs[value].memory_order) for value in used]
         self._writes = [
             (value, spec.shape, _dense_strides(spec))
@@ -76,7 +77,7 @@ class Segment(torch.nn.Module):
         cuda = {
             "device_id": self._device.index,
             "user_compute_stream": str(_stream(self._device).cuda_stream),
-            "use_tf32": int(torch.backends.cuda.matmul.fp32_precision == "tf32"),
+            "use_tf32": int(self._tf32),
             "arena_extend_strategy": "kSameAsRequested",
         }
         return start(self._model, "cuda", options, cuda)
@@ -115,6 +116,16 @@ class Segment(torch.nn.Module):
             session.run_with_iobinding(binding, _without_waiting())
             theirs.wait_stream(ours)
         return results
+
+
+def tf32_settings(device: torch.device) -> tuple[bool, bool]:
+    """Whether PyTorch would now use TF32 for matrix products there, and for convolutions."""
+    if device.type != "cuda":
+        return False, False
+    backends: Any = torch.backends
+    # Without cuDNN, it computes a convolution as a product.
+    owner = backends.cudnn.conv if backends.cudnn.enabled else backends.cuda.matmul
+    return backends.cuda.matmul.fp32_precision == "tf32", owner.fp32_precision == "tf32"
 
 
 def _dense_strides(spec: Spec) -> list[int]:

@@ -29,6 +29,12 @@ def is_dynamic(node: Node) -> bool:
     return isinstance(value, _SYMBOLIC)
 
 
+def device_of(graph: Graph) -> torch.device:
+    tensors = (node.meta.get("val") for node in graph.nodes)
+    devices = (t.device for t in tensors if isinstance(t, torch.Tensor))
+    return next((d for d in devices if d.type == "cuda"), torch.device("cpu"))
+
+
 def name_of(node: Node) -> str:
     target = getattr(node.target, "overloadpacket", node.target)
     return str(getattr(target, "__name__", target))
@@ -53,9 +59,7 @@ class FixedGraph:
             if isinstance(traced := node.meta.get("val"), _SYMBOLIC):
                 with contextlib.suppress(Unsupported):
                     self.numbers[node] = self._fixed(traced)
-        tensors = (node.meta.get("val") for node in self.nodes)
-        devices = [t.device for t in tensors if isinstance(t, torch.Tensor)]
-        self.device = next((d for d in devices if d.type == "cuda"), torch.device("cpu"))
+        self.device = device_of(graph)
         self._specs: dict[Node, Any] = {}
 
     def spec(self, node: Node) -> Any:

@@ -1,6 +1,5 @@
 """Build an ONNX graph of fixed shapes, delaying transposes and broadcasts until needed."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +9,10 @@ import numpy as np
 import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
-from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
-OPSET, IR_VERSION = 21, 10
+from benchbook._ort.lowering.kernels import has_kernel, make_model, make_node
+from benchbook._ort.providers import PROVIDERS
+
 ONNX_TYPES = {
     torch.float64: TensorProto.DOUBLE,
     torch.float32: TensorProto.FLOAT,
@@ -32,7 +32,8 @@ _WIDER = {
     **dict.fromkeys((torch.bool, torch.uint8, torch.int8, torch.int16), torch.int32),
     torch.int32: torch.int64,
 }
-_CONTRIB = ("FusedMatMul", "QuickGelu")
+# The CUDA kernels keep strides in arrays of this length, and count elements in 32 bits.
+_CUDA_AXES, _CUDA_ELEMENTS = 8, 2**31 - 1
 _PREDICATES = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf")
 
 Shape = tuple[int, ...]
@@ -95,14 +96,21 @@ class Builder:
     def __init__(self, provider: str) -> None:
         #: The PyTorch operator being lowered. Nodes carry it in their names, for the profile.
         self.label = ""
-        self.provider = provider
-        self._kernels = _kernels(provider)
+        self.on_cuda = provider == PROVIDERS["cuda"]
+        self._provider = provider
         self._inputs: list[Value] = []
         self._constants: dict[tuple[Any, ...], tuple[str, np.ndarray]] = {}
         self._nodes: dict[tuple[Any, ...], tuple[str, list[str], dict[str, Any]]] = {}
         self._roots: dict[str, Value] = {}
 
+    def require_size(self, shape: Sequence[int]) -> None:
+        if self.on_cuda and len(shape) > _CUDA_AXES:
+            raise Unsupported(f"more than {_CUDA_AXES} axes, on CUDA")
+        if self.on_cuda and math.prod(shape) > _CUDA_ELEMENTS:
+            raise Unsupported("2**31 elements or more, on CUDA")
+
     def input(self, dtype: torch.dtype, shape: Sequence[int]) -> Value:
+        self.require_size(shape)
         self._inputs.append(Value.plain(f"input{len(self._inputs)}", dtype, shape))
         return self._inputs[-1]
 
@@ -135,17 +143,21 @@ class Builder:
         results: Sequence[tuple[Sequence[int], torch.dtype | None]],
         **attributes: Any,
     ) -> list[Value]:
+        for shape in [*(value.shape for value in inputs), *(shape for shape, _ in results)]:
+            self.require_size(shape)
         kind = wide = inputs[op == "Where"].dtype
-        while ONNX_TYPES[wide] not in self._kernels.get(op, ()):
+        data = [v.dtype == kind and (op, i) != ("Where", 0) for i, v in enumerate(inputs)]
+        while True:
+            dtypes = [wide if same else v.dtype for v, same in zip(inputs, data, strict=True)]
+            types = [ONNX_TYPES[dtype] for dtype in dtypes]
+            if has_kernel(self._provider, op, types, len(results), attributes):
+                break
             if wide not in _WIDER:
                 raise Unsupported(
                     f"the provider has no {op} for {str(kind).removeprefix('torch.')}"
                 )
             wide = _WIDER[wide]
-        widened = [
-            self.cast(value, wide) if value.dtype == kind and (op, i) != ("Where", 0) else value
-            for i, value in enumerate(inputs)
-        ]
+        widened = list(map(self.cast, inputs, dtypes))
         names = self._node(op, [self.dense(v).name for v in widened], len(results), attributes)
         return [
             Value.plain(name, dtype, shape)
@@ -179,6 +191,7 @@ class Builder:
         return self.expand(self.cast(fill, dtype), shape)
 
     def expand(self, value: Value, shape: Sequence[int]) -> Value:
+        self.require_size(shape)
         if extra := len(shape) - value.rank:
             value = self.reshape(value.compact, (1,) * extra + value.compact.shape)
         return replace(value, shape=tuple(shape))
@@ -230,12 +243,7 @@ class Builder:
         for (op, inputs, _), (label, names, attributes) in reversed(self._nodes.items()):
             if not needed.isdisjoint(names):
                 needed.update(inputs)
-                domain = "com.microsoft" if op in _CONTRIB else ""
-                nodes.append(
-                    helper.make_node(
-                        op, inputs, names, label + names[0], domain=domain, **attributes
-                    )
-                )
+                nodes.append(make_node(op, inputs, names, label + names[0], attributes))
         used = [value for value in self._inputs if value.name in needed]
         takes, gives = (
             [helper.make_tensor_value_info(v.name, ONNX_TYPES[v.dtype], v.shape) for v in values]
@@ -243,8 +251,7 @@ class Builder:
         )
         held = [numpy_helper.from_array(a, n) for n, a in self._constants.values() if n in needed]
         graph = helper.make_graph(nodes[::-1], "benchbook", takes, gives, held)
-        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION), used, outputs
+        return make_model(graph), used, outputs
 
     def _root(self, value: Value) -> Value:
         """The value whose memory this one's stored form is a reshape of."""
@@ -256,17 +263,3 @@ class Builder:
         names = [f"v{len(self._nodes)}_{i}" for i in range(count)]
         key = (op, tuple(inputs), repr((count, attributes)))
         return self._nodes.setdefault(key, (f"{self.label}#", names, attributes))[1]
-
-
-@functools.cache
-def _kernels(provider: str) -> dict[str, set[int]]:
-    """The element types that the provider has a kernel for, by operator."""
-    codes = {f"tensor({TensorProto.DataType.Name(c).lower()})": c for c in ONNX_TYPES.values()}
-    found: dict[str, set[int]] = {}
-    for kernel in get_all_opkernel_def():
-        domain, version = ("com.microsoft", 1) if kernel.op_name in _CONTRIB else ("", OPSET)
-        first, last = kernel.version_range
-        if kernel.provider == provider and kernel.domain == domain and first <= version <= last:
-            types = kernel.type_constraints.get("T") or kernel.type_constraints.get("T1", ())
-            found.setdefault(kernel.op_name, set()).update(codes[t] for t in types if t in codes)
-    return found

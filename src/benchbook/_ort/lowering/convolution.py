@@ -115,6 +115,7 @@ def _max_pool(
 ) -> list[Value]:
     require(x.dtype.is_floating_point and not ceil_mode, "integers, or ceil_mode")
     require(set(dilation) == {1}, "dilation")
+    require(not g.on_cuda, "the CUDA provider's pool can miss the maximum's place")
     x = _planes(g, g.cast(x, out[0].compute))
     shape = [*x.shape[:2], *out[0].shape[-2:]]
     window = _window(2, stride or kernel_size, padding, dilation)

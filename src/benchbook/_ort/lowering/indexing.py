@@ -10,8 +10,14 @@ from benchbook._ort.lowering.builder import Builder, Operand, Value
 from benchbook._ort.lowering.registry import ONE_THREAD, Spec, aten, lowers, narrow, require
 
 
+def _require_checked_indices(g: Builder) -> None:
+    # Its kernels write zeros for a bad index, or skip it, or clamp it. PyTorch's raise.
+    require(not g.on_cuda, "the CUDA provider does not check indices")
+
+
 def _unsigned(g: Builder, index: Value) -> Value:
     """Make a negative index an error, as in PyTorch. ONNX would count it from the end."""
+    _require_checked_indices(g)
     index = g.cast(index, torch.int64)
     return g.map("Where", g.map("Less", index, 0), 2**31 - 1, index)
 
@@ -67,6 +73,7 @@ def _embedding_backward(
     g: Builder, out: Spec, grad: Value, index: Value, count: int, padding: int, by_frequency: bool
 ) -> Value:
     require(not by_frequency, "scale_grad_by_freq")
+    _require_checked_indices(g)
     grad, index = g.cast(grad, out.compute), g.cast(index, torch.int64)
     if padding >= 0:
         padded = g.reshape(g.map("Equal", index, padding), [*index.shape, 1])
@@ -79,6 +86,7 @@ class _Advanced:
     """NumPy-style indexing, as a choice of rows from a matrix."""
 
     def __init__(self, g: Builder, x: Value, indices: list[Value | None]) -> None:
+        _require_checked_indices(g)
         given = {axis: index for axis, index in enumerate(indices) if index is not None}
         require(all(i.dtype in (torch.int32, torch.int64) for i in given.values()), "a mask index")
         others = [axis for axis in range(x.rank) if axis not in given]

@@ -8,7 +8,7 @@ from benchbook._ort.lowering.registry import Spec, aten, lowers
 def _operands(g: Builder, out: Spec, *matrices: Value) -> tuple[list[Value], dict[str, int]]:
     a, b = (g.cast(matrix, out.dtype) for matrix in matrices)
     # The CPU kernel would transpose a again for every 128 columns of b.
-    if a.flipped and a.rank == 2 and b.shape[1] > 256 and g.provider == "CPUExecutionProvider":
+    if a.flipped and a.rank == 2 and b.shape[1] > 256 and not g.on_cuda:
         a = g.dense(a)
     flags = {"transA": int(a.flipped), "transB": int(b.flipped)}
     return [a.mT if a.flipped else a, b.mT if b.flipped else b], flags

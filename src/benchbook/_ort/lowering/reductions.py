@@ -74,8 +74,14 @@ def _ordered(g: Builder, x: Value) -> Value:
     return g.cast(x, torch.int32) if x.dtype == torch.bool else x
 
 
+def _require_exact_order(g: Builder, x: Value) -> None:
+    rounded = g.on_cuda and x.dtype in (torch.int32, torch.int64)
+    require(not rounded, "the CUDA provider reduces integers as floats")
+
+
 def _extreme(which: str) -> Callable[..., Value]:
     def lowering(g: Builder, out: Spec, x: Value, dim: Any = None, *_: Any) -> Value:
+        _require_exact_order(g, x)
         x = _ordered(g, g.cast(x, out.compute))
         result = reduce(g, f"Reduce{which}", x, dim)
         if x.dtype.is_floating_point:  # The runtime may skip a NaN, which PyTorch spreads.
@@ -87,6 +93,7 @@ def _extreme(which: str) -> Callable[..., Value]:
 
 def _position(which: str) -> Callable[..., Value]:
     def lowering(g: Builder, out: Spec, x: Value, dim: int | None = None, *_: Any) -> Value:
+        _require_exact_order(g, x)
         if dim is None or not x.rank:
             x, dim = g.reshape(_ordered(g, x), [math.prod(x.shape)]), 0
         shape, axis = x.resized(dim, 1), x.axis(dim)

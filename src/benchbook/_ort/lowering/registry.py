@@ -16,6 +16,9 @@ aten = torch.ops.aten
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
 #: Operators whose nodes are only right in a session with one thread.
 ONE_THREAD: set[Any] = set()
+#: PyTorch has a TF32 setting for each of these groups, but a session has only one.
+PRODUCTS = {aten.mm.default, aten.bmm.default, aten.addmm.default}
+CONVOLUTIONS = {aten.convolution.default, aten.convolution_backward.default}
 
 # The runtime adds values up one after another, so the error grows with their number.
 _LONGEST_SUM = 1024
