@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import nox
 
@@ -16,6 +17,7 @@ nox.options.default_venv_backend = "none"
 
 # Every session uses this one environment, since it takes gigabytes.
 ENVIRONMENT = Path(".nox/env").absolute()
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
 
 def has_nvidia_gpu() -> bool:
@@ -27,12 +29,12 @@ def has_nvidia_gpu() -> bool:
 def prepare(session: nox.Session) -> None:
     """Make the environment, unless it is already there for the same requirements."""
     runtime = "cuda" if has_nvidia_gpu() else "cpu"
-    files = [Path(name).read_text() for name in ("pyproject.toml", "constraints.txt")]
+    files = [Path(name).read_text("utf-8") for name in ("pyproject.toml", "constraints.txt")]
     wanted = "\n".join([sys.version, str(ENVIRONMENT), runtime, *files])
     stamp = ENVIRONMENT / "installed.txt"
-    session.env["PATH"] = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    session.env["PATH"] = f"{PYTHON.parent}{os.pathsep}{os.environ['PATH']}"
     session.env["ORT_DISABLE_TELEMETRY"] = "1"
-    if stamp.exists() and stamp.read_text() == wanted:
+    if stamp.exists() and stamp.read_text("utf-8") == wanted:
         return
     # Start afresh: onnxruntime and onnxruntime-gpu overwrite each other's files.
     session.run(sys.executable, "-m", "venv", "--clear", str(ENVIRONMENT))
@@ -43,15 +45,16 @@ def prepare(session: nox.Session) -> None:
     python(
         session, "-m", "pip", "install", "-c", "constraints.txt", "-e", extras, *tools, silent=True
     )
-    if sys.platform == "linux":
-        # Without its requirements, which would put onnxruntime over onnxruntime-gpu.
-        plugin = ("-c", "constraints.txt", "--no-deps", "onnxruntime-qnn")
-        python(session, "-m", "pip", "install", *plugin, silent=True)
-    stamp.write_text(wanted)
+    # Without its requirements, which would put onnxruntime over onnxruntime-gpu.
+    plugin = ("-c", "constraints.txt", "--no-deps", "--only-binary=:all:", "onnxruntime-qnn")
+    said = python(session, "-m", "pip", "install", *plugin, silent=True, success_codes=[0, 1])
+    if "Successfully installed" not in said:
+        session.warn("pip found no onnxruntime-qnn for this system: NPU rows will be unavailable")
+    stamp.write_text(wanted, "utf-8")
 
 
-def python(session: nox.Session, *arguments: str, silent: bool = False) -> None:
-    session.run(str(ENVIRONMENT / "bin" / "python"), *arguments, silent=silent)
+def python(session: nox.Session, *arguments: str, **options: Any) -> str:
+    return str(session.run(str(PYTHON), *arguments, **options))
 
 
 @nox.session
@@ -94,6 +97,24 @@ def gpu(session: nox.Session) -> None:
 
 
 @nox.session
+def gpu_wheel(session: nox.Session) -> None:
+    """Build the quick backend study under onnxruntime-gpu, on a card that has no kernels."""
+    prepare(session)
+    card = python(session, "tests/stand_ins/card.py", ".nox/card", silent=True, stderr=None)
+    session.env |= json.loads(card) | {"CARD_FAULT": "kernels"}
+    study = ("--quick", "--only", "llama_training")
+    python(session, "-m", "benchbook", "gallery", "-o", "build/gpu_wheel", *study)
+
+
+@nox.session
+def windows(session: nox.Session) -> None:
+    """Run the tests of processes in a Windows Python, under Wine. It needs wine and micromamba."""
+    prepare(session)
+    tests = session.posargs or ["tests/process"]
+    python(session, "tests/stand_ins/wine.py", ".nox/wine", "-m", "pytest", *tests)
+
+
+@nox.session
 def notebooks(session: nox.Session) -> None:
     """Write every study as a notebook, in build/notebooks."""
     prepare(session)
@@ -126,6 +147,7 @@ def lint(session: nox.Session) -> None:
     python(session, "-m", "ruff", "check", ".")
     python(session, "-m", "ruff", "format", "--check", ".")
     python(session, "-m", "mypy")
+    python(session, "-m", "mypy", "--platform", "win32", "src/benchbook/_process")
 
 
 @nox.session

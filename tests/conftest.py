@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+import venv
 from pathlib import Path
 
 import matplotlib
@@ -101,10 +102,8 @@ def environment(tmp_path_factory):
     """Make a virtual environment that has only the given packages, and return its interpreter."""
 
     def make(*packages):
-        python = tmp_path_factory.mktemp("environment") / "bin" / "python"
-        subprocess.run(
-            [sys.executable, "-m", "venv", "--without-pip", python.parents[1]], check=True
-        )
+        venv.create(folder := tmp_path_factory.mktemp("environment"), symlinks=os.name == "posix")
+        python = folder / ("bin/python" if os.name == "posix" else "Scripts/python.exe")
         install = ["--python", python, "install", "-q", "--no-compile", *packages]
         subprocess.run([sys.executable, "-m", "pip", *install], check=True)
         return python

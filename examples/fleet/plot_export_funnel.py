@@ -17,7 +17,6 @@ each one. Expect the export to be the easy part, and the device's operators the 
 # Each is built small from its config, with random weights, so nothing is downloaded. They
 # are saved as Hugging Face folders, under the name of whoever published the architecture.
 
-import importlib.util
 import tempfile
 from pathlib import Path
 
@@ -67,11 +66,15 @@ saved = bb.sweep(save, bb.grid())
 # The funnel
 # ----------
 #
-# Each model gets a process of its own. The target is Qualcomm's NPU if its provider is
-# installed, since that compiles with no NPU present. Only real devices are timed.
+# Each model gets a process of its own. The target is Qualcomm's NPU, whose provider compiles
+# with no NPU present, or the CPU where that cannot run. Only real devices are timed.
 
-TARGET = "qnn" if importlib.util.find_spec("onnxruntime_qnn") else "cpu"
-table = bb.funnel([MODELS], REPORT, target=TARGET, budget=0.3 if page.quick() else 2)
+TARGET, BUDGET = "qnn", 0.3 if page.quick() else 2
+try:
+    table = bb.funnel([MODELS], REPORT, target=TARGET, budget=BUDGET)
+except ValueError as reason:
+    page.show(f"The target is the CPU, because {reason}.")
+    table = bb.funnel([MODELS], REPORT, target=(TARGET := "cpu"), budget=BUDGET)
 
 STAGES = table.loc[:, "onnx_exported":"assembles"].columns
 passed = pd.DataFrame({"stage": STAGES, "models": table[STAGES].eq(True).sum().to_numpy()})

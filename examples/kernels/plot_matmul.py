@@ -147,8 +147,7 @@ def with_onnxruntime(name, device="cpu", bound=False, graph=False, transfers=Tru
 def with_torch(device="cpu", transfers=True):
     import torch
 
-    if device == "cuda" and not torch.cuda.is_available():
-        raise bb.Unavailable("this PyTorch cannot use CUDA")
+    device = bb.torch_device(device)
     torch.backends.cuda.matmul.fp32_precision = "ieee"
     a, b = map(torch.from_numpy, FLOATS.values())
     if transfers:

@@ -32,9 +32,19 @@ LOOPS = [100, 500, 900] if page.quick() else [100, 300, 500, 700, 900]
 SIZES = [128, 1024] if page.quick() else [128, 256, 512, 768, 1024]
 
 
-def ways(max_position_embeddings=512):
-    import paddle
+def load_paddle():
+    try:
+        import paddle
+    except ModuleNotFoundError:
+        raise bb.Unavailable(
+            "Paddle is not installed; benchbook's 'paddle' extra brings it, but only for Python "
+            "3.13 or older on x86-64 Linux, x86-64 Windows or Apple silicon"
+        ) from None
+    return paddle
 
+
+def ways(max_position_embeddings=512):
+    paddle = load_paddle()
     length = max_position_embeddings // 2
     input_ids = paddle.randint(0, 1000, [BATCH, length])
     buffer = paddle.arange(max_position_embeddings, dtype="int64").unsqueeze(0)
@@ -65,10 +75,12 @@ def stopwatch_alone():
 
 
 naive = bb.sweep(stopwatch_alone, bb.grid()).table.iloc[0]
-page.show(
-    "Timed with no check, the slice of the first axis looks "
-    f"{naive['recompute'] / naive['slice of the first axis']:.0f}× as fast as recomputing."
-)
+READY = naive["status"] == "ok"
+if READY:
+    page.show(
+        "Timed with no check, the slice of the first axis looks "
+        f"{naive['recompute'] / naive['slice of the first axis']:.0f}× as fast as recomputing."
+    )
 
 ###############################################################################
 # ``compare`` checks each output before it times anything, and refuses this one. ``expect``
@@ -108,13 +120,15 @@ def cost(loops, max_position_embeddings):
 
 
 by_loops = bb.sweep(cost, bb.grid(loops=LOOPS, max_position_embeddings=[512]))
-cached = by_loops.table.query("candidate == 'slice, expanded'")
-page.show(
-    cached[["loops", "median_s", "speedup", "speedup_low", "speedup_high", "verdict"]],
-    f"From {LOOPS[0]} to {LOOPS[-1]} loops, the expanded slice runs at "
-    f"{cached['speedup'].min():.2f}× to {cached['speedup'].max():.2f}× the speed of recomputing.",
-    by_loops.plot("speedup", "loops", title="Speed-up over recomputing"),
-)
+if READY:
+    cached = by_loops.table.query("candidate == 'slice, expanded'")
+    page.show(
+        cached[["loops", "median_s", "speedup", "speedup_low", "speedup_high", "verdict"]],
+        f"From {LOOPS[0]} to {LOOPS[-1]} loops, the expanded slice runs at "
+        f"{cached['speedup'].min():.2f}× to {cached['speedup'].max():.2f}× the speed of "
+        "recomputing.",
+        by_loops.plot("speedup", "loops", title="Speed-up over recomputing"),
+    )
 
 ###############################################################################
 # Does the length matter?
@@ -124,7 +138,9 @@ page.show(
 # is measured at its own moment, so the machine's drift can move both lines together.
 
 by_size = bb.sweep(cost, bb.grid(loops=[1], max_position_embeddings=SIZES))
-page.show(by_size, by_size.plot(title="The cost of one batch of position_ids"))
+page.show(by_size)
+if READY:
+    page.show(by_size.plot(title="The cost of one batch of position_ids"))
 
 ###############################################################################
 # Like with like
@@ -138,8 +154,7 @@ page.show(by_size, by_size.plot(title="The cost of one batch of position_ids"))
 
 
 def in_a_model(part):
-    import paddle
-
+    paddle = load_paddle()
     paddle.set_grad_enabled(False)
     tokens = paddle.randn([BATCH, 256, HIDDEN])
     if part == "encoder layer":
@@ -162,25 +177,28 @@ page.show(model)
 #
 # The saving comes once in a forward pass, while a model has a dozen such layers or more.
 
-alone, summed = (runs.table.set_index("candidate") for runs in (trap, model))
-savings = pd.concat(
-    {"position_ids alone": alone.iloc[:2], "embedding sum": summed.iloc[:3]}, names=["timed"]
-)
-recomputed_s = savings["median_s"].groupby("timed").transform("first")
-savings["saving_s"] = recomputed_s * (1 - 1 / savings["speedup"])
-savings["layer_share"] = savings["saving_s"] / summed.loc["forward", "median_s"]
-savings = savings.reset_index().query("verdict != 'baseline'")
-ids = savings.iloc[0]
-effect = "saves" if ids["saving_s"] > 0 else "loses"
+if READY:
+    alone, summed = (runs.table.set_index("candidate") for runs in (trap, model))
+    savings = pd.concat(
+        {"position_ids alone": alone.iloc[:2], "embedding sum": summed.iloc[:3]}, names=["timed"]
+    )
+    recomputed_s = savings["median_s"].groupby("timed").transform("first")
+    savings["saving_s"] = recomputed_s * (1 - 1 / savings["speedup"])
+    savings["layer_share"] = savings["saving_s"] / summed.loc["forward", "median_s"]
+    savings = savings.reset_index().query("verdict != 'baseline'")
+    ids = savings.iloc[0]
+    effect = "saves" if ids["saving_s"] > 0 else "loses"
 
-page.show(
-    savings[["timed", "candidate", "verdict", "saving_s", "layer_share"]],
-)
-page.finding(
-    f"Caching position_ids {effect} {page.duration(abs(ids['saving_s']))} a step. One encoder "
-    f"layer takes {page.duration(summed.loc['forward', 'median_s'])}, so that is "
-    f"{100 * abs(ids['layer_share']):.2g}% of it.",
-)
+    page.show(
+        savings[["timed", "candidate", "verdict", "saving_s", "layer_share"]],
+    )
+    page.finding(
+        f"Caching position_ids {effect} {page.duration(abs(ids['saving_s']))} a step. One encoder "
+        f"layer takes {page.duration(summed.loc['forward', 'median_s'])}, so that is "
+        f"{100 * abs(ids['layer_share']):.2g}% of it.",
+    )
+else:
+    page.finding(f"Nothing was measured, because {naive['message']}.")
 everything = pd.concat(
     {"trap": trap.table, "loops": by_loops.table, "size": by_size.table, "model": model.table},
     names=["section"],

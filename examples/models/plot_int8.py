@@ -18,6 +18,7 @@ all-MiniLM-L6-v2, with its real weights: is int8 faster here, and is the ranking
 # Face hub. One int8 model has a scale for each tensor, and the other for each channel.
 # Without VNNI, an x86 CPU adds pairs of products in 16 bits, so the weights get only 7.
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -41,9 +42,10 @@ def fetch():
 
     for name, path in (("onnx/model.onnx", PATHS["float32"]), ("tokenizer.json", TOKENIZER)):
         try:
-            Path(path).symlink_to(hf_hub_download("Xenova/all-MiniLM-L6-v2", name))
+            cached = hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
         except Exception as error:
             raise bb.Unavailable(f"the hub cannot be reached ({type(error).__name__})") from None
+        shutil.copyfile(cached, path)
     for name in ("int8", "int8 by channel"):
         options = {"per_channel": "channel" in name, "reduce_range": SEVEN_BITS}
         quantize_dynamic(onnx.load(PATHS["float32"]), PATHS[name], **options)

@@ -12,13 +12,12 @@ This study measures both sides of the bargain, and counts the steps until they b
 """
 
 ###############################################################################
-# The step
-# --------
+# The machine
+# -----------
 #
-# A small LLAMA with random weights, the same in every process. A step runs it forward and
-# backward, with the loss inside the compiled function. It returns the loss and every
-# gradient, so that all of them are checked against eager mode. ``fullgraph=True`` makes it
-# an error for any part to run uncompiled under a compiler's name.
+# A GPU also runs in mixed precision. That means bfloat16, or float16 on a card from before
+# capability 8.0, which lacks it. All the backends share the card, so a small one gets a
+# smaller model. ``torch_device`` runs a kernel to find out whether PyTorch can use it.
 
 import math
 
@@ -27,20 +26,48 @@ import pandas as pd
 import benchbook as bb
 from benchbook import page
 
+
+def card():
+    if not bb.machine().gpus:
+        raise bb.Unavailable("no NVIDIA GPU")
+    import torch
+
+    device = bb.torch_device("cuda")
+    return {
+        "half": "bfloat16" if torch.cuda.get_device_capability(device) >= (8, 0) else "float16",
+        "roomy": torch.cuda.get_device_properties(device).total_memory >= 20 * 2**30,
+    }
+
+
+(GPU,) = bb.sweep(card, bb.grid()).table.to_dict("records")
+HALF = GPU.get("half", "bfloat16")
 BACKENDS = {"eager": None, "Inductor": "inductor", "ONNX Runtime": "ort"}
 BUDGET = 1 if page.quick() else 30
 # The hidden size, the intermediate size and the batch's shape.
-SIZES = {"cpu": (256, 688, (2, 256)), "cuda": (2048, 5504, (4, 1024))}
+SIZES = {"cpu": (256, 688, (2, 256)), "cuda": (1024, 2752, (2, 512))}
+if GPU.get("roomy"):
+    SIZES["cuda"] = (2048, 5504, (4, 1024))
 if page.quick():
     SIZES = dict.fromkeys(SIZES, (64, 172, (2, 64)))
+page.show(
+    f"The hidden size is {SIZES['cpu'][0]} on the CPU"
+    + (f", and {SIZES['cuda'][0]} on the GPU, which mixes in {HALF}." if "half" in GPU else ".")
+)
+
+###############################################################################
+# The step
+# --------
+#
+# A small LLAMA with random weights, the same in every process. A step runs it forward and
+# backward, with the loss inside the compiled function. It returns the loss and every
+# gradient, so that all of them are checked against eager mode. ``fullgraph=True`` makes it
+# an error for any part to run uncompiled under a compiler's name.
 
 
 def make_step(backend, device, layers, precision="float32"):
     import torch
     from transformers import LlamaConfig, LlamaModel
 
-    if device == "cuda" and not torch.cuda.is_available():
-        raise bb.Unavailable("this PyTorch cannot use CUDA")
     hidden, intermediate, batch = SIZES[device]
     config = LlamaConfig(
         hidden_size=hidden,
@@ -51,12 +78,15 @@ def make_step(backend, device, layers, precision="float32"):
         use_cache=False,
     )
     torch.manual_seed(0)
-    model = LlamaModel(config).to(device)
+    model = LlamaModel(config).to(bb.torch_device(device))
     tokens = torch.randint(config.vocab_size, batch).to(device)
     target = torch.randn(*batch, hidden).to(device)
+    mixed, half = precision == "mixed", getattr(torch, HALF)
+    # Unless they are scaled up, the gradients are too small for float16.
+    scale = torch.tensor(4096.0 if mixed and half == torch.float16 else 1.0).to(device)
 
     def loss_of(tokens):
-        with torch.autocast(device, torch.bfloat16, enabled=precision == "mixed"):
+        with torch.autocast(device, half, enabled=mixed):
             return torch.nn.functional.mse_loss(model(tokens).last_hidden_state, target)
 
     forward = torch.compile(loss_of, backend=backend, fullgraph=True) if backend else loss_of
@@ -64,7 +94,7 @@ def make_step(backend, device, layers, precision="float32"):
     def step():
         model.zero_grad()
         loss = forward(tokens)
-        loss.backward()
+        loss.backward(scale)
         return {"loss": loss} | {name: weight.grad for name, weight in model.named_parameters()}
 
     return step
@@ -75,13 +105,13 @@ def make_step(backend, device, layers, precision="float32"):
 # ---------------
 #
 # Each backend gets a fresh process at each point, with empty compiler caches, so its first
-# call is a cold compile. A GPU also runs in mixed precision, where engines round to
-# bfloat16 at different places and so need a looser check.
+# call is a cold compile. In mixed precision, engines round at different places, and so
+# need a looser check.
 
 
 def backends(device, precision, layers):
-    if device == "cuda" and not bb.machine().gpus:
-        raise bb.Unavailable("no NVIDIA GPU")
+    if device == "cuda" and GPU["status"] != "ok":
+        raise bb.Unavailable(GPU["message"])
     point = {"device": device, "layers": layers, "precision": precision}
     steps = {name: bb.Isolated(make_step, backend=b, **point) for name, b in BACKENDS.items()}
     return bb.compare(steps, BUDGET, tolerance=0.4 if precision == "mixed" else None)

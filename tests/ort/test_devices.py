@@ -13,6 +13,7 @@ import benchbook as bb
 
 X = np.random.default_rng(0).standard_normal((2, 8), np.float32)
 MIXED = "(float[2, 8] x) => (float[2, 8] y) { r = Relu(x) y = Sinh(r) }"
+SINH = "(float[2, 8] x) => (float[2, 8] y) { y = Sinh(x) }"
 PROFILE = """\
 Msg Timestamp,Message,Time,Unit of Measurement,Timing Source,Event Level,Event Identifier
 0,BACKEND,{threads},COUNT,BACKEND,ROOT,Number of HVX threads used
@@ -70,9 +71,8 @@ def test_a_runtime_that_reports_no_placement_still_gives_the_simulator_no_time(d
 def test_nodes_go_to_the_cpu_only_when_asked_and_never_all_of_them(write_model):
     with pytest.raises(Exception, match="fallback"):
         bb.ort_session(write_model(MIXED), "qnn")
-    nothing = write_model("(float[2, 8] x) => (float[2, 8] y) { y = Sinh(x) }")
     with pytest.raises(Exception, match="takes none of the nodes: Sinh"):
-        bb.ort_session(nothing, "qnn", cpu_fallback=True)
+        bb.ort_session(write_model(SINH), "qnn", cpu_fallback=True)
 
 
 def test_an_error_in_a_run_is_not_retried_on_the_cpu(dense, device):
@@ -131,3 +131,35 @@ def test_a_real_npu_spends_most_on_dequantizing(corpus):
     assert table["share"].idxmax() == "matmul_output_tensor_DequantizeLinear"
     assert table.loc["matmul_node", "share"] == pytest.approx(10958875 / 51117377)
     assert table["time_s"].sum() == pytest.approx(0.099091)
+
+
+@simulator
+@pytest.mark.parametrize("cpu_fallback", [False, True])
+def test_an_npu_with_no_float16_says_that_the_model_needs_quantizing(write_model, cpu_fallback):
+    how = {"cpu_fallback": cpu_fallback, "provider_options": {"soc_model": 35}}  # The QCS6490.
+    with pytest.raises(Exception, match="no float16, so the model needs quantizing"):
+        bb.ort_session(write_model(MIXED), "qnn", **how)
+    quantized = """(float[2, 8] x) => (float[2, 8] y) <float s = {0.1}, uint8 z = {128}> {
+        a = QuantizeLinear(x, s, z) b = DequantizeLinear(a, s, z) c = Abs(b)
+        d = QuantizeLinear(c, s, z) y = DequantizeLinear(d, s, z) }"""
+    assert not bb.ort_session(write_model(quantized), "qnn", **how).placement.left
+    with pytest.raises(Exception, match=r"fallback|none of the nodes") as refusal:
+        bb.ort_session(write_model(SINH), "qnn", cpu_fallback=cpu_fallback)
+    assert "quantizing" not in str(refusal.value)
+
+
+@simulator
+@pytest.mark.parametrize("cpu_fallback", [False, True])
+def test_a_back_end_that_does_not_load_is_unavailable(write_model, cpu_fallback):
+    how = {"cpu_fallback": cpu_fallback, "provider_options": {"backend_path": "libAbsent.so"}}
+    with pytest.raises(bb.Unavailable):
+        bb.ort_session(write_model(MIXED), "qnn", **how)
+
+
+def test_where_qnn_has_no_wheel_the_reason_says_so(dense):
+    def build():
+        sys.modules["onnxruntime_qnn"], platform.libc_ver = None, lambda: ("glibc", "2.28")
+        return on(dense, "qnn")
+
+    row = bb.compare({"a": int, "npu": bb.Isolated(build)}, 0.01).table.iloc[1]
+    assert (row["status"], "has no wheel for" in row["message"]) == ("unavailable", True)

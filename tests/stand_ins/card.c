@@ -21,7 +21,8 @@ static int fault(const char *name) {
 static int driver(void) { return fault("driver") ? INSUFFICIENT_DRIVER : 0; }
 
 const char *cudaGetErrorName(int code) {
-    return code == NO_KERNEL_IMAGE ? "cudaErrorNoKernelImageForDevice" : "cudaErrorInsufficientDriver";
+    return code == NO_KERNEL_IMAGE ? "cudaErrorNoKernelImageForDevice"
+                                   : "cudaErrorInsufficientDriver";
 }
 
 const char *cudaGetErrorString(int code) {

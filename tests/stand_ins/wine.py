@@ -6,7 +6,6 @@ The first run installs it in the folder. It needs ``wine``, ``micromamba`` and `
 """
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 # Microsoft's own C runtime comes with conda-forge's Python. Wine's lacks what NumPy needs.
 NATIVE = "ucrtbase,msvcp140,msvcp140_1,msvcp140_atomic_wait,vcruntime140,vcruntime140_1"
+DISABLED = "mscoree,mshtml,winedbg.exe=d"
 
 
 def on_drive(path):
@@ -30,7 +30,8 @@ def install(folder, environment):
     wheels += ["-r", "pyproject.toml", "--extra", "cpu", "hypothesis", "pytest", "pytest-timeout"]
     subprocess.run([sys.executable, "-m", "uv", "pip", "install", *wheels], cwd=ROOT, check=True)
     if not (folder / "prefix").exists():
-        subprocess.run(["winecfg", "-v", "win10"], env=environment, capture_output=True, check=True)
+        builtin = environment | {"WINEDLLOVERRIDES": DISABLED}
+        subprocess.run(["winecfg", "-v", "win10"], env=builtin, capture_output=True, check=True)
     return python / "python.exe"
 
 
@@ -38,7 +39,7 @@ def main(folder, arguments):
     environment = os.environ | {
         "WINEPREFIX": str(folder / "prefix"),
         "WINEDEBUG": "-all",
-        "WINEDLLOVERRIDES": f"{NATIVE}=n;mscoree,mshtml,winedbg.exe=d",
+        "WINEDLLOVERRIDES": f"{NATIVE}=n;{DISABLED}",
         "WINEPATH": ";".join(map(on_drive, [folder / "python", folder / "python/Library/bin"])),
         "PYTHONPATH": on_drive(ROOT / "src"),
     }
@@ -46,7 +47,8 @@ def main(folder, arguments):
     # Python cannot start there unless all three of its streams are pipes.
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, env=environment, bufsize=0, **pipes) as windows:
-        shutil.copyfileobj(windows.stdout, sys.stdout.buffer)
+        while output := windows.stdout.read(4096):
+            os.write(sys.stdout.fileno(), output)
     return windows.returncode
 
 

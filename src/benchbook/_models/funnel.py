@@ -19,7 +19,7 @@ from benchbook._models.passage import passage
 from benchbook._models.preparer import Request
 from benchbook._models.run import sizes_to_try
 from benchbook._models.source import IGNORE, Source, discover
-from benchbook._ort.providers import PROVIDERS, require_provider
+from benchbook._ort.providers import PROVIDERS, advice
 from benchbook._process.cleanup import scratch
 from benchbook._process.worker import Worker
 
@@ -119,7 +119,7 @@ def _require_target(target: str, here: bool) -> None:
     if here:
         try:
             with scratch() as folder, Worker(1, folder, {}) as worker:
-                worker.call(require_provider, target, timeout=120)
+                worker.call(advice, target, timeout=120)
         except Failure as failure:
             raise BadInput(f"the target {target} is unavailable: {failure.message}") from None
 

@@ -46,6 +46,7 @@ def ort_session(
     session.placement = found = _placement(session, device)
     if found.left and not found.nodes[device]:
         message = f"the {device} provider takes none of the nodes: {found.leftovers()}"
+        message += providers.advice(device, _as_text(provider_options))
         raise Failure("failed", message, known={"placement": str(found)})
     return session
 
@@ -66,15 +67,24 @@ def start(
     reports = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
     if device != "cpu" and not (cpu_fallback and reports):
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    given = {name: str(value) for name, value in (provider_options or {}).items()}
+    given = _as_text(provider_options)
     chosen = None if device == "qnn" else [(provider, given)]
-    if device == "qnn":  # A plug-in, which is added through the options.
-        options.add_provider_for_devices([providers.qnn_device()], providers.qnn_options() | given)
+    if device == "qnn":
+        providers.add_qnn(options, given)
     source = model if isinstance(model, bytes | str | os.PathLike) else model.SerializeToString()
-    session = (kind or onnxruntime.InferenceSession)(source, options, chosen, enable_fallback=0)
+    try:
+        session = (kind or onnxruntime.InferenceSession)(source, options, chosen, enable_fallback=0)
+    except Exception as error:  # The runtime's errors share no narrower base class.
+        if "fallback to CPU" in str(error) and (advice := providers.advice(device, given)):
+            raise type(error)(str(error).rstrip(". ") + advice) from None
+        raise
     if provider not in session.get_providers():
         raise Unavailable(f"the {device} provider did not start with the options {given}")
     return session
+
+
+def _as_text(provider_options: dict[str, Any] | None) -> dict[str, str]:
+    return {name: str(value) for name, value in (provider_options or {}).items()}
 
 
 def _placement(session: Any, device: str) -> placement.Placement:

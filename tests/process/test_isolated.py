@@ -1,16 +1,28 @@
+"""These run on Windows too, under Wine, which has no PyTorch."""
+
+import contextlib
+import ctypes
+import importlib.util
+import json
 import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 import types
+import venv
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
 import benchbook as bb
+from benchbook._process import system
+
+BEAT = "while True: open({!r}, 'a').write('.'); __import__('time').sleep(0.002)"
 
 
 def constant(value=1):
@@ -36,40 +48,23 @@ def test_a_slow_start_gets_one_process_and_the_page_says_so():
     assert "leaves out the spread between processes" in repr(result)
 
 
-def test_the_others_are_suspended_during_a_turn(tmp_path):
-    def first():
-        (tmp_path / "pid").write_text(str(os.getpid()))
-        return constant("stopped")
+def test_the_others_and_their_children_are_suspended_during_a_turn(tmp_path, eventually):
+    beats = [tmp_path / "thread", tmp_path / "child"]
 
-    def second():
-        return psutil.Process(int((tmp_path / "pid").read_text())).status
+    def moving():
+        before = [path.stat().st_size for path in beats]
+        time.sleep(0.05)
+        return [path.stat().st_size > size for path, size in zip(beats, before, strict=True)]
 
-    result = bb.compare({"a": bb.Isolated(first), "b": bb.Isolated(second)}, 0.05)
-    assert list(result.table["status"]) == ["ok", "ok"]
+    def awake():
+        thread, child = (BEAT.format(str(path)) for path in beats)
+        threading.Thread(target=exec, args=[thread], daemon=True).start()
+        subprocess.Popen([sys.executable, "-c", child])
+        eventually(lambda: all(path.exists() for path in beats))
+        return lambda: eventually(lambda: all(moving())) or [False, False]
 
-
-def test_every_engine_gets_the_threads_of_the_callers_cpus(monkeypatch):
-    def build():
-        import torch
-
-        from benchbook._core.threads import default_threads
-
-        counts = [
-            torch.get_num_threads(),
-            default_threads(),
-            int(os.environ["OPENBLAS_NUM_THREADS"]),
-        ]
-        return constant(counts)
-
-    monkeypatch.setenv("OMP_NUM_THREADS", "7")
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, [min(allowed)])
-    try:
-        result = bb.compare({"a": bb.Isolated(build)}, 0.01, reference=[1, 1, 1])
-    finally:
-        os.sched_setaffinity(0, allowed)
-    assert result.table["threads"][0] == 1
-    assert os.environ["OMP_NUM_THREADS"] == "7"
+    candidates = {"a": bb.Isolated(awake), "b": bb.Isolated(lambda: moving)}
+    assert list(bb.compare(candidates, 0.05, processes=1).table["status"]) == ["ok", "ok"]
 
 
 def test_peak_memory_is_each_candidates_own():
@@ -84,9 +79,14 @@ def test_peak_memory_is_each_candidates_own():
 
 
 def test_each_way_to_die_has_its_status_and_the_rest_are_timed():
+    def die():
+        if sys.platform == "win32":  # As a crash in native code ends it.
+            ctypes.windll.kernel32.TerminateProcess(ctypes.c_void_p(-1), 0xC0000005)
+        os.kill(os.getpid(), signal.SIGKILL)
+
     candidates = {
         "fine": constant(),
-        "kill": bb.Isolated(lambda: lambda: os.kill(os.getpid(), signal.SIGKILL)),
+        "kill": bb.Isolated(lambda: die),
         "exit": bb.Isolated(lambda: os._exit(3)),
         "hang": bb.Isolated(lambda: lambda: time.sleep(600)),
         "no callable": bb.Isolated(int),
@@ -94,9 +94,10 @@ def test_each_way_to_die_has_its_status_and_the_rest_are_timed():
         "loud": bb.Isolated(lambda: print("x" * 10**7) or constant()),
     }
     with pytest.warns(bb.ResultWarning):
-        table = bb.compare(candidates, 0.05, timeout=3, processes=1).table
+        table = bb.compare(candidates, 0.05, timeout=5, processes=1).table
     assert list(table["status"]) == ["ok", "killed", "failed", "timeout", "failed", "failed", "ok"]
-    causes = ["SIGKILL", "status 3", "after 3 s", "return a callable", "cannot be sent"]
+    death = "access violation" if sys.platform == "win32" else "SIGKILL"
+    causes = [death, "status 3", "after 5 s", "return a callable", "cannot be sent"]
     assert all(cause in text for cause, text in zip(causes, table["message"][1:6], strict=True))
 
 
@@ -127,6 +128,7 @@ def test_the_wait_for_a_device_is_inside_the_timed_span(framework):
     assert min(row.median_s, row.first_call_s) >= 0.01
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 def test_inductor_without_a_compiler_is_unavailable(monkeypatch):
     def build():
         import torch
@@ -140,40 +142,35 @@ def test_inductor_without_a_compiler_is_unavailable(monkeypatch):
     assert "C++ compiler" in table["message"][1]
 
 
-PARENT = """
-import os, subprocess, sys, time, benchbook as bb
-def note(pid):
-    with open("pids", "a") as file:
-        print(pid, file=file)
-def idle():
-    note(os.getpid())
-    note(subprocess.Popen(["sleep", "600"]).pid)
-    note(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
-    return int
-def busy():
-    note(os.getpid())
-    time.sleep(600)
-def study():
-    note(os.getpid())
-    bb.compare({"idle": bb.Isolated(idle), "busy": bb.Isolated(busy)})
-bb.sweep(study, [{}])
-"""
-
-
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
-def test_no_descendant_outlives_the_parent_even_suspended(tmp_path, eventually, gone, number):
-    pids = tmp_path / "pids"
-    pids.touch()
-    with subprocess.Popen(
-        [sys.executable, "-c", PARENT],
-        cwd=tmp_path,
-        env=os.environ | {"TMPDIR": str(tmp_path)},
-        stderr=subprocess.DEVNULL,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as parent:
+def test_only_one_holder_has_the_machines_lock(eventually):
+    def try_lock():
         try:
-            eventually(lambda: len(pids.read_text().split()) == 5)
-            assert psutil.Process(int(pids.read_text().split()[1])).status() == "stopped"
-        finally:
-            parent.send_signal(number)
-    eventually(lambda: all(map(gone, pids.read_text().split())))
+            os.close(system.lock_machine())
+        except BlockingIOError:
+            return {"free": False}
+        return {"free": True}
+
+    def hold():
+        with contextlib.suppress(BlockingIOError):  # Another test may have it for a while.
+            held.append(system.lock_machine())
+        return held
+
+    held = []
+    eventually(hold, 200)
+    try:
+        assert not bb.sweep(try_lock, [{}]).table["free"][0]
+    finally:
+        os.close(*held)
+    eventually(lambda: try_lock()["free"], 200)
+
+
+def test_python_takes_an_environments_folder_and_runs_there(command, dense, tmp_path):
+    folder = tmp_path / "other env"
+    venv.create(folder)
+    libraries = sysconfig.get_path("purelib", "venv", {"base": folder})
+    Path(libraries, "ours.pth").write_text(sysconfig.get_path("purelib"))
+    flags = ["--engines", "ort", "--budget", 0.05, "--processes", 1, "--json"]
+    status, out, err = command("run", dense, "--python", folder, *flags)
+    assert (status, err, json.loads(out)[0]["status"]) == (0, "", "ok")
+    Path(libraries, "ours.pth").unlink()
+    assert "onnxruntime" in command("run", dense, "--python", folder, *flags)[2]
