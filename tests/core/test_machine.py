@@ -16,17 +16,74 @@ def test_it_describes_this_machine():
     assert here.cpu in str(here)
 
 
-def test_gpus_are_those_that_nvidia_smi_lists_and_cuda_may_see(tmp_path, monkeypatch):
-    program = tmp_path / "nvidia-smi"
-    program.write_text(
-        "#!/bin/sh\necho '0, GPU-a, One, 9.0, 580.1'; echo '1, GPU-b, Two, 8.6, 580.1'"
-    )
-    program.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    assert bb.machine().gpus == ("Two (capability 8.6, driver 580.1)",)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert bb.machine().gpus == ()
+ONE, TWO = "One (capability 9.0, driver 580.1)", "Two (capability 8.6, driver 580.1)"
+NVIDIA_SMI = """#!/bin/sh
+case $1 in
+    -L) echo 'GPU 0: One (UUID: GPU-aa)'
+        echo '  MIG 1g.10gb     Device  0: (UUID: MIG-cc)'
+        echo 'GPU 1: Two (UUID: GPU-bb)' ;;
+    *) echo '0, GPU-aa, One, 9.0, 580.1'; echo '1, GPU-bb, Two, 8.6, 580.1' ;;
+esac
+"""
+
+
+@pytest.fixture
+def nvidia_smi(tmp_path, monkeypatch):
+    def install(script):
+        (tmp_path / "nvidia-smi").write_text(script)
+        (tmp_path / "nvidia-smi").chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path))
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("visible", "gpus"),
+    [
+        ("1", [TWO]),
+        ("", []),
+        ("GPU-b,0", [TWO, ONE]),
+        ("0,7,1", [ONE]),
+        ("MIG-cc", [f"MIG 1g.10gb of {ONE}"]),
+        ("MIG-GPU-aa/1/0", [f"A MIG device of {ONE}"]),
+        ("MIG-unknown", []),
+    ],
+)
+def test_gpus_are_those_that_cuda_may_see(nvidia_smi, monkeypatch, visible, gpus):
+    nvidia_smi(NVIDIA_SMI)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert list(bb.machine().gpus) == gpus
+
+
+def test_a_driver_too_old_to_give_the_capability_still_lists_its_card(nvidia_smi):
+    nvidia_smi("#!/bin/sh\ncase $1 in *compute_cap*) exit 2; esac; echo '0, GPU-a, K80, 470, 470'")
+    assert bb.machine().gpus == ("K80 (driver 470)",)
+
+
+@pytest.mark.parametrize(
+    ("complaint", "fix"),
+    [
+        ("CUDA error: no kernel image is available for execution on the device", "has kernels"),
+        ("The NVIDIA driver on your system is too old (found version 12020).", "update the driver"),
+    ],
+)
+def test_a_card_that_pytorch_lists_but_cannot_use_is_unavailable(
+    nvidia_smi, monkeypatch, complaint, fix
+):
+    import torch
+
+    def refuse(*_, **__):
+        raise RuntimeError(f"{complaint}\nFor debugging consider passing CUDA_LAUNCH_BLOCKING=1")
+
+    assert bb.torch_device("cpu") == torch.device("cpu")
+    nvidia_smi(NVIDIA_SMI)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", refuse)
+    with pytest.raises(bb.Unavailable) as refusal:
+        bb.torch_device("cuda")
+    assert all(part in str(refusal.value) for part in (complaint, ONE, fix))
+    assert "debugging" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(

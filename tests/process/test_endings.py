@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -104,7 +105,8 @@ def test_nothing_outlives_the_parent_even_suspended(
 @pytest.mark.parametrize("how", ENDINGS)
 def test_a_run_that_is_ended_leaves_no_copy_of_the_model(start, dense, temporary, eventually, how):
     run = start("-m", "benchbook", "run", dense, "--engines", "ort,ort-fp16", "--budget", 100)
-    eventually(lambda: any(temporary.glob("bb-*/*.onnx")), 120)
+    eventually(lambda: any("fp16.onnx" in files for *_, files in os.walk(temporary)), 60)
+    time.sleep(1)
     status = end(run, how)
     if how != "kill":  # It tidies up before it exits, since a container's end spares no helper.
         assert (status, list(temporary.glob("bb-*"))) == (128 + getattr(signal, how), [])

@@ -171,6 +171,7 @@ def test_python_takes_an_environments_folder_and_runs_there(command, dense, tmp_
     Path(libraries, "ours.pth").write_text(sysconfig.get_path("purelib"))
     flags = ["--engines", "ort", "--budget", 0.05, "--processes", 1, "--json"]
     status, out, err = command("run", dense, "--python", folder, *flags)
-    assert (status, err, json.loads(out)[0]["status"]) == (0, "", "ok")
+    assert (status, err) == (0, "")
+    assert json.loads(out)[0]["status"] == "ok"
     Path(libraries, "ours.pth").unlink()
-    assert "onnxruntime" in command("run", dense, "--python", folder, *flags)[2]
+    assert "with NumPy" in command("run", dense, "--python", folder, *flags)[2]

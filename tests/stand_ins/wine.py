@@ -39,7 +39,7 @@ def main(folder, arguments):
     environment = os.environ | {
         "WINEPREFIX": str(folder / "prefix"),
         "WINEDEBUG": "-all",
-        "WINEDLLOVERRIDES": f"{NATIVE}=n;{DISABLED}",
+        "WINEDLLOVERRIDES": f"{NATIVE}=n,b;{DISABLED}",
         "WINEPATH": ";".join(map(on_drive, [folder / "python", folder / "python/Library/bin"])),
         "PYTHONPATH": on_drive(ROOT / "src"),
     }

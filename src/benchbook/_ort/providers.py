@@ -120,6 +120,7 @@ def one_line(error: BaseException) -> str:
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
     text = re.sub(r"\S+\.(?:cc|h):\d+ [^()]*\((?:[^()]|\([^()]*\))*\)(?: const)? ", "", text)
     text = re.sub(r"\S+\.(?:cc|h):\d+ \w+ ", "", text)
+    text = re.sub(r"\[with [^]]*\] ", "", text)
     return text if len(text) <= 500 else f"{text[:500]}…"
 
 
@@ -175,7 +176,8 @@ def _why_cuda_cannot_start() -> str | None:
         started = PROVIDERS["cuda"] in session.get_providers()
         (answer,) = session.run(None, {"x": np.array([2], np.float32)})[0]
     except Exception as error:
-        return explain("onnxruntime-gpu", re.split(r" ; GPU=", one_line(error))[0])
+        cause = one_line(error).rpartition("Status Message: ")[2].partition(" ; GPU=")[0]
+        return explain("onnxruntime-gpu", cause)
     if started:
         return None if answer == -2 else explain("onnxruntime-gpu", f"it gave {answer} for -2")
     if missing := re.search(r"Failed to load (\S+):", said.getvalue()):

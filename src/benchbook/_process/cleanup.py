@@ -12,14 +12,14 @@ from typing import NoReturn
 from benchbook._process import system
 
 SCRATCH_VARIABLE = "BENCHBOOK_SCRATCH"
-# If its input closes, the folder's owner has died. That owner's workers may take a moment longer.
+# Its input names a folder, and closes if the owner dies. The workers may take a moment longer.
 _JANITOR = """
 import os, signal, sys
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-sys.stdin.buffer.read()
+folder = os.fsdecode(sys.stdin.buffer.read())
 import shutil, time
 for _ in range(5):
-    shutil.rmtree(sys.argv[1], ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
     time.sleep(0.5)
 """
 
@@ -28,14 +28,16 @@ for _ in range(5):
 def scratch() -> Iterator[str]:
     """A temporary folder. A worker's lie within its own, so they need no janitor."""
     within = os.environ.get(SCRATCH_VARIABLE)
-    with contextlib.ExitStack() as dismiss:
+    with contextlib.ExitStack() as undo:
+        if not within:
+            janitor = undo.enter_context(system.detached([sys.executable, "-ISc", _JANITOR]))
+            undo.callback(janitor.kill)
         made = tempfile.TemporaryDirectory(prefix="bb-", dir=within, ignore_cleanup_errors=True)
-        with made as folder:
-            if not within:
-                janitor = system.detached([sys.executable, "-I", "-S", "-c", _JANITOR, folder])
-                dismiss.enter_context(janitor)
-                dismiss.callback(janitor.kill)
-            yield folder
+        folder = undo.enter_context(made)
+        if not within and janitor.stdin:
+            with contextlib.suppress(OSError):  # It is gone, which need not stop the work.
+                janitor.stdin.write(os.fsencode(folder))
+        yield folder
 
 
 def temporary_files_in(folder: str) -> dict[str, str]:

@@ -26,6 +26,7 @@ _CRASHES = {
     0xC0000017: "a lack of memory",
     0xC000001D: "an illegal instruction",
     0xC00000FD: "a stack overflow",
+    0xC0000135: "a missing DLL",
     0xC0000409: "an abort",
 }
 
