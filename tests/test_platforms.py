@@ -7,18 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-NOX = [
-    "--extra",
-    "cluster",
-    "--group",
-    "test",
-    "--group",
-    "lint",
-    "--group",
-    "benchmarks",
-    "-c",
-    "constraints.txt",
-]
+NOX = ["--extra=cluster", "--group=test", "--group=lint", "--group=benchmarks", "-cconstraints.txt"]
 
 
 def resolve(python, system, *wanted):
@@ -46,16 +35,14 @@ def test_the_gallery_resolves_with_paddle_where_it_has_a_wheel(
     python, system, paddle, more, monkeypatch
 ):
     monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "14.0")
-    found = resolve(python, system, "--extra", "cpu", "--extra", "gallery", *more)
+    found = resolve(python, system, "--extra=cpu", "--extra=gallery", *more)
     assert {"onnxruntime", "torch", "sphinx-gallery"} <= found
     assert ("paddlepaddle" in found) == paddle
 
 
 @pytest.mark.parametrize("system", ["x86_64-manylinux_2_28", "x86_64-pc-windows-msvc"])
 def test_the_cuda_extra_brings_cudas_libraries_with_pytorch_or_without(system):
-    alone = resolve("3.12", system, "--extra", "cuda")
+    alone = resolve("3.12", system, "--extra=cuda")
     assert {"nvidia-cuda-runtime", "nvidia-cublas", "nvidia-curand", "nvidia-cudnn-cu13"} <= alone
     assert not {"torch", "onnxruntime"} & alone
-    assert "onnxruntime" not in resolve(
-        "3.12", system, "--extra", "cuda", "--extra", "gallery", *NOX
-    )
+    assert "onnxruntime" not in resolve("3.12", system, "--extra=cuda", "--extra=gallery", *NOX)

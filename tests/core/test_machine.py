@@ -2,6 +2,7 @@ import importlib.metadata
 import os
 import platform
 import shutil
+import sys
 
 import pytest
 
@@ -100,3 +101,28 @@ def test_the_command_prints_measured_limits_with_their_method(
     assert all(
         part in out for part in (bb.machine().cpu, "Measured limits", "GFLOP/s", "GB/s", method)
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs CPUs to withhold")
+@pytest.mark.parametrize(
+    ("group", "quotas"),
+    [
+        ("0::/", {"cpu.max": "50000 100000"}),
+        ("0::/pod/job", {"pod/job/cpu.max": "100000 100000"}),
+        ("0::/pod/job", {"pod/cpu.max": "100000 100000", "pod/job/cpu.max": "max 100000"}),
+        ("4:cpu,cpuacct:/job", {f"job/cpu.cfs_{n}_us": "100000" for n in ("quota", "period")}),
+    ],
+)
+def test_a_quota_counts_wherever_its_group_is(tmp_path, monkeypatch, request, group, quotas):
+    import proclimits
+
+    kind = "cgroup2 cgroup2 rw" if group.startswith("0") else "cgroup cgroup rw,cpu,cpuacct"
+    files = {"cgroup": group, "mountinfo": f"30 20 0:26 / {tmp_path}/top rw - {kind}"}
+    for name, text in (files | {f"top/{name}": text for name, text in quotas.items()}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    for name in files:
+        monkeypatch.setattr(proclimits._cgroup, f"_PROC_SELF_{name.upper()}", tmp_path / name)
+    proclimits.clear_cache()
+    request.addfinalizer(proclimits.clear_cache)
+    assert bb.machine().cores == 1

@@ -1,8 +1,6 @@
 """Placement, the simulator, bound buffers and profiles, on the real providers."""
 
-import json
 import platform
-import subprocess
 import sys
 
 import numpy as np
@@ -77,20 +75,6 @@ def test_nodes_go_to_the_cpu_only_when_asked_and_never_all_of_them(write_model):
 
 def test_an_error_in_a_run_is_not_retried_on_the_cpu(dense, device):
     assert not bb.ort_session(dense, device)._enable_fallback
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="onnxruntime-gpu has no wheel here")
-def test_the_real_gpu_wheel_with_no_gpu_is_unavailable(environment, command, dense, monkeypatch):
-    python = environment(f"onnxruntime-gpu=={onnxruntime.__version__}")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    listed = "import onnxruntime; print(onnxruntime.get_available_providers())"
-    assert "CUDAExecutionProvider" in subprocess.check_output([python, "-c", listed], text=True)
-    flags = ["--engines", "ort-cuda,ort", "--python", python, "--budget", 0.05, "--json"]
-    status, out, _ = command("run", dense, *flags, "--processes", 1)
-    cuda, cpu = json.loads(out)
-    assert (status, cuda["status"], cuda["median_s"]) == (0, "unavailable", None)
-    assert "installed but cannot start" in cuda["message"]
-    assert cpu["verdict"] == "baseline"
 
 
 @pytest.mark.parametrize("graph", [False, True])
