@@ -96,4 +96,6 @@ def resident():
 if __name__ == "__main__":
     (memory,) = bb.sweep(resident, bb.grid()).table.itertuples()
     flat = ratio("memory at steps 180-200, over 20-40", memory.late, memory.early, 1.02, "MiB")
-    report([*steps(256, 40, 0.95), *steps(1024, 120, 1.0), warm_cache(), depth(), flat])
+    # PyTorch's matrix kernel, which Inductor calls, is quicker on Intel's CPUs than on AMD's.
+    small, large = (1.3, 1.15) if "Intel" in bb.machine().cpu else (1.0, 1.0)
+    report([*steps(256, 40, small), *steps(1024, 120, large), warm_cache(), depth(), flat])

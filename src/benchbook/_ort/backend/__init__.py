@@ -19,6 +19,7 @@ from benchbook._core.errors import missing_extra
 
 try:
     from benchbook._ort.backend.decompositions import decompositions
+    from benchbook._ort.backend.fusion import fuse
     from benchbook._ort.backend.plan import CompiledGraph, Options
     from benchbook._ort.providers import require_provider
 except ModuleNotFoundError as error:
@@ -42,12 +43,18 @@ def compile_graph(
     backend = aot_autograd(
         fw_compiler=functools.partial(CompiledGraph, "forward", chosen),
         bw_compiler=functools.partial(CompiledGraph, "backward", chosen),
+        inference_compiler=functools.partial(_for_inference, chosen),
         decompositions=decompositions(),
         partition_fn=_partition,
     )
     # CUDA's fused attention kernels are opaque, so trace the plain formula there.
     with sdpa_kernel(SDPBackend.MATH) if "cuda" in devices else contextlib.nullcontext():
         return backend(module, inputs)
+
+
+def _for_inference(options: Options, module: torch.fx.GraphModule, inputs: Any) -> CompiledGraph:
+    fuse(module.graph)
+    return CompiledGraph("forward", options, module, inputs)
 
 
 def _partition(joint: torch.fx.GraphModule, *arguments: Any, **options: Any) -> Any:
@@ -59,5 +66,6 @@ def _partition(joint: torch.fx.GraphModule, *arguments: Any, **options: Any) -> 
     graph = fx_graph_cse(joint.graph)
     for node in graph.nodes:
         node.kwargs = {name: value for name, value in node.kwargs.items() if name != "_draw"}
+    fuse(graph)
     joint.graph = graph
     return default_partition(joint, *arguments, **options)

@@ -11,6 +11,7 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from benchbook._ort.lowering.builder import ONNX_TYPES, Builder, Unsupported, Value
+from benchbook._ort.lowering.fused import FUSED
 from benchbook._ort.lowering.registry import LOWERINGS, Spec, aten, require
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -75,7 +76,8 @@ class FixedGraph:
             assert isinstance(source, Node)
 
             return load(source)[index]
-        require(node.target in LOWERINGS, "no lowering")
+        table = FUSED if node.target in FUSED else LOWERINGS
+        require(node.target in table, "no lowering")
         needed = self.reads(node)
 
         def argument(source: Node) -> Any:
@@ -84,7 +86,7 @@ class FixedGraph:
         out = self.spec(node)
         arguments, options = map_arg(node.args, argument), map_arg(node.kwargs, argument)
         g.label = name_of(node)
-        result = LOWERINGS[node.target](g, out, *arguments, **options)
+        result = table[node.target](g, out, *arguments, **options)
 
         def fitted(value: Value | None, spec: Spec | None) -> Value | None:
             return g.full(spec.shape, value, spec.dtype) if value and spec else None

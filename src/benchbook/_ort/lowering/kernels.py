@@ -14,7 +14,7 @@ from onnx import helper
 from benchbook._ort.providers import PROVIDERS
 
 _OPSETS, _IR_VERSION = {"": 21, "com.microsoft": 1}, 10
-_CONTRIB = ("FusedMatMul", "QuickGelu")
+_CONTRIB = ("FusedMatMul", "QuickGelu", "RotaryEmbedding")
 
 _known: dict[tuple[object, ...], bool] = {}
 
