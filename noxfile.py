@@ -109,6 +109,8 @@ def gpu_wheel(session: nox.Session) -> None:
 @nox.session
 def windows(session: nox.Session) -> None:
     """Run the tests of processes in a Windows Python, under Wine. It needs wine and micromamba."""
+    if missing := [name for name in ("wine", "micromamba") if not shutil.which(name)]:
+        session.error(f"this needs {missing[0]}, which is not on the path")
     prepare(session)
     tests = session.posargs or ["tests/process"]
     python(session, "tests/stand_ins/wine.py", ".nox/wine", "-m", "pytest", *tests)
