@@ -2,12 +2,16 @@ import os
 import re
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import jupytext
 import nbclient
 import nbformat
+import pandas as pd
 import pytest
+
+import benchbook as bb
 
 ROOT = Path(__file__).parents[2]
 STUDIES = sorted((ROOT / "examples").glob("*/plot_*.py"))
@@ -64,3 +68,41 @@ def test_with_no_hub_the_int8_study_says_so_and_goes_on(monkeypatch, tmp_path):
     study = ROOT / "examples/models/plot_int8.py"
     shown = subprocess.check_output([sys.executable, study], text=True)
     assert "Nothing was measured, because the hub cannot be reached" in shown
+
+
+@pytest.mark.parametrize(
+    ("study", "module", "words"),
+    [
+        ("kernels/plot_position_ids.py", "paddle", ["unavailable", "because Paddle is not"]),
+        ("fleet/plot_export_funnel.py", "onnxruntime_qnn", ["'qnn' extra", "to the cpu target"]),
+    ],
+)
+def test_a_study_goes_on_without_a_library_that_has_no_wheel(tmp_path, study, module, words):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules[{module!r}] = None")
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples" / study],
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert all(word in " ".join(done.stdout.split()) for word in words)
+
+
+@pytest.mark.parametrize(("capability", "half"), [((7, 5), "float16"), ((8, 6), "bfloat16")])
+def test_the_llama_step_mixes_in_a_precision_that_the_card_has(monkeypatch, capability, half):
+    import torch
+
+    text = (ROOT / "examples/models/plot_llama_training.py").read_text()
+    card = types.SimpleNamespace(gpus=["A card"], total_memory=2**34)
+    monkeypatch.setattr(bb, "machine", lambda: card)
+    monkeypatch.setattr(bb, "torch_device", lambda _: torch.device("cpu"))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    here = lambda study, _: types.SimpleNamespace(table=pd.DataFrame([study()]))  # noqa: E731
+    monkeypatch.setattr(bb, "sweep", here)
+    exec(text.partition("# The measurement")[0], study := {})
+    assert study["HALF"] == half
+    exact, mixed = (study["make_step"](None, "cpu", 1, p)() for p in ("float32", "mixed"))
+    for name in list(exact)[1:]:  # Every gradient survives, up to the loss's scale.
+        assert torch.cosine_similarity(exact[name].ravel(), mixed[name].ravel(), 0, 1e-20) > 0.99
