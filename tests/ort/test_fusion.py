@@ -67,6 +67,7 @@ def test_a_rotation_is_fused_in_both_passes(data):
 
 FUSIBLE = {
     "PyTorch's own": lambda x, w: F.rms_norm(x, w.shape, w, 1e-5),
+    "an offset weight": lambda x, w: F.rms_norm(x, w.shape, eps=1e-5) * (1 + w),
     "transposed": lambda x, w: norm(x.mT, w),
     "two weights": lambda x, w: norm(x, w) * norm(x, w.flip(0)),
     "checkpoint": lambda x, w: torch.utils.checkpoint.checkpoint(norm, x, w, use_reentrant=False),
@@ -76,6 +77,7 @@ LOOK_ALIKES = {
     "another axis": lambda x, w: norm(x, w, 1),
     "a weight for each row": lambda x, w: norm(x, w[:, None]),
     "another tensor's factor": lambda x, w: w * (x * ((x + 1).pow(2).mean(-1, True) + 1.0).rsqrt()),
+    "a late weight, on one row": lambda x, w: F.rms_norm(x[0, 0], w.shape, eps=1e-5) * w.exp(),
     "float64": lambda x, w: norm(x.double(), w.double()).float(),
     "halves that differ": lambda x, w: w * rotary(x[:, None], *x.detach().chunk(2, -1)),
 }
@@ -85,6 +87,10 @@ LOOK_ALIKES = {
 def test_only_the_true_pattern_is_fused(case):
     names, *_ = fused_in((FUSIBLE | LOOK_ALIKES)[case], randn(3, 4, 4), randn(4))
     assert bool(names) == (case in FUSIBLE)
+
+
+def test_a_gradient_is_never_taken_for_the_weight():
+    assert not fused_in(norm, randn(8), randn(1))[0]
 
 
 def test_inference_changing_sizes_and_learned_angles():

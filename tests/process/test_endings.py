@@ -119,11 +119,14 @@ def test_a_gallery_that_is_ended_ends_its_study(start, tmp_path, temporary, even
     (tmp_path / "studies").mkdir()
     (pid := tmp_path / "pid").touch()
     study = f"import os, time\nprint(os.getpid(), file=open({str(pid)!r}, 'w'), flush=True)\n"
-    (tmp_path / "studies/plot_busy.py").write_text(f"{study}time.sleep(600)")
+    study += f"try:\n    time.sleep(600)\nfinally:\n    os.mkdir({str(tmp_path / 'tidied')!r})"
+    (tmp_path / "studies/plot_busy.py").write_text(study)
     gallery = start("-m", "benchbook", "gallery", "studies", "-o", "site")
     eventually(pid.read_text, 120)
+    time.sleep(0.5)
     end(gallery, how)
     eventually(lambda: gone(pid.read_text()) and not any(temporary.iterdir()))
+    assert (tmp_path / "tidied").exists() == (how != "kill")
 
 
 @posix

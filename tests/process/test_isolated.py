@@ -164,8 +164,9 @@ def test_only_one_holder_has_the_machines_lock(eventually):
     eventually(lambda: try_lock()["free"], 200)
 
 
-def test_python_takes_an_environments_folder_and_runs_there(command, dense, tmp_path):
-    folder = tmp_path / "other env"
+def test_python_takes_an_environments_folder_and_runs_there(command, dense, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = Path("env")  # There is a program of that name too.
     venv.create(folder)
     libraries = sysconfig.get_path("purelib", "venv", {"base": folder})
     Path(libraries, "ours.pth").write_text(sysconfig.get_path("purelib"))

@@ -65,3 +65,14 @@ def test_the_default_count_follows_the_callers_cpus(dense):
     finally:
         this.cpu_affinity(allowed)
     assert result.table["threads"][0] == 1
+
+
+@pytest.mark.parametrize("name", [needs("torch")])
+def test_engines_that_disagree_in_one_process_give_no_count(name, dense):
+    def both():
+        unused, call = bb.ort_session(dense), engine(name, dense, chosen=1)
+        return lambda: unused and call()
+
+    result = bb.compare({name: bb.Isolated(both)}, 0.01, threads=2, processes=1)
+    assert result.table["threads"].isna().all()
+    assert "threads: not known" in " ".join(repr(result).split())

@@ -35,6 +35,7 @@ _CUDA_FIXES = {
     r"driver version is insufficient|driver on your system is too old": (
         "update the driver (CUDA 13 needs 580 or later), or install {} for an older CUDA"
     ),
+    r"driver's library did not load": "reinstall the driver or, in a container, pass it in",
     r"no kernel image|ARCH_MISMATCH": "install a build of {} that has kernels for this card",
 }
 

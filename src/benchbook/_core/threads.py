@@ -57,19 +57,19 @@ def lift_blas_cap() -> None:
 def in_use(sessions: Iterable[int], alone: bool) -> int | None:
     """A candidate's thread count in a worker, as its engine reports it.
 
-    ``sessions`` has the counts of the ``ort_session`` s that it ran. Unless it is ``alone`` in
-    the process, any other engine there may be another's, so they all have to agree.
+    ``sessions`` has the counts of the ``ort_session`` s that it ran. Without those, any engine in
+    the process may be its own, so they all have to agree.
     """
     if THREADS_VARIABLE not in os.environ:
         return None
     if counts := list(sessions):
         return max(counts)
-    # NumPy is in every process, so its BLAS is the engine only where there is no other.
+    # NumPy is in every process, so a candidate that is alone with a framework is taken to use that.
     counts = _frameworks()
     if not counts or not alone:
         counts += [pool["num_threads"] for pool in _pools() if pool["user_api"] == "blas"]
     counts = counts or [default_threads()]
-    return counts[0] if alone or len(set(counts)) == 1 else None
+    return counts[0] if len(set(counts)) == 1 else None
 
 
 def of_session(session: Any) -> int:
@@ -79,7 +79,6 @@ def of_session(session: Any) -> int:
 
 
 def _frameworks() -> list[int]:
-    """The runtime comes first, since a process with a session may use PyTorch only to make it."""
     counts = []
     if runtime := sys.modules.get("onnxruntime"):
         live = (x for x in gc.get_objects() if issubclass(type(x), runtime.InferenceSession))

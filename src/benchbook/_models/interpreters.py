@@ -13,7 +13,7 @@ def find(given: str | os.PathLike[str]) -> str:
     """An interpreter, by its name, its path or its environment's folder. ``.exe`` is optional."""
     path = os.path.expanduser(given)
     within = (os.path.join(path, *folder, "python") for folder in (["bin"], ["Scripts"], []))
-    for place in (path, *within):
+    for place in (*within, path):
         if found := shutil.which(place) or shutil.which(f"{place}.exe"):
             return os.path.abspath(found)
     raise BadInput(f"there is no interpreter {os.fspath(given)}")

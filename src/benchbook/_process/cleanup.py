@@ -3,10 +3,11 @@
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
 from benchbook._process import system
@@ -58,3 +59,20 @@ def orderly_exit() -> Iterator[None]:
                 if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands.
                     restore.callback(signal.signal, number, signal.signal(number, stop))
         yield
+
+
+def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """The command's status. If this process is told to stop, it gets a moment to tidy up."""
+    with contextlib.closing(system.Family(command, environment)) as family:
+        try:
+            return family.wait()
+        except (KeyboardInterrupt, SystemExit):
+            family.interrupt()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                family.process.wait(2)
+            raise
+
+
+def heed_interrupt() -> None:
+    """In such a command, make that a ``KeyboardInterrupt`` on every system."""
+    signal.signal(system.INTERRUPT, signal.default_int_handler)

@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS, INTERRUPT = (signal.SIGTERM, signal.SIGHUP), signal.SIGINT
 
 # A suspended child cannot notice that its parent has died, so a shell waits for a second line,
 # or for the parent's end of the pipe to close. It then kills the child's process group and, on
@@ -62,6 +62,9 @@ class Family:
 
     def wait(self) -> int:
         return self.process.wait()
+
+    def interrupt(self) -> None:
+        self._signal(INTERRUPT)
 
     def suspend(self) -> None:
         if self.process.returncode is None:

@@ -1,8 +1,8 @@
 """What processes need from the operating system. ``posix`` and ``windows`` each provide it all.
 
 ``Family(command, ...)``
-    A child ``process`` and its descendants, to ``wait`` for, ``suspend`` and ``resume``. They end
-    on ``close``, or when this process does.
+    A child ``process`` and its descendants, to ``wait`` for, ``interrupt``, ``suspend`` and
+    ``resume``. They end on ``close``, or when this process does.
 ``handle_of(connection)``, ``connect(handle)``
     The two sides of handing a connection to a child.
 ``detached(command)``
@@ -15,8 +15,8 @@
 ``lock_machine()``
     A descriptor that keeps every other caller on this machine out until it is closed. It raises
     ``BlockingIOError`` if another has one.
-``STOP_SIGNALS``
-    The signals that ask a program to end.
+``STOP_SIGNALS``, ``INTERRUPT``
+    The signals that ask a program to end, and the one that an interrupted family gets.
 """
 
 import sys

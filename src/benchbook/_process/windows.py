@@ -17,7 +17,7 @@ from ctypes.wintypes import DWORD, HANDLE, LARGE_INTEGER
 from multiprocessing.connection import PipeConnection
 from typing import Any
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGBREAK)
+STOP_SIGNALS, INTERRUPT = (signal.SIGTERM, signal.SIGBREAK), signal.SIGBREAK
 
 _CREATE_SUSPENDED, _KILL_ON_JOB_CLOSE, _SET_QUOTA_AND_TERMINATE = 0x4, 0x2000, 0x101
 _PROCESS_ID_LIST, _EXTENDED_LIMITS = 3, 9
@@ -84,6 +84,10 @@ class Family:
         while (status := self.process.poll()) is None:
             time.sleep(0.1)  # Ctrl+C cannot interrupt a wait on a handle.
         return status
+
+    def interrupt(self) -> None:
+        with contextlib.suppress(OSError):  # There is no console to carry it.
+            self.process.send_signal(signal.CTRL_BREAK_EVENT)
 
     def suspend(self) -> None:
         import psutil

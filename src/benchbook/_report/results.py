@@ -266,7 +266,7 @@ def _method(comparisons: list[ComparisonRecord]) -> str:
     rounds = _span([sum(map(len, c.samples)) for c in timed])
     text = f"Medians of {rounds} paired rounds, with 95% intervals."
     if processes := [len(c.samples) for c in timed if c.isolated]:
-        threads = _span([c.threads for c in timed if c.threads] or [0])
+        threads = _span([c.threads for c in timed if c.threads]) or "not known"
         text += f" Processes for each isolated candidate: {_span(processes)}; threads: {threads}."
         if min(processes) == 1:
             text += " With one process, an interval leaves out the spread between processes."
@@ -274,7 +274,8 @@ def _method(comparisons: list[ComparisonRecord]) -> str:
 
 
 def _span(values: list[int]) -> str:
-    return " to ".join(f"{value:,}" for value in sorted({min(values), max(values)}))
+    ends = {min(values), max(values)} if values else set()
+    return " to ".join(f"{value:,}" for value in sorted(ends))
 
 
 def _origin(measured_at: str, machine: Machine) -> str:

@@ -1,6 +1,5 @@
 """``benchbook gallery``: build a folder of studies into a site, with no Sphinx project."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -9,8 +8,7 @@ from pathlib import Path
 
 from benchbook._core.arguments import require_writable
 from benchbook._core.errors import BadInput, require_extra
-from benchbook._process import system
-from benchbook._process.cleanup import scratch, temporary_files_in
+from benchbook._process.cleanup import run_to_its_end, scratch, temporary_files_in
 from benchbook._site.mirror import mirrored
 
 _PACKAGE = Path(__file__).parents[1]
@@ -77,9 +75,7 @@ def build(
     settings |= {"PYTHONDONTWRITEBYTECODE": "1", "ORT_DISABLE_TELEMETRY": "1"}
     command = [sys.executable, "-m", "benchbook._site.quiet", str(project), str(new), str(work)]
     with mirrored(source, work / "scripts", studies, target), scratch() as temporary:
-        environment = os.environ | settings | temporary_files_in(temporary)
-        with contextlib.closing(system.Family(command, environment)) as sphinx:
-            status = sphinx.wait()
+        status = run_to_its_end(command, os.environ | settings | temporary_files_in(temporary))
     if status or not (new / "index.html").exists():
         return 1
     shutil.rmtree(kept, ignore_errors=True)

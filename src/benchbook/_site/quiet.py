@@ -8,8 +8,11 @@ from sphinx.errors import SphinxError
 from sphinx.util.console import nocolor
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
+from benchbook._process.cleanup import heed_interrupt
+
 
 def main(source: str, output: str, work: str) -> int:
+    heed_interrupt()
     if not sys.stderr.isatty():
         nocolor()
     try:
@@ -22,6 +25,8 @@ def main(source: str, output: str, work: str) -> int:
     except SystemExit:
         print("benchbook gallery: a study called sys.exit, which ends the build", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130
     return 0
 
 

@@ -48,11 +48,20 @@ def fuse(graph: Graph) -> None:
 def _norm(node: Node, at: Any) -> bool:
     for inner in _matches(_FACTOR, at.factor, {"x": at.x}):
         eps, last = inner["eps"], inner["axes"] in ([-1], [len(_shape(at.x)) - 1])
-        # One kernel gives both results, so the weight has to be there before the factor.
-        if last and isinstance(eps, float) and _is_weight(at) and at.weight < at.factor:
+        if last and isinstance(eps, float) and _is_weight(at) and _joins(node, at):
             _become(at.factor, fused.rms_norm, at.x, at.weight, eps, True)
             return _become(node, fused.rms_norm, at.x, at.weight, eps)
     return False
+
+
+def _joins(node: Node, at: Any) -> bool:
+    """One kernel gives both results, so they need one pass, and the weight before the factor."""
+    if node.meta.get("partitioner_tag") != at.factor.meta.get("partitioner_tag"):
+        return False
+    offset = at.weight.target is aten.add.Tensor  # As in 1 + weight.
+    if offset and at.weight > at.factor and max(at.weight.all_input_nodes) < at.factor:
+        at.factor.prepend(at.weight)
+    return bool(at.weight < at.factor)
 
 
 def _by_weight(node: Node, at: Any) -> bool:
