@@ -101,7 +101,7 @@ def gpu_wheel(session: nox.Session) -> None:
     """Build the quick backend study under onnxruntime-gpu, on a card that has no kernels."""
     prepare(session)
     card = python(session, "tests/stand_ins/card.py", ".nox/card", silent=True, stderr=None)
-    session.env |= json.loads(card) | {"CARD_FAULT": "kernels"}
+    session.env.update(json.loads(card), CARD_FAULT="kernels")
     study = ("--quick", "--only", "llama_training")
     python(session, "-m", "benchbook", "gallery", "-o", "build/gpu_wheel", *study)
 

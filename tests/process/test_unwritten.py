@@ -2,12 +2,13 @@
 
 import json
 import os
+import sys
 
 import pytest
 
 import benchbook as bb
 
-pytestmark = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 QUICK = ("--budget", 0.05, "--processes", 1)
 
 
