@@ -121,12 +121,20 @@ def test_a_real_npu_spends_most_on_dequantizing(corpus):
 @pytest.mark.parametrize("cpu_fallback", [False, True])
 def test_an_npu_with_no_float16_says_that_the_model_needs_quantizing(write_model, cpu_fallback):
     how = {"cpu_fallback": cpu_fallback, "provider_options": {"soc_model": 35}}  # The QCS6490.
-    with pytest.raises(Exception, match="no float16, so the model needs quantizing"):
-        bb.ort_session(write_model(MIXED), "qnn", **how)
+    convolution = "(float[1, 2, 4, 4] x) => (float[1, 2, 4, 4] y) { y = Conv(x, w) }"
+    some_integers = """(float[2, 8] x, int32[4] i) => (float[2, 8] y, int32[4] j) {
+        y = Relu(x) j = Add(i, i) }"""
+    for graph in (MIXED, convolution, some_integers):
+        weights = {"w": np.ones((2, 2, 1, 1))} if graph is convolution else {}
+        with pytest.raises(Exception, match="no float16, so the model needs quantizing"):
+            bb.ort_session(write_model(graph, **weights), "qnn", **how)
     quantized = """(float[2, 8] x) => (float[2, 8] y) <float s = {0.1}, uint8 z = {128}> {
         a = QuantizeLinear(x, s, z) b = DequantizeLinear(a, s, z) c = Abs(b)
         d = QuantizeLinear(c, s, z) y = DequantizeLinear(d, s, z) }"""
     assert not bb.ort_session(write_model(quantized), "qnn", **how).placement.left
+    if cpu_fallback:
+        partly = write_model(quantized.replace("y = Deq", "e = Deq")[:-1] + "y = Sinh(e) }")
+        assert "Sinh" in bb.ort_session(partly, "qnn", **how).placement.left
     with pytest.raises(Exception, match=r"fallback|none of the nodes") as refusal:
         bb.ort_session(write_model(SINH), "qnn", cpu_fallback=cpu_fallback)
     assert "quantizing" not in str(refusal.value)

@@ -151,7 +151,7 @@ def _qnn_takes(model: bytes, given: dict[str, str] | None) -> bool:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    add_qnn(options, given)
+    add_qnn(options, {k: v for k, v in (given or {}).items() if not k.startswith("profiling")})
     try:
         onnxruntime.InferenceSession(model, options, enable_fallback=0)
     except Exception:  # The runtime's errors share no narrower base class.

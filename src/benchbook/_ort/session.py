@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
     Model = onnx.ModelProto | bytes | str | os.PathLike[str]
 
+# How the runtime says that a provider left a node. The second is for convolutions and pools.
+_REFUSALS = ("fallback to CPU", "was not selected by that EP")
+
 
 def ort_session(
     model: Model,
@@ -36,7 +39,7 @@ def ort_session(
 
     :param device: ``"cpu"``, ``"cuda"``, or ``"qnn"`` for Qualcomm's NPU.
     :param cpu_fallback: Let the CPU run the nodes that the device cannot take. A model of which
-        the device takes nothing is still refused.
+        the device takes nothing is still refused, as is a float one on an NPU with no float16.
     """
     import onnxruntime
 
@@ -44,10 +47,13 @@ def ort_session(
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     session = start(model, device, options, provider_options, cpu_fallback, _recording())
     session.placement = found = _placement(session, device)
-    if found.left and not found.nodes[device]:
-        message = f"the {device} provider takes none of the nodes: {found.leftovers()}"
-        message += providers.advice(device, _as_text(provider_options))
-        raise Failure("failed", message, known={"placement": str(found)})
+    if found.left and not _takes_quantized(session):
+        # An NPU with no float16 may still take a few of a float model's integer nodes.
+        advice = providers.advice(device, _as_text(provider_options))
+        if advice or not found.nodes[device]:
+            verb = "does not take" if found.nodes[device] else "takes none of the nodes:"
+            message = f"the {device} provider {verb} {found.leftovers()}{advice}"
+            raise Failure("failed", message, known={"placement": str(found)})
     return session
 
 
@@ -75,8 +81,9 @@ def start(
     try:
         session = (kind or onnxruntime.InferenceSession)(source, options, chosen, enable_fallback=0)
     except Exception as error:  # The runtime's errors share no narrower base class.
-        if "fallback to CPU" in str(error) and (advice := providers.advice(device, given)):
-            raise type(error)(str(error).rstrip(". ") + advice) from None
+        refused = any(words in str(error) for words in _REFUSALS)
+        if refused and (advice := providers.advice(device, given)):
+            raise type(error)(str(error).partition(". ")[0].rstrip(". ") + advice) from None
         raise
     if provider not in session.get_providers():
         raise Unavailable(f"the {device} provider did not start with the options {given}")
@@ -85,6 +92,14 @@ def start(
 
 def _as_text(provider_options: dict[str, Any] | None) -> dict[str, str]:
     return {name: str(value) for name, value in (provider_options or {}).items()}
+
+
+def _takes_quantized(session: Any) -> bool:
+    return any(
+        part.ep_name == providers.PROVIDERS["qnn"] and node.op_type == "DequantizeLinear"
+        for part in session.get_provider_graph_assignment_info()
+        for node in part.get_nodes()
+    )
 
 
 def _placement(session: Any, device: str) -> placement.Placement:
