@@ -11,8 +11,12 @@ ALLOWED = {
     "_report": {"_core"},
     "_process": {"_core"},
     "_measure": {"_core", "_process", "_report"},
-    "_ort": {"_core"},
-    "_models": {"_core", "_process", "_report", "_measure", "_ort"},
+    "_sweep": {"_core", "_process", "_report", "_measure"},
+    "_ort": {"_core", "_report"},
+    "_backend": {"_core", "_ort"},
+    "_models": {"_core", "_process", "_measure", "_ort"},
+    "_jobs": {"_core", "_process", "_report", "_measure", "_models"},
+    "_funnel": {"_core", "_process", "_report", "_measure", "_sweep", "_ort", "_models", "_jobs"},
     "_site": {"_core", "_process"},
 }
 

@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
     from benchbook import page
+    from benchbook._backend.operators import ort_operators
     from benchbook._core.cuda import torch_device
     from benchbook._core.errors import BaselineError, ResultWarning, Unavailable
     from benchbook._core.machine import machine
+    from benchbook._funnel.dashboard import dashboard
+    from benchbook._funnel.funnel import funnel
+    from benchbook._jobs.run import run
     from benchbook._measure.candidates import Isolated
     from benchbook._measure.compare import compare
     from benchbook._measure.limits import limits
-    from benchbook._measure.sweep import grid, sweep
-    from benchbook._models.funnel import funnel
-    from benchbook._models.run import run
-    from benchbook._ort.backend.operators import ort_operators
     from benchbook._ort.binding import OrtBinding
     from benchbook._ort.profile import qnn_profile
     from benchbook._ort.session import ort_session
-    from benchbook._report.dashboard import dashboard
     from benchbook._report.results import Comparison, Sweep, load
+    from benchbook._sweep.sweep import grid, sweep
 
 __all__ = [
     "BaselineError",
@@ -55,17 +55,17 @@ _HOMES = {
     "Sweep": "_report.results",
     "Unavailable": "_core.errors",
     "compare": "_measure.compare",
-    "dashboard": "_report.dashboard",
-    "funnel": "_models.funnel",
-    "grid": "_measure.sweep",
+    "dashboard": "_funnel.dashboard",
+    "funnel": "_funnel.funnel",
+    "grid": "_sweep.sweep",
     "limits": "_measure.limits",
     "load": "_report.results",
     "machine": "_core.machine",
-    "ort_operators": "_ort.backend.operators",
+    "ort_operators": "_backend.operators",
     "ort_session": "_ort.session",
     "qnn_profile": "_ort.profile",
-    "run": "_models.run",
-    "sweep": "_measure.sweep",
+    "run": "_jobs.run",
+    "sweep": "_sweep.sweep",
     "torch_device": "_core.cuda",
 }
 

@@ -188,8 +188,8 @@ def _run(
     """Check and time your model on several engines."""
     require_extra("onnxruntime", "onnx")
     from benchbook._core.files import sparing_results
-    from benchbook._models.gate import slower
-    from benchbook._models.run import GATE_PROCESSES
+    from benchbook._jobs.gate import slower
+    from benchbook._jobs.run import GATE_PROCESSES
 
     interpreters = len(options.get("python", ()))
     if fail_slower is not None:
@@ -218,7 +218,7 @@ def _run(
 def _funnel(**options: Any) -> int:
     """Take many models through export, conversion and compilation, and time them."""
     require_extra("onnxruntime", "onnx")
-    from benchbook._core.stages import STAGES
+    from benchbook._funnel.columns import STAGES
     from benchbook._report.spreadsheets import as_csv
 
     table = bb.funnel(**_with_sizes(options))

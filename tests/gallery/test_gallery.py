@@ -98,7 +98,7 @@ def test_the_wheel_with_only_the_cpu_extra(environment, dense, tmp_path, monkeyp
         0,
         "",
     )
-    assert benchbook("dashboard", ROOT / "tests/report/format_1.csv", "-o", "page.html") == (0, "")
+    assert benchbook("dashboard", ROOT / "tests/funnel/format_1.csv", "-o", "page.html") == (0, "")
     assert benchbook("run", "some/model") == (2, "'torch' extra")
     assert benchbook("gallery", "-o", "site") == (2, "'gallery' extra")
     assert benchbook("funnel", dense, "-o", "r.csv", "--target", "qnn") == (2, "'qnn' extra")

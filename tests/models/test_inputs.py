@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from benchbook._core.errors import Failure
 from benchbook._core.snapshot import snapshot
 from benchbook._models import judge, onnx_file
+from benchbook._models.feeds import read_feeds, split
 from benchbook._models.inputs import Input, Sizes, fits, guesses
-from benchbook._models.samples import read_samples, split
 
 INPUTS = [Input("ids", np.dtype("int32"), (1, "n")), Input("x", np.dtype("float32"), (1, 2))]
 IDS, X = np.arange(6).reshape(2, 3), np.ones((2, 2))
@@ -20,11 +20,11 @@ DIMS = st.lists(st.sampled_from([None, 2, "batch", "seq", "past + seq", "other"]
 )
 def test_a_guess_fits_and_gives_a_name_one_size(all_dims, dtype):
     inputs = [Input(f"i{n}", np.dtype(dtype), tuple(dims)) for n, dims in enumerate(all_dims)]
-    sample, sizes = next(guesses(inputs, Sizes(), {"past": 2, "seq": 3, "other": 4})), {}
+    feed, sizes = next(guesses(inputs, Sizes(), {"past": 2, "seq": 3, "other": 4})), {}
     for each in inputs:
-        assert sample[each.name].dtype == dtype
-        assert fits(each, sample[each.name].shape)
-        for dim, size in zip(each.dims, sample[each.name].shape, strict=True):
+        assert feed[each.name].dtype == dtype
+        assert fits(each, feed[each.name].shape)
+        for dim, size in zip(each.dims, feed[each.name].shape, strict=True):
             assert dim is None or sizes.setdefault(dim, size) == size
     assert sizes.get("past + seq", 5) == 5
 
@@ -47,9 +47,9 @@ def test_samples_read_alike_however_they_were_saved(form, tmp_path):
     else:
         axis = (slice(None), None) if form == "stacked" else ...
         np.savez(path, ids=IDS[axis].astype(">i8"), x=X[axis])
-    read = read_samples(tmp_path if form == "folder" else path, INPUTS)
-    assert [each.sample["ids"].tolist() for each in read] == [[[0, 1, 2]], [[3, 4, 5]]]
-    assert [value.dtype for value in read[0].sample.values()] == ["int32", "float32"]
+    read = read_feeds(tmp_path if form == "folder" else path, INPUTS)
+    assert [each.feed["ids"].tolist() for each in read] == [[[0, 1, 2]], [[3, 4, 5]]]
+    assert [value.dtype for value in read[0].feed.values()] == ["int32", "float32"]
 
 
 @pytest.mark.parametrize(
@@ -66,20 +66,20 @@ def test_samples_read_alike_however_they_were_saved(form, tmp_path):
 def test_samples_that_do_not_fit_are_refused(arrays, said, tmp_path):
     np.savez(tmp_path / "samples.npz", **arrays)
     with pytest.raises(ValueError, match=said):
-        read_samples(tmp_path / "samples.npz", INPUTS)
+        read_feeds(tmp_path / "samples.npz", INPUTS)
 
 
 def test_an_input_of_any_shape_is_unstacked_with_its_like(tmp_path):
     np.savez(tmp_path / "s.npz", ids=IDS[:, None], types=IDS[:, None])
-    read = read_samples(tmp_path / "s.npz", [INPUTS[0], Input("types", None, None)])
-    assert read[1].sample["types"].tolist() == [[3, 4, 5]]
+    read = read_feeds(tmp_path / "s.npz", [INPUTS[0], Input("types", None, None)])
+    assert read[1].feed["types"].tolist() == [[3, 4, 5]]
 
 
 def test_one_batch_is_split_into_rows_that_do_not_overlap(tmp_path):
     inputs = [Input("x", np.dtype("int64"), ("batch",))]
     np.save(tmp_path / "x.npy", np.arange(5))
-    (checked,), (calibration,) = split(read_samples(tmp_path / "x.npy", inputs), inputs)
-    assert (checked.sample["x"].tolist(), calibration["x"].tolist()) == ([0, 2, 4], [1, 3])
+    (checked,), (calibration,) = split(read_feeds(tmp_path / "x.npy", inputs), inputs)
+    assert (checked.feed["x"].tolist(), calibration["x"].tolist()) == ([0, 2, 4], [1, 3])
 
 
 def outputs(*values):

@@ -73,4 +73,4 @@ def test_the_provider_takes_all_that_the_backend_gives_it(card, tests):
     path = {"PYTHONPATH": f"{card['PYTHONPATH']}:{TESTS / 'stand_ins'}"}
     flags = ["-q", "-p", "as_cuda", "-p", "no:cacheprovider", "--show-capture=no", "--tb=short"]
     flags += ["-k", "not reach_every_lowering"]  # Some are for the CPU alone.
-    assert " passed" in python(card | path, "-m", "pytest", *flags, TESTS / "ort" / tests)
+    assert " passed" in python(card | path, "-m", "pytest", *flags, TESTS / "backend" / tests)

@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from benchbook._ort.backend import partition, plan, segment
+from benchbook._backend import partition, plan, segment
 from benchbook._ort.providers import PROVIDERS
 from benchbook._ort.session import start
 

@@ -1,1 +1,1 @@
-"""Timing, worker processes, sweeps and their store."""
+"""Check candidates and time them, and measure the machine's limits."""

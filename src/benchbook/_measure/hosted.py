@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from benchbook._measure import sources
+from benchbook._measure import imports
 from benchbook._measure.timing import Stopwatch
 
 _stopwatch: Stopwatch
@@ -20,6 +20,6 @@ def ask(method: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
     return method(_stopwatch, *arguments)
 
 
-def report_sources(_: Stopwatch) -> set[str]:
+def report_imports(_: Stopwatch) -> set[str]:
     """The user's source files that this process has loaded."""
-    return sources.loaded()
+    return imports.loaded()

@@ -11,9 +11,9 @@ from typing import Any
 from benchbook._core.errors import BaselineError, Failure, Unavailable
 from benchbook._core.records import CandidateRecord
 from benchbook._core.stats import MIN_ROUNDS
-from benchbook._measure import sources
+from benchbook._measure import imports
 from benchbook._measure.candidates import Isolated, IsolatedRunner, LocalRunner
-from benchbook._measure.hosted import report_sources
+from benchbook._measure.hosted import report_imports
 from benchbook._measure.timing import Stopwatch
 from benchbook._process.cleanup import scratch
 
@@ -258,7 +258,7 @@ class Contest:
                 if entry.isolated:
                     peak = entry.runner.ask(Stopwatch.peak_memory)
                     entry.peak_memory_bytes = max(entry.peak_memory_bytes, peak)
-                    sources.from_workers |= entry.runner.ask(report_sources)
+                    imports.from_workers |= entry.runner.ask(report_imports)
                 if last:
                     self._read_threads(entry)
                 if self._repeatable:

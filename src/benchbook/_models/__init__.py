@@ -1,1 +1,1 @@
-"""A user's model: loading it, its inputs, its engines, and the funnel."""
+"""A user's model: loading it, its inputs, and its forms."""

@@ -13,7 +13,7 @@ from onnx import TensorProto, numpy_helper
 from benchbook._core.errors import BadInput, Failure, Unavailable
 from benchbook._core.machine import architecture, cpu_features
 from benchbook._models import engines, onnx_file
-from benchbook._models.inputs import Sample
+from benchbook._models.inputs import Feed
 from benchbook._ort.session import ort_session
 
 _HALF_MAX = 65504.0
@@ -22,9 +22,9 @@ _MASK = -1e9
 _QUANTIZED = ("MatMul", "Gemm", "Conv", "Gather", "Attention", "LSTM")
 
 
-def fixed(source: Path, target: Path, sample: Sample) -> None:
+def fixed(source: Path, target: Path, feed: Feed) -> None:
     model = onnx_file.load(source)
-    onnx_file.fix_sizes(model, sample)
+    onnx_file.fix_sizes(model, feed)
     onnx_file.save(model, target, source)
 
 
@@ -58,7 +58,7 @@ def saving(source: Path, target: Path, level: Any) -> Any:
     return options
 
 
-def int8(source: Path, target: Path, calibration: Sequence[Sample]) -> str:
+def int8(source: Path, target: Path, calibration: Sequence[Feed]) -> str:
     """Quantize statically if there are samples to calibrate on, and say what was done."""
     from onnxruntime import quantization
 
@@ -74,11 +74,11 @@ def int8(source: Path, target: Path, calibration: Sequence[Sample]) -> str:
     narrow = architecture() == "x86_64" and not any("vnni" in f for f in cpu_features())
     options: dict[str, Any] = {"per_channel": True, "reduce_range": narrow}
     if calibration:
-        feeds = iter(calibration)
+        pending = iter(calibration)
 
         class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
-            def get_next(self) -> Sample | None:
-                return next(feeds, None)
+            def get_next(self) -> Feed | None:
+                return next(pending, None)
 
         quantization.quantize_static(
             model,
@@ -99,7 +99,7 @@ def int8(source: Path, target: Path, calibration: Sequence[Sample]) -> str:
     return f"int8 is {how}{', with 7-bit weights as this CPU lacks VNNI' if narrow else ''}."
 
 
-def fp16(source: Path, target: Path, samples: Sequence[Sample]) -> None:
+def fp16(source: Path, target: Path, feeds: Sequence[Feed]) -> None:
     """Inputs and outputs keep their types. A value that float16 cannot hold is a mismatch."""
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
@@ -108,7 +108,7 @@ def fp16(source: Path, target: Path, samples: Sequence[Sample]) -> None:
     for tensor in onnx_file.constants(model):
         if tensor.data_type == TensorProto.FLOAT:
             _require_range(f"the weight {tensor.name!r}", numpy_helper.to_array(tensor))
-    _require_range_of_activations(model, samples)
+    _require_range_of_activations(model, feeds)
     # A normalization's statistics stay in float32, which the converter does not know.
     kept = [n.name for n in onnx_file.nodes(model) if "LayerNorm" in n.op_type and n.output[1:]]
     model = convert_float_to_float16(
@@ -147,7 +147,7 @@ def _whole(source: Path, precision: str) -> onnx.ModelProto:
     return model
 
 
-def _require_range_of_activations(model: onnx.ModelProto, samples: Sequence[Sample]) -> None:
+def _require_range_of_activations(model: onnx.ModelProto, feeds: Sequence[Feed]) -> None:
     """A CPU runs most of a float16 model in float32, where an overflow would not show."""
     count, known = len(model.graph.output), {output.name for output in model.graph.output}
     for name in (name for node in model.graph.node for name in node.output):
@@ -159,9 +159,9 @@ def _require_range_of_activations(model: onnx.ModelProto, samples: Sequence[Samp
     session = ort_session(model, options=options)
     del model.graph.output[count:]
     names = [output.name for output in session.get_outputs() if output.type == "tensor(float)"]
-    for sample in samples:
-        values = dict(zip(names, session.run(names, sample), strict=True)) if names else {}
-        for name, value in (sample | values).items():
+    for feed in feeds:
+        values = dict(zip(names, session.run(names, feed), strict=True)) if names else {}
+        for name, value in (feed | values).items():
             if getattr(value, "dtype", None) == np.float32:
                 _require_range(f"the value {name!r}", value)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchbook._core.errors import BadInput, Failure, Unavailable
 from benchbook._measure.timing import Workload
-from benchbook._models.inputs import Sample
+from benchbook._models.inputs import Feed
 from benchbook._models.source import Source
 from benchbook._ort.profile import kernel_events
 from benchbook._ort.providers import one_line
@@ -55,14 +55,14 @@ def _array(items: Any, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     return np.array(flat, dtype).reshape(shape)
 
 
-def write_samples(samples: Iterable[tuple[int, Sample]], path: Path) -> None:
+def write_feeds(feeds: Iterable[tuple[int, Feed]], path: Path) -> None:
     """Numbered samples, for this command's own workers, in its temporary folder."""
     with open(path, "wb") as file:
-        for sample in samples:
-            _Pickler(file, protocol=4).dump(sample)
+        for feed in feeds:
+            _Pickler(file, protocol=4).dump(feed)
 
 
-def _samples(path: str) -> Iterator[tuple[int, Sample]]:
+def _feeds(path: str) -> Iterator[tuple[int, Feed]]:
     """One at a time, so that they do not count in an engine's peak memory."""
     with open(path, "rb") as file:
         while file.peek(1):
@@ -72,14 +72,14 @@ def _samples(path: str) -> Iterator[tuple[int, Sample]]:
 def _workload(
     call: Callable[[], Any],
     named: Callable[[Any], dict[str, Any]],
-    run: Callable[[Sample], Any],
-    samples: str,
+    run: Callable[[Feed], Any],
+    feeds: str,
     profile: Callable[[], dict[str, float]] = dict,
 ) -> Workload:
     """``call`` gives the first sample's output, and ``run`` any other's."""
 
     def outputs(timed: Any) -> dict[tuple[str, int], Any]:
-        results = ((n, named(run(sample) if n else timed)) for n, sample in _samples(samples))
+        results = ((n, named(run(feed) if n else timed)) for n, feed in _feeds(feeds))
         return {(name, n): value for n, result in results for name, value in result.items()}
 
     return Workload(call, outputs, profile)
@@ -105,7 +105,7 @@ def session(model: str | Path, device: str = "cpu", options: Any = None, **more:
 
 def in_runtime(
     model: str,
-    samples: str,
+    feeds: str,
     names: Sequence[str],
     device: str = "cpu",
     bound: bool = False,
@@ -117,16 +117,16 @@ def in_runtime(
     running = session(model, device, cpu_fallback=cpu_fallback)
     taken = {each.name for each in running.get_inputs()}
 
-    def fed(sample: Sample) -> Sample:
-        return {name: value for name, value in sample.items() if name in taken}
+    def fed(feed: Feed) -> Feed:
+        return {name: value for name, value in feed.items() if name in taken}
 
     def named(result: Sequence[Any]) -> dict[str, Any]:
         return dict(zip(names, result, strict=True))
 
-    def run(sample: Sample) -> Any:
-        return running.run(None, fed(sample))
+    def run(feed: Feed) -> Any:
+        return running.run(None, fed(feed))
 
-    first = fed(next(_samples(samples))[1])
+    first = fed(next(_feeds(feeds))[1])
 
     def profile() -> dict[str, float]:
         if device == "cuda":  # The profile has the time to launch each kernel, not to run it.
@@ -149,19 +149,19 @@ def in_runtime(
         from benchbook._ort.binding import OrtBinding
 
         try:
-            return _workload(OrtBinding(running, first).compute, named, run, samples)
+            return _workload(OrtBinding(running, first).compute, named, run, feeds)
         except TypeError as error:
             raise Unavailable(str(error)) from None
-    return _workload(lambda: running.run(None, first), named, run, samples, profile)
+    return _workload(lambda: running.run(None, first), named, run, feeds, profile)
 
 
-def in_pytorch(source: Source, samples: str, compiled: bool = False) -> Workload:
+def in_pytorch(source: Source, feeds: str, compiled: bool = False) -> Workload:
     from benchbook._models import pytorch
 
-    return torch_workload(pytorch.load(source), samples, compiled)
+    return torch_workload(pytorch.load(source), feeds, compiled)
 
 
-def torch_workload(model: Any, samples: str, compiled: bool = False) -> Workload:
+def torch_workload(model: Any, feeds: str, compiled: bool = False) -> Workload:
     import torch
 
     from benchbook._models.pytorch import flatten, tensors
@@ -170,7 +170,7 @@ def torch_workload(model: Any, samples: str, compiled: bool = False) -> Workload
     if compiled:
         torch._dynamo.config.fail_on_recompile_limit_hit = True  # Or it would run eagerly.
         module = torch.compile(module)
-    first = tensors(next(_samples(samples))[1])
+    first = tensors(next(_feeds(feeds))[1])
 
     def call() -> Any:
         return model.call(module, first)
@@ -180,10 +180,10 @@ def torch_workload(model: Any, samples: str, compiled: bool = False) -> Workload
             raise Unavailable("torch.compile captured no graph, so this would be eager's time")
         return {name: tensor.clone() for name, tensor in flatten(output).items()}
 
-    def run(sample: Sample) -> Any:
-        return model.call(module, tensors(sample))
+    def run(feed: Feed) -> Any:
+        return model.call(module, tensors(feed))
 
-    return _workload(call, named, run, samples, lambda: _torch_profile(call))
+    return _workload(call, named, run, feeds, lambda: _torch_profile(call))
 
 
 def _torch_profile(call: Callable[[], object]) -> dict[str, float]:

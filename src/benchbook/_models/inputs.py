@@ -9,7 +9,8 @@ import numpy as np
 
 from benchbook._core.errors import BadInput
 
-Sample = dict[str, Any]
+#: A value for each of a model's inputs: one of the user's samples. In code, a sample is a time.
+Feed = dict[str, Any]
 
 # Lengths to try for a free size. Models fail past their tables, or short of their windows.
 _LENGTHS = (128, 16, 512, 16000, 1)
@@ -51,7 +52,7 @@ class Sizes:
         )
 
 
-def guesses(inputs: Sequence[Input], sizes: Sizes, usual: Mapping[str, int]) -> Iterator[Sample]:
+def guesses(inputs: Sequence[Input], sizes: Sizes, usual: Mapping[str, int]) -> Iterator[Feed]:
     """Samples to try in turn: each length with varied values, and then with cautious ones."""
     inputs = [each for each in inputs if each.dtype is not None]
     fixed, tried = {**usual, **_checked(inputs, sizes)}, list[object]()
@@ -71,7 +72,7 @@ def guesses(inputs: Sequence[Input], sizes: Sizes, usual: Mapping[str, int]) -> 
             }
 
 
-def describe(sample: Sample) -> str:
+def describe(feed: Feed) -> str:
     def text(value: Any) -> str:
         if not isinstance(value, np.ndarray):
             return f"({'map' if isinstance(value, dict) else 'sequence'} of {len(value)})"
@@ -79,7 +80,7 @@ def describe(sample: Sample) -> str:
         return f"{'×'.join(map(str, value.shape))} {kind}" if value.ndim else f"= {value}"
 
     groups: dict[str, list[str]] = {}
-    for name, value in sample.items():
+    for name, value in feed.items():
         groups.setdefault(text(value), []).append(name)
     parts = (
         f"{', '.join(names) if len(names) < 4 else f'{names[0]} and {len(names) - 1} more'} {form}"

@@ -12,7 +12,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from benchbook._core.errors import BadInput
-from benchbook._models.inputs import Input, Sample
+from benchbook._models.inputs import Feed, Input
 
 #: Protobuf's limit for one message, and so for a model that holds its own weights.
 MAX_BYTES = 2**31
@@ -171,15 +171,15 @@ def cast_exotic_types(model: onnx.ModelProto) -> None:
     del graph.value_info[:]
 
 
-def fix_sizes(model: onnx.ModelProto, sample: Sample) -> None:
+def fix_sizes(model: onnx.ModelProto, feed: Feed) -> None:
     """Give every input the sample's shape, and make the weights constants, as an NPU needs."""
     kept = fed(model.graph)
     for value in kept:
-        if value.type.HasField("tensor_type") and value.name in sample:
+        if value.type.HasField("tensor_type") and value.name in feed:
             shape = value.type.tensor_type.shape
             del shape.dim[:]
             shape.SetInParent()
-            for count in sample[value.name].shape:
+            for count in feed[value.name].shape:
                 shape.dim.add(dim_value=count)
     for value in [*model.graph.output, *model.graph.value_info]:
         for dim in value.type.tensor_type.shape.dim:

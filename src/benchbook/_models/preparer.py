@@ -13,12 +13,12 @@ from benchbook._core.errors import BadInput, Failure, as_failure
 from benchbook._core.snapshot import snapshot
 from benchbook._measure.timing import Stopwatch
 from benchbook._models import engines, judge
-from benchbook._models.inputs import Input, Sample, Sizes, describe, guesses
-from benchbook._models.samples import Given, read_samples, read_value, split
+from benchbook._models.feeds import Given, read_feeds, read_value, split
+from benchbook._models.inputs import Feed, Input, Sizes, describe, guesses
 from benchbook._models.source import Source
 from benchbook._ort.providers import one_line
 
-_SAMPLES = "all.samples"
+_FEEDS = "all.samples"
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class Prepared:
         made = self.files.get(form or "")
         return made if isinstance(made, tuple) else None
 
-    def samples(self, form: str | None = None) -> str:
-        return str(self.folder / ("alike.samples" if form == "fixed" else _SAMPLES))
+    def feeds(self, form: str | None = None) -> str:
+        return str(self.folder / ("alike.samples" if form == "fixed" else _FEEDS))
 
 
 class Preparer:
@@ -63,7 +63,7 @@ class Preparer:
         self._request, self._folder, self._notes = request, folder, list[str]()
         self._torch: Any = None
         self._sized: list[str] = []
-        self._calibration: list[Sample] = []
+        self._calibration: list[Feed] = []
         if request.source.kind == "onnx":
             self.prepared = self._from_onnx()
         else:
@@ -89,24 +89,24 @@ class Preparer:
         if form == "float":
             from benchbook._models.pytorch import export
 
-            export(self._torch, self.samples + self._calibration, path)
+            export(self._torch, self.feeds + self._calibration, path)
             return path
         from benchbook._models import convert
 
         if form == "int8":
             self._notes.append(convert.int8(self.make("float"), path, self._calibration))
         elif form == "fp16":
-            convert.fp16(self.make("float"), path, self.samples)
+            convert.fp16(self.make("float"), path, self.feeds)
             self._notes.append(
                 "A CPU runs most float16 operators in float32, so expect another speed and a "
                 "larger error from a device that has float16."
             )
         else:
-            convert.fixed(self.make("float"), path, self.samples[0])
-            shapes = _shapes(self.samples[0])
-            alike = [(n, s) for n, s in enumerate(self.samples) if _shapes(s) == shapes]
-            engines.write_samples(alike, Path(self.prepared.samples("fixed")))
-            if len(alike) < len(self.samples):
+            convert.fixed(self.make("float"), path, self.feeds[0])
+            shapes = _shapes(self.feeds[0])
+            alike = [(n, s) for n, s in enumerate(self.feeds) if _shapes(s) == shapes]
+            engines.write_feeds(alike, Path(self.prepared.feeds("fixed")))
+            if len(alike) < len(self.feeds):
                 self._notes.append(f"The NPU's fixed sizes fit {len(alike)} of the samples.")
         return path
 
@@ -132,7 +132,7 @@ class Preparer:
             raise BadInput(f"{self._request.source.given}: {_explained(str(error))}") from None
         names = [output.name for output in session.get_outputs()]
         given = self._settle(onnx_file.inputs(model), {}, lambda s: session.run(None, s))
-        workload = engines.in_runtime(str(self._path), str(self._folder / _SAMPLES), names)
+        workload = engines.in_runtime(str(self._path), str(self._folder / _FEEDS), names)
         reference = Stopwatch(workload).checked_call().output
         self._expect(given, names, reference, "ONNX Runtime's on the CPU")
         task = next((p.value for p in model.metadata_props if p.key == "task"), None)
@@ -144,14 +144,14 @@ class Preparer:
         self._torch = model = pytorch.load(self._request.source)
         self._notes += model.notes
 
-        def run(sample: Sample) -> list[Any]:
-            output = pytorch.flatten(model.call(model.module, pytorch.tensors(sample)))
+        def run(feed: Feed) -> list[Any]:
+            output = pytorch.flatten(model.call(model.module, pytorch.tensors(feed)))
             return [tensor.numpy(force=True) for tensor in output.values()]
 
         given = self._settle(model.inputs, model.usual, run)
-        workload = engines.torch_workload(model, str(self._folder / _SAMPLES))
+        workload = engines.torch_workload(model, str(self._folder / _FEEDS))
         reference = Stopwatch(workload).checked_call().output
-        names = [name for name, sample in reference if sample == 0]
+        names = [name for name, feed in reference if feed == 0]
         self._expect(given, names, reference, "eager PyTorch's")
         coarse = any(w.element_size() < 4 for w in getattr(model.module, "parameters", list)())
         return self._prepared(names, reference, model.parameters(), model.task, coarse)
@@ -159,7 +159,7 @@ class Preparer:
     def _prepared(
         self, names: list[str], reference: Any, parameters: int, task: str | None, coarse: bool
     ) -> Prepared:
-        inputs = describe(self.samples[0])
+        inputs = describe(self.feeds[0])
         return Prepared(
             self._folder,
             names,
@@ -173,13 +173,13 @@ class Preparer:
         )
 
     def _settle(
-        self, inputs: list[Input], usual: dict[str, int], run: Callable[[Sample], list[Any]]
+        self, inputs: list[Input], usual: dict[str, int], run: Callable[[Feed], list[Any]]
     ) -> list[Given]:
         request = self._request
         if request.inputs:
-            given = read_samples(request.inputs, inputs)
+            given = read_feeds(request.inputs, inputs)
             for number, each in enumerate(given, 1):
-                if cause := _why_not(run, each.sample):
+                if cause := _why_not(run, each.feed):
                     raise BadInput(
                         f"the model fails on sample {number} of {request.inputs}: {cause}"
                     )
@@ -187,13 +187,13 @@ class Preparer:
                 given, self._calibration = split(given, inputs)
             note = f"Errors are on {len(given)} of your samples, and the first is timed"
             note = note if len(given) > 1 else "Errors and times are on your sample"
-            self._notes.append(f"{note}: {describe(given[0].sample)}.")
+            self._notes.append(f"{note}: {describe(given[0].feed)}.")
         else:
             sizes = request.sizes.known_to(inputs) if request.lenient else request.sizes
             self._sized = [*sizes.dims, *sizes.shapes]
             given = [Given(self._guess(inputs, sizes, usual, run), [])]
-        self.samples = [each.sample for each in given]
-        engines.write_samples(enumerate(self.samples), self._folder / _SAMPLES)
+        self.feeds = [each.feed for each in given]
+        engines.write_feeds(enumerate(self.feeds), self._folder / _FEEDS)
         return given
 
     def _guess(
@@ -201,13 +201,13 @@ class Preparer:
         inputs: list[Input],
         sizes: Sizes,
         usual: dict[str, int],
-        run: Callable[[Sample], list[Any]],
-    ) -> Sample:
+        run: Callable[[Feed], list[Any]],
+    ) -> Feed:
         failures = []
-        for sample in guesses(inputs, sizes, usual):
-            if not (cause := _why_not(run, sample)):
+        for feed in guesses(inputs, sizes, usual):
+            if not (cause := _why_not(run, feed)):
                 break
-            failures.append(f"the guessed inputs ({describe(sample)}): {cause}")
+            failures.append(f"the guessed inputs ({describe(feed)}): {cause}")
         else:
             raise BadInput(
                 f"{self._request.source.given} fails on {failures[0].rstrip('.')}. "
@@ -216,8 +216,8 @@ class Preparer:
         named = {
             dim: size
             for each in inputs
-            if each.name in sample and not each.containers
-            for dim, size in zip(each.dims or (), sample[each.name].shape, strict=False)
+            if each.name in feed and not each.containers
+            for dim, size in zip(each.dims or (), feed[each.name].shape, strict=False)
             if isinstance(dim, str)
         }
         free = f" ({', '.join(f'{dim}={size}' for dim, size in named.items())})" if named else ""
@@ -225,8 +225,8 @@ class Preparer:
             origin = "Errors were measured on the function's example inputs only"
         else:
             origin = "Errors were measured on generated inputs only"
-        self._notes.append(f"Inputs: {describe(sample)}{free}. {origin}; --inputs takes real ones.")
-        return sample
+        self._notes.append(f"Inputs: {describe(feed)}{free}. {origin}; --inputs takes real ones.")
+        return feed
 
     def _expect(
         self, given: Sequence[Given], names: list[str], reference: judge.Outputs, whose: str
@@ -244,13 +244,13 @@ class Preparer:
         self._notes.append(f"Outputs are checked against {whose}.")
 
 
-def _shapes(sample: Sample) -> list[object]:
-    return [getattr(value, "shape", None) for value in sample.values()]
+def _shapes(feed: Feed) -> list[object]:
+    return [getattr(value, "shape", None) for value in feed.values()]
 
 
-def _why_not(run: Callable[[Sample], list[Any]], sample: Sample) -> str | None:
+def _why_not(run: Callable[[Feed], list[Any]], feed: Feed) -> str | None:
     try:
-        outputs = run(sample)
+        outputs = run(feed)
     except BadInput:
         raise
     except Exception as error:

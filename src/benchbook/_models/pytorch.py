@@ -14,7 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from benchbook._core.errors import BadInput, as_failure
-from benchbook._models.inputs import Input, Sample
+from benchbook._models.inputs import Feed, Input
 from benchbook._models.source import Source
 
 
@@ -50,8 +50,8 @@ def load(source: Source) -> TorchModel:
     return model
 
 
-def tensors(sample: Sample) -> dict[str, torch.Tensor]:
-    return {name: torch.from_numpy(array.copy()) for name, array in sample.items()}
+def tensors(feed: Feed) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array.copy()) for name, array in feed.items()}
 
 
 def flatten(output: Any) -> dict[str, torch.Tensor]:
@@ -63,9 +63,9 @@ def flatten(output: Any) -> dict[str, torch.Tensor]:
     return kept
 
 
-def export(model: TorchModel, samples: Sequence[Sample], path: Path) -> None:
+def export(model: TorchModel, feeds: Sequence[Feed], path: Path) -> None:
     """Only the sizes that differ among the samples are left free."""
-    example = max(samples, key=lambda sample: sum(array.size for array in sample.values()))
+    example = max(feeds, key=lambda feed: sum(array.size for array in feed.values()))
     names = list(example)
 
     class Flat(torch.nn.Module):
@@ -81,7 +81,7 @@ def export(model: TorchModel, samples: Sequence[Sample], path: Path) -> None:
         {
             axis: torch.export.Dim.DYNAMIC
             for axis, size in enumerate(example[name].shape)
-            if any(sample[name].shape[axis] != size for sample in samples)
+            if any(feed[name].shape[axis] != size for feed in feeds)
         }
         for name in names
     ]

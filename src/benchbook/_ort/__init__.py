@@ -1,1 +1,1 @@
-"""ONNX Runtime sessions and the torch.compile backend."""
+"""ONNX Runtime's providers, sessions, bound buffers and profiles."""

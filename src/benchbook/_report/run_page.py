@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchbook._core.records import CandidateRecord
-from benchbook._report.dashboard import document
+from benchbook._report.document import document
 from benchbook._report.plots import plot
 from benchbook._report.results import Comparison, Sweep
 from benchbook._report.tables import as_html

@@ -1,0 +1,1 @@
+"""The export funnel: its stages, its report, the reader of reports, and the dashboard."""

@@ -1,0 +1,18 @@
+"""A whole page, which the browser keeps from loading anything else."""
+
+import html
+from pathlib import Path
+
+_SHEETS = (Path(__file__).parents[1] / "_static/benchbook.css", Path(__file__).parent / "page.css")
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
+
+
+def document(title: str, body: str) -> str:
+    style = "".join(sheet.read_text(encoding="utf-8") for sheet in _SHEETS)
+    return (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f'<link rel="icon" href="data:,"><title>{html.escape(title)}</title><style>{style}</style>'
+        f"</head><body><h1>{html.escape(title)}</h1>{body}</body></html>\n"
+    )

@@ -1,0 +1,63 @@
+"""The sweep store: a file for each finished point, found by all that its result depends on."""
+
+import dataclasses
+import hashlib
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from benchbook._core import files
+from benchbook._core.errors import ResultWarning
+from benchbook._core.records import PointRecord
+from benchbook._sweep.point import Outcome, Setting
+
+
+class Store:
+    """``digests`` hashes source files on the machine with the given setting."""
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        digests: Callable[[Setting, Iterable[str]], dict[str, str]],
+    ) -> None:
+        self._folder = Path(folder).absolute()
+        self._digests = digests
+        self._current: dict[str, dict[str, str]] = {}
+        try:  # Find out now, not after the first point has been measured.
+            self._folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self._folder).close()
+        except OSError as error:
+            raise OSError(f"the store {folder} must be a writable folder: {error}") from None
+
+    def get(self, key: str, setting: Setting) -> PointRecord | None:
+        """The stored result, if it was a success and its source files are unchanged."""
+        path = self._path(key, setting)
+        try:
+            stored = files.read(path, {"point": Outcome})
+        except FileNotFoundError:
+            return None
+        except files.NewerFormat:
+            raise
+        except ValueError as error:
+            path.replace(path.with_suffix(".damaged"))
+            text = f"{error}. It is kept as .damaged, and its point runs again"
+            warnings.warn(text, ResultWarning, stacklevel=2)
+            return None
+        if stored.record.status != "ok" or stored.record.surprises():
+            return None
+        current = self._current.setdefault(setting.identity, {})
+        if unseen := stored.sources.keys() - current.keys():
+            current |= self._digests(setting, unseen)
+        if stored.sources.items() <= current.items():
+            return dataclasses.replace(stored.record, reused=True)
+        return None
+
+    def put(self, key: str, setting: Setting, outcome: Outcome) -> None:
+        with files.sparing_results(path := self._path(key, setting)):
+            files.write(path, "point", outcome)
+
+    def _path(self, key: str, setting: Setting) -> Path:
+        name = hashlib.sha256(f"{key} {setting.identity}".encode()).hexdigest()[:32]
+        return self._folder / f"{name}.json"
