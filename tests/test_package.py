@@ -15,8 +15,10 @@ ALLOWED = {
     "_ort": {"_core", "_report"},
     "_backend": {"_core", "_ort"},
     "_models": {"_core", "_process", "_measure", "_ort"},
-    "_jobs": {"_core", "_process", "_report", "_measure", "_models"},
-    "_funnel": {"_core", "_process", "_report", "_measure", "_sweep", "_ort", "_models", "_jobs"},
+    "_engines": {"_core", "_process", "_measure", "_ort", "_models"},
+    "_jobs": {"_core", "_process", "_report", "_measure", "_models", "_engines"},
+    "_funnel": {"_core", "_process", "_report", "_measure", "_sweep", "_ort", "_models"}
+    | {"_engines", "_jobs"},
     "_site": {"_core", "_process"},
 }
 

@@ -4,46 +4,27 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
-    from benchbook import page
-    from benchbook._backend.operators import ort_operators
-    from benchbook._core.cuda import torch_device
-    from benchbook._core.errors import BaselineError, ResultWarning, Unavailable
-    from benchbook._core.machine import machine
-    from benchbook._funnel.dashboard import dashboard
-    from benchbook._funnel.funnel import funnel
-    from benchbook._jobs.run import run
-    from benchbook._measure.candidates import Isolated
-    from benchbook._measure.compare import compare
-    from benchbook._measure.limits import limits
-    from benchbook._ort.binding import OrtBinding
-    from benchbook._ort.profile import qnn_profile
-    from benchbook._ort.session import ort_session
-    from benchbook._report.results import Comparison, Sweep, load
-    from benchbook._sweep.sweep import grid, sweep
-
-__all__ = [
-    "BaselineError",
-    "Comparison",
-    "Isolated",
-    "OrtBinding",
-    "ResultWarning",
-    "Sweep",
-    "Unavailable",
-    "compare",
-    "dashboard",
-    "funnel",
-    "grid",
-    "limits",
-    "load",
-    "machine",
-    "ort_operators",
-    "ort_session",
-    "page",
-    "qnn_profile",
-    "run",
-    "sweep",
-    "torch_device",
-]
+    from benchbook import page as page
+    from benchbook._backend.operators import ort_operators as ort_operators
+    from benchbook._core.cuda import torch_device as torch_device
+    from benchbook._core.errors import BaselineError as BaselineError
+    from benchbook._core.errors import ResultWarning as ResultWarning
+    from benchbook._core.errors import Unavailable as Unavailable
+    from benchbook._core.machine import machine as machine
+    from benchbook._funnel.dashboard import dashboard as dashboard
+    from benchbook._funnel.funnel import funnel as funnel
+    from benchbook._jobs.run import run as run
+    from benchbook._measure.candidates import Isolated as Isolated
+    from benchbook._measure.compare import compare as compare
+    from benchbook._measure.limits import limits as limits
+    from benchbook._ort.binding import OrtBinding as OrtBinding
+    from benchbook._ort.profile import qnn_profile as qnn_profile
+    from benchbook._ort.session import ort_session as ort_session
+    from benchbook._report.results import Comparison as Comparison
+    from benchbook._report.results import Sweep as Sweep
+    from benchbook._report.results import load as load
+    from benchbook._sweep.sweep import grid as grid
+    from benchbook._sweep.sweep import sweep as sweep
 
 # Names load on first use, because every worker process pays for this import.
 _HOMES = {
@@ -68,6 +49,7 @@ _HOMES = {
     "sweep": "_sweep.sweep",
     "torch_device": "_core.cuda",
 }
+__all__ = [*_HOMES, "page"]
 
 
 def __getattr__(name: str) -> object:

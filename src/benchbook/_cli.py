@@ -80,100 +80,62 @@ def parser() -> argparse.ArgumentParser:
             argument_default=argparse.SUPPRESS,  # So the Python function's defaults apply.
         )
         made.set_defaults(command=function)
-        return made.add_argument
+
+        def add(usage: str, about: str, to: str = "", **more: Any) -> None:
+            """``usage`` is an argument's names, and then its placeholder unless it is a switch."""
+            names = [word for word in usage.split() if word[0] == "-"] or [to]
+            value = usage.split()[-1]
+            more |= {"action": "store_true"} if value[0] == "-" else {"metavar": value}
+            more |= {} if to in ("", *names) else {"dest": to}
+            made.add_argument(*names, help=about, **more)
+
+        return add
 
     def sizes(add: Callable[..., object]) -> None:
-        add(
-            "--dim",
-            dest="dims",
-            action="append",
-            metavar="NAME=N",
-            help="a free size; repeat a name to sweep it",
-        )
-        add(
-            "--shape",
-            dest="shapes",
-            action="append",
-            metavar="INPUT=1,576",
-            help="an input's whole shape",
-        )
+        add("--dim NAME=N", "a free size; repeat a name to sweep it", "dims", action="append")
+        add("--shape INPUT=1,576", "an input's whole shape", "shapes", action="append")
 
     add = command(_run)
-    add(
-        "model",
-        metavar="MODEL",
-        help="an .onnx file, a Hugging Face id or folder, or file.py:function",
-    )
-    add(
-        "--engines",
-        metavar="A,B",
-        help="eager, inductor, ort, ort-int8, ort-fp16, ort-cuda or ort-qnn; the baseline first",
-    )
+    add("MODEL", "an .onnx file, a Hugging Face id or folder, or file.py:function", "model")
+    add("--engines A,B", "the engines to compare, the baseline first")
     sizes(add)
-    add(
-        "--inputs",
-        metavar="PATH",
-        help="your samples: .npz, a test_data_set_0 folder, or a folder of them",
-    )
-    add("--calibrate", action="store_true", help="quantize statically, on half of the samples")
-    add("--tolerance", type=float, metavar="ERROR", help="the error allowed to lossy engines")
-    add("--threads", type=int, action="append", metavar="N", help="repeat it to sweep")
-    add(
-        "--budget",
-        type=float,
-        metavar="S",
-        help="seconds of timing for each point (default 5, or 10 for a PyTorch model)",
-    )
-    add(
-        "--python",
-        action="append",
-        metavar="EXE",
-        help="an interpreter or its environment's folder; give two to compare them",
-    )
-    add(
-        "--fail-slower",
-        type=float,
-        metavar="PERCENT",
-        help="exit 1 if a whole interval is slower by more than this",
-    )
-    add("--processes", type=int, metavar="N", help="fresh processes for each engine")
-    add("--timeout", type=float, metavar="S", help="seconds for any one step (default 600)")
-    add("-o", "--output", metavar="FILE", help="save the results as JSON, with every sample")
-    add("--html", metavar="FILE", help="write a page to share")
-    add("--json", dest="as_json", action="store_true", help="print the table as JSON")
+    add("--inputs PATH", "your samples: .npz, a test_data_set_0 folder, or a folder of them")
+    add("--calibrate", "quantize statically, on half of the samples")
+    add("--tolerance ERROR", "the error allowed to lossy engines", type=float)
+    add("--threads N", "repeat it to sweep", type=int, action="append")
+    add("--budget S", "seconds of timing for each point (default 5, or 10 for PyTorch)", type=float)
+    add("--python EXE", "an interpreter or its environment; give two to compare", action="append")
+    add("--fail-slower PERCENT", "exit 1 if a whole interval is this much slower", type=float)
+    add("--processes N", "fresh processes for each engine", type=int)
+    add("--timeout S", "seconds for any one step (default 600)", type=float)
+    add("-o --output FILE", "save the results as JSON, with every sample")
+    add("--html FILE", "write a page to share")
+    add("--json", "print the table as JSON", "as_json")
 
     add = command(_funnel)
-    add("models", nargs="+", metavar="MODEL_OR_FOLDER", help="what run takes, or folders to search")
-    add("-o", "--output", dest="report", required=True, metavar="FILE", help="the CSV report")
-    add(
-        "--target", choices=["cpu", "cuda", "qnn"], help="the provider to compile for (default cpu)"
-    )
+    add("MODEL_OR_FOLDER", "what run takes, or folders to search", "models", nargs="+")
+    add("-o --output FILE", "the CSV report", "report", required=True)
+    targets = ["cpu", "cuda", "qnn"]
+    add("--target {cpu,cuda,qnn}", "the provider to compile for (default cpu)", choices=targets)
     sizes(add)
-    add(
-        "--tolerance",
-        type=float,
-        metavar="ERROR",
-        help="the error allowed to float16 (default 0.01)",
-    )
-    add("--budget", type=float, metavar="S", help="seconds of timing for each model (default 1)")
-    add("--timeout", type=float, metavar="S", help="seconds for a model's stages (default 600)")
-    add("--store", metavar="FOLDER", help="keep finished models, so that a rerun resumes")
-    add("--scheduler", metavar="ADDRESS", help="run on a Dask cluster")
+    add("--tolerance ERROR", "the error allowed to float16 (default 0.01)", type=float)
+    add("--budget S", "seconds of timing for each model (default 1)", type=float)
+    add("--timeout S", "seconds for a model's stages (default 600)", type=float)
+    add("--store FOLDER", "keep finished models, so that a rerun resumes")
+    add("--scheduler ADDRESS", "run on a Dask cluster")
 
     add = command(_dashboard)
-    add("report", metavar="REPORT", help="a funnel's or MLAgility's report, as CSV or xlsx")
-    add("-o", "--output", dest="html", metavar="FILE", help="the page")
-    add("--previous", metavar="REPORT", help="an earlier report, to show what changed")
-    add("--baseline", metavar="DEVICE", help="the device that speed-ups are against")
-    add("--json", dest="as_json", action="store_true", help="print the main figures as JSON")
+    add("REPORT", "a funnel's or MLAgility's report, as CSV or xlsx", "report")
+    add("-o --output FILE", "the page", "html")
+    add("--previous REPORT", "an earlier report, to show what changed")
+    add("--baseline DEVICE", "the device that speed-ups are against")
+    add("--json", "print the main figures as JSON", "as_json")
 
     add = command(_gallery)
-    add(
-        "folder", nargs="?", metavar="FOLDER", help="your own studies, in place of the bundled ones"
-    )
-    add("-o", "--output", dest="site", required=True, metavar="SITE", help="the site's folder")
-    add("--quick", action="store_true", help="use small sizes")
-    add("--only", metavar="STUDY", help="run this study again, and keep the other pages")
+    add("FOLDER", "your own studies, in place of the bundled ones", "folder", nargs="?")
+    add("-o --output SITE", "the site's folder", "site", required=True)
+    add("--quick", "use small sizes")
+    add("--only STUDY", "run this study again, and keep the other pages")
 
     command(_machine)
     return top
@@ -191,10 +153,9 @@ def _run(
     from benchbook._jobs.gate import slower
     from benchbook._jobs.run import GATE_PROCESSES
 
-    interpreters = len(options.get("python", ()))
     if fail_slower is not None:
         require_amount("--fail-slower", fail_slower)
-        if interpreters < 2 and "," not in options.get("engines", ""):
+        if len(options.get("python", ())) < 2 and "," not in options.get("engines", ""):
             raise BadInput("--fail-slower needs two --python interpreters, or two --engines")
         options.setdefault("processes", GATE_PROCESSES)
     if output is not None:
@@ -209,7 +170,7 @@ def _run(
     records = [comparison._record for comparison in comparisons if comparison]
     tripped = []
     if fail_slower is not None:
-        tripped = [text for record in records for text in slower(record, fail_slower, interpreters)]
+        tripped = [text for record in records for text in slower(record, fail_slower)]
     for text in tripped:
         print(f"benchbook run: {text}", file=sys.stderr)
     return int(bool(tripped) or any(c.surprise() for record in records for c in record.candidates))

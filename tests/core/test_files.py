@@ -63,7 +63,8 @@ def test_a_file_saved_again_by_an_editor_reads_the_same(tmp_path, encoding):
             lambda text: text.replace('"format_version":1', '"format_version":2'),
             "upgrade benchbook",
         ),
-        (lambda text: text.replace('"samples"', '"x"'), r"candidates\[0\].samples is missing"),
+        (lambda text: text.replace('"samples"', '"x"'), r"candidates\[0\].samples must hold"),
+        (lambda text: text.replace('"status"', '"x"'), r"points\[0\].status is missing"),
         (lambda text: text.replace("0.002", "-1", 1), "cannot be -1"),
         (lambda text: text.replace('"mismatch"', '"fine"'), "status cannot be 'fine'"),
     ],
@@ -89,6 +90,11 @@ def test_any_damage_is_refused_or_harmless(tmp_path_factory, random, junk):
     with contextlib.suppress(ValueError):
         loaded = bb.load(path)
     assert loaded is None or "<table>" in loaded._repr_html_()
+
+
+def test_a_field_with_a_default_may_be_newer_than_the_file():
+    assert "counterpart" not in SAVED.read_text()
+    assert bb.load(SAVED).comparisons[0]._record.candidates[0].counterpart is None
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):

@@ -154,8 +154,16 @@ def test_two_real_releases_are_timed_in_the_same_rounds(dense, command, environm
 
 def test_the_gate_trips_only_when_a_whole_interval_is_beyond_it():
     def tripped(*engines, interpreters=1):
-        rows = [CandidateRecord("e", "ok", samples=[[[t] for t in times]]) for times in engines]
-        return len(slower(ComparisonRecord(rows, 1, bb.machine(), ""), 3, interpreters))
+        rows = [
+            CandidateRecord(
+                str(n),
+                "ok",
+                samples=[[[t] for t in times]],
+                counterpart=str(n - n % interpreters) if interpreters > 1 else None,
+            )
+            for n, times in enumerate(engines)
+        ]
+        return len(slower(ComparisonRecord(rows, 1, bb.machine(), ""), 3))
 
     assert tripped([1] * 6, [1.031, *[1.2] * 5]) == 1
     assert tripped([1] * 6, [1.029, *[1.2] * 5]) == 0
@@ -166,9 +174,9 @@ def test_the_gate_trips_only_when_a_whole_interval_is_beyond_it():
 def test_the_gate_trips_when_an_upgrade_loses_a_device():
     rows = [
         CandidateRecord("old", "ok", samples=[[[1]] * 6]),
-        CandidateRecord("new", "unavailable"),
+        CandidateRecord("new", "unavailable", counterpart="old"),
     ]
-    assert "new no longer runs" in slower(ComparisonRecord(rows, 1, bb.machine(), ""), 3, 2)[0]
+    assert "new no longer runs" in slower(ComparisonRecord(rows, 1, bb.machine(), ""), 3)[0]
 
 
 def test_a_tripped_gate_exits_1_with_the_cause(dense, command, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import transformers
 
 import benchbook as bb
-from benchbook._models import pytorch
+from benchbook._models import pytorch, torch_model
 from benchbook._models.inputs import Sizes, guesses
 from benchbook._models.source import identify
 
@@ -99,10 +99,10 @@ def test_a_config_implies_inputs_that_its_model_accepts(kind, sizes, task, tmp_p
     config = transformers.AutoConfig.for_model(kind, **sizes)
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
     model = pytorch.load(identify(tmp_path))
-    sample = pytorch.tensors(next(guesses(model.inputs, Sizes(), model.usual)))
+    sample = torch_model.tensors(next(guesses(model.inputs, Sizes(), model.usual)))
     assert model.task == task
     assert all(
-        x.isfinite().all() for x in pytorch.flatten(model.call(model.module, sample)).values()
+        x.isfinite().all() for x in torch_model.flatten(model.call(model.module, sample)).values()
     )
 
 

@@ -66,13 +66,15 @@ class BadInput(ValueError):
 class Failure(Exception):
     """The end of one candidate or point, in a form that crosses process boundaries.
 
-    ``known`` holds the fields of its record that were found before the end.
+    ``known`` holds the fields of its record that were found before the end. ``bad_input`` says
+    that the message is a whole refusal of what the user gave.
     """
 
     def __init__(
         self, status: str, message: str, trace: str = "", known: dict[str, Any] | None = None
     ) -> None:
         self.status, self.message, self.trace, self.known = status, message, trace, known or {}
+        self.bad_input = False
         super().__init__(status, message, trace, self.known)
 
     def __str__(self) -> str:
@@ -84,7 +86,9 @@ def as_failure(error: BaseException) -> Failure:
     if isinstance(error, Failure):
         return error
     if isinstance(error, BadInput):
-        return Failure("failed", str(error))
+        refusal = Failure("failed", str(error))
+        refusal.bad_input = True
+        return refusal
     trace = "".join(traceback.format_exception(error))
     if isinstance(error, BaselineError) and isinstance(error.__cause__, Failure):
         return Failure(error.__cause__.status, str(error), trace)

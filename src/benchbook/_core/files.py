@@ -10,6 +10,7 @@ import types
 import typing
 import warnings
 from collections.abc import Iterator
+from dataclasses import MISSING
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -123,10 +124,11 @@ def _decoded(value: Any, kind: Any, where: str) -> Any:
         return {key: _decoded(v, arguments[1], f"{where}.{key}") for key, v in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         prefix = f"{where}." if where else ""
-        fields = _fields(kind)
-        if missing := [name for name in fields if name not in value]:
-            raise ValueError(f"{prefix}{missing[0]} is missing")
-        record = kind(**{n: _decoded(value[n], t, prefix + n) for n, t in fields.items()})
+        for field in dataclasses.fields(kind):  # One with a default may be newer than the file.
+            if field.name not in value and field.default is field.default_factory is MISSING:
+                raise ValueError(f"{prefix}{field.name} is missing")
+        given = ((name, hint) for name, hint in _fields(kind).items() if name in value)
+        record = kind(**{name: _decoded(value[name], hint, prefix + name) for name, hint in given})
         _validate(record, prefix)
         return record
     raise ValueError(f"{where} cannot be {json.dumps(value)[:40]}")

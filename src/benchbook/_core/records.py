@@ -12,6 +12,8 @@ from benchbook._core.machine import Machine
 
 Row = dict[str, Any]
 
+_TAIL = ("p50_s", "p90_s", "p99_s", "slowest_s")
+DETAILS = (*_TAIL, "rounds", "processes", "threads", "peak_memory_bytes")
 _FIGURES = (
     "median_s",
     "median_low_s",
@@ -22,14 +24,7 @@ _FIGURES = (
     "speedup_high",
     "verdict",
     "error",
-    "p50_s",
-    "p90_s",
-    "p99_s",
-    "slowest_s",
-    "rounds",
-    "processes",
-    "threads",
-    "peak_memory_bytes",
+    *DETAILS,
     "size_bytes",
     "placement",
 )
@@ -58,6 +53,8 @@ class CandidateRecord:
     placement: str | None = None
     #: Seconds per call by operator, from a profiled run after the timing.
     operators: dict[str, float] = field(default_factory=dict)
+    #: In a comparison of interpreters, the row of the same work in the first one.
+    counterpart: str | None = None
 
     def rounds(self) -> list[list[float]]:
         """Each round's median, by process."""

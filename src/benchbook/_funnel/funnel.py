@@ -15,27 +15,18 @@ from benchbook._core.errors import BadInput, Failure, ResultWarning, require_ext
 from benchbook._core.records import PointRecord
 from benchbook._funnel.columns import NOT_REACHED, REPORT_VERSION, STAGES
 from benchbook._funnel.passage import passage
-from benchbook._jobs.run import sizes_to_try
-from benchbook._models.preparer import Request
+from benchbook._jobs.options import sizes_to_try
+from benchbook._models.model import Request
 from benchbook._models.source import IGNORE, Source, discover
 from benchbook._ort.providers import PROVIDERS, advice
-from benchbook._process.cleanup import scratch
-from benchbook._process.worker import Worker
+from benchbook._process.worker import call_once
 from benchbook._sweep.sweep import sweep
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FIRST = (
-    "model_name",
-    "author",
-    "task",
-    "params",
-    "hash",
-    *STAGES,
-    "failed_stage",
-    "compiler_error",
-)
+_IDENTITY = ("model_name", "author", "task", "params", "hash")
+_FIRST = (*_IDENTITY, *STAGES, "failed_stage", "compiler_error")
 _LAST = ("timing_error", "inputs", "target", "source", "artefacts", "machine", "measured_at")
 
 
@@ -80,7 +71,9 @@ def funnel(
     require_writable(artefacts / IGNORE)
     files.replace(artefacts / IGNORE, b"")
 
-    requests = [Request(source, s, lenient=True) for source in found.values() for s in sizes]
+    requests = [
+        Request(source, s, only_known_sizes=True) for source in found.values() for s in sizes
+    ]
     digests = {source: source.digest() for source in found.values()}
     common = {"target": target, "tolerance": tolerance, "budget": budget, "timeout": timeout}
     common["artefacts"] = os.path.abspath(artefacts)
@@ -118,8 +111,7 @@ def _require_target(target: str, here: bool) -> None:
         raise BadInput(f"there is no target {target!r}; choose from {', '.join(PROVIDERS)}")
     if here:
         try:
-            with scratch() as folder, Worker(1, folder, {}) as worker:
-                worker.call(advice, target, timeout=120)
+            call_once(advice, target, timeout=120)
         except Failure as failure:
             raise BadInput(f"the target {target} is unavailable: {failure.message}") from None
 

@@ -4,30 +4,26 @@ import hashlib
 import re
 import shutil
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchbook._core.errors import Failure, as_failure
-from benchbook._core.machine import architecture
 from benchbook._core.stats import typical
 from benchbook._core.threads import default_threads
-from benchbook._funnel import stages
+from benchbook._engines import defaults
+from benchbook._engines.engine import workload
 from benchbook._funnel.columns import NOT_REACHED, STAGES
+from benchbook._funnel.stages import Stages
 from benchbook._measure import imports
 from benchbook._measure.candidates import Isolated
 from benchbook._measure.rounds import Contest, Entry
-from benchbook._models import engines, judge
-from benchbook._models.preparer import Prepared, Request
-from benchbook._ort.providers import is_real
-from benchbook._process.cleanup import scratch, temporary_files_in
+from benchbook._models import judge
+from benchbook._models.model import Facts, Request
+from benchbook._process.cleanup import scratch
 from benchbook._process.worker import Worker
-
-_DEVICES = {
-    "cpu": "x86" if architecture() == "x86_64" else "arm",
-    "cuda": "nvidia",
-    "qnn": "qnn",
-}
+from benchbook._sweep.point import Unfinished
 
 
 def passage(
@@ -38,26 +34,22 @@ def passage(
     budget: float,
     timeout: float,
     artefacts: str,
-) -> dict[str, Any]:
-    """The model's figures. An ending that a rerun may mend is raised, so it is not stored."""
+) -> dict[str, Any] | Unfinished:
     row: dict[str, Any] = dict.fromkeys(STAGES, NOT_REACHED) | {"hash": digest[:8]}
     deadline, stage, failure = time.monotonic() + timeout, STAGES[0], None
     made: dict[str, Path] = {}
     with scratch() as folder:
-        with Worker(default_threads(), folder, temporary_files_in(folder)) as worker:
-
-            def call(function: Any, *arguments: object) -> Any:
-                left = max(deadline - time.monotonic(), 0.01)
-                return worker.call(function, *arguments, timeout=left)
-
+        with Worker(default_threads(), folder, timeout) as worker:
             try:
-                prepared: Prepared = call(stages.begin, request, target, tolerance, Path(folder))
-                imports.from_workers |= call(imports.loaded)
-                row["hash"] = hashlib.sha256(f"{digest} {prepared.inputs}".encode()).hexdigest()[:8]
-                row |= {"task": prepared.task, "params": prepared.parameters}
-                row |= {"inputs": prepared.inputs, "sized": prepared.sized}
+                worker.keep(Stages, request, target, tolerance, Path(folder))
+                facts: Facts = worker.ask(Stages.facts)
+                imports.from_workers |= worker.call(imports.loaded)
+                row["hash"] = hashlib.sha256(f"{digest} {facts.inputs}".encode()).hexdigest()[:8]
+                row |= {"task": facts.task, "params": facts.parameters}
+                row |= {"inputs": facts.inputs, "sized": facts.sized}
                 for stage in STAGES:
-                    made[stage] = call(stages.attempt, stage)
+                    worker.timeout = max(deadline - time.monotonic(), 0.01)
+                    made[stage] = worker.ask(getattr(Stages, stage))
                     row[stage] = True
             except Failure as error:
                 failure = error
@@ -67,57 +59,46 @@ def passage(
                 row |= {stage: False, "failed_stage": stage, "compiler_error": cause}
         troubled = []
         if "params" in row:
-            entries = _entries(request, prepared, made, tolerance)
-            troubled = _time(entries, prepared, budget, timeout, row)
+            entries = _entries(request.source.form, facts, made, tolerance)
+            troubled = _time(entries, facts, budget, timeout, row)
         if "onnx_optimized" in made:
             row["artefacts"] = _keep(Path(folder, "artefacts"), request, row, artefacts, target)
     for trouble in [*troubled, *([failure] if failure else [])]:
         if trouble.status in ("timeout", "killed") or row[STAGES[0]] is False:
-            raise Failure(trouble.status, trouble.message, known={"figures": row})
+            return Unfinished(trouble.status, trouble.message, row)
     return row
 
 
 def _entries(
-    request: Request, prepared: Prepared, made: dict[str, Path], tolerance: float
+    own_form: str, facts: Facts, made: dict[str, Path], tolerance: float
 ) -> dict[Entry, str]:
     """What to time, with its precision. An accelerator gets the float16 file if there is one."""
-    close = partial(judge.lossy, tolerance=tolerance)
-    exact = close if prepared.coarse else judge.exact
-    own = "as stored" if prepared.coarse else "fp32"
-    entries, feeds = {}, prepared.feeds()
-    if plain := made.get("onnx_optimized") or made.get("onnx_exported"):
-        for device in filter(is_real, _DEVICES):
-            half = made.get("onnx_converted") if device != "cpu" else None
-            precision = "fp16" if half or (device == "qnn" and not prepared.coarse) else own
-            for column, bound in (("latency", False), ("compute_latency", True)):
-                if bound and device == "qnn":  # Its buffers stay on the host, bound or not.
-                    continue
-                candidate = Isolated(
-                    engines.in_runtime,
-                    model=str(half or plain),
-                    feeds=feeds,
-                    names=prepared.names,
-                    device=device,
-                    bound=bound,
-                    cpu_fallback=False,
-                )
-                rule = close if precision == "fp16" else exact
-                entries[Entry(f"{_DEVICES[device]}_{column}", candidate, rule)] = precision
-    if request.source.kind != "onnx":
-        candidate = Isolated(engines.in_pytorch, source=request.source, feeds=feeds)
-        entries[Entry("pytorch_latency", candidate, exact)] = own
+    entries, plain = {}, made.get("onnx_optimized") or made.get("onnx_exported")
+    for engine in sorted(defaults(own_form).values(), key=lambda e: not e.form.startswith("onnx")):
+        half = made.get("onnx_converted") if engine.device != "cpu" else None
+        precision = "as stored" if facts.precision else "fp32"
+        precision = "fp16" if half or (engine.tolerance and not facts.precision) else precision
+        rule = judge.exact if precision == "fp32" else partial(judge.lossy, tolerance=tolerance)
+        path, loads = facts.own.path, {"latency": engine.load}
+        if engine.form.startswith("onnx"):
+            if not plain:
+                continue
+            load: Any = engine.load
+            path, loads = str(half or plain), {"latency": partial(load, cpu_fallback=False)}
+            if engine.device != "qnn":  # Its buffers stay on the host, bound or not.
+                loads["compute_latency"] = partial(load, cpu_fallback=False, bound=True)
+        for column, load in loads.items():
+            where = {"path": path, "feeds": facts.own.feeds, "names": facts.names}
+            candidate = Isolated(workload, engine=replace(engine, load=load), **where)
+            entries[Entry(f"{engine.column}_{column}", candidate, rule)] = precision
     return entries
 
 
 def _time(
-    entries: dict[Entry, str],
-    prepared: Prepared,
-    budget: float,
-    timeout: float,
-    row: dict[str, Any],
+    entries: dict[Entry, str], facts: Facts, budget: float, timeout: float, row: dict[str, Any]
 ) -> list[Failure]:
     threads = default_threads()
-    Contest(list(entries), prepared.reference, budget, threads, timeout, lenient=True).run(1)
+    Contest(list(entries), facts.reference, budget, threads, timeout, baseline_may_fail=True).run(1)
     untimed = []
     for entry, precision in entries.items():
         if entry.failure:

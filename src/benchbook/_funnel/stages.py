@@ -8,29 +8,35 @@ import onnxruntime
 
 from benchbook._core.errors import Failure
 from benchbook._core.snapshot import snapshot
-from benchbook._models import convert, engines, judge, onnx_file
-from benchbook._models.preparer import Prepared, Preparer, Request
+from benchbook._models import convert, judge, onnx_file
+from benchbook._models.model import Facts, Model, Request
 from benchbook._ort.providers import is_real
+from benchbook._ort.session import quiet_session, taken
 
 
 class Stages:
     """A method for each stage. They run in order, and each builds on the last one's file."""
 
     def __init__(self, request: Request, target: str, tolerance: float, folder: Path) -> None:
-        self._preparer = Preparer(request, folder)
-        self.prepared = self._preparer.prepared
-        self._target, self._tolerance, self._folder = target, tolerance, folder
-        self._feed = self._preparer.feeds[0]
-        self.kept = folder / "artefacts"
-        self.kept.mkdir()
+        self._model, self._own_form = Model(request, folder), request.source.form
+        self._facts, self._feed = self._model.facts(), self._model.feeds[0]
+        self._target, self._tolerance, self._kept = target, tolerance, folder / "artefacts"
+        self._kept.mkdir()
+
+    def facts(self) -> Facts:
+        return self._facts
 
     def onnx_exported(self) -> Path:
-        self._file = self._preparer.make("float")
-        self._require_match(self._file)
+        own = self._facts.own
+        self._file = Path(
+            (own if self._own_form == "onnx" else self._model.write("onnx", own)).path
+        )
+        self._judge(quiet_session(self._file), lossy=False)
         return self._file
 
     def onnx_optimized(self) -> Path:
-        fixed, self._file = self._preparer.make("fixed"), self.kept / "optimized.onnx"
+        convert.fixed(self._file, fixed := self._kept.with_name("fixed.onnx"), self._feed)
+        self._file = self._kept / "optimized.onnx"
         convert.portable(fixed, self._file)
         before, after = (
             {
@@ -42,26 +48,26 @@ class Stages:
         )
         if added := sorted(after - before):
             raise Failure("failed", f"it is no longer portable: it gained {', '.join(added)}")
-        self._require_match(self._file)
+        self._judge(quiet_session(self._file), lossy=False)
         return self._file
 
     def all_ops_supported(self) -> None:
-        placement = engines.session(self._file, self._target, cpu_fallback=True).placement
+        placement = quiet_session(self._file, self._target, cpu_fallback=True).placement
         if placement.left:
             message = f"the {self._target} provider does not take {placement.leftovers()}"
             raise Failure("failed", message)
 
     def onnx_converted(self) -> Path:
-        source, self._file = self._file, self.kept / "fp16.onnx"
-        convert.fp16(source, self._file, [self._feed])
-        self._require_match(self._file, lossy=True)
+        original, self._file = self._file, self._kept / "fp16.onnx"
+        convert.fp16(original, self._file, [self._feed])
+        self._judge(quiet_session(self._file), lossy=True)
         return self._file
 
     def compiles(self) -> None:
-        engines.session(self._file, self._target)
+        quiet_session(self._file, self._target)
 
     def assembles(self) -> None:
-        artefact = self.kept / f"{self._target}.onnx"
+        artefact = self._kept / f"{self._target}.onnx"
         if self._target == "qnn":
             options = onnxruntime.SessionOptions()
             options.add_session_config_entry("ep.context_enable", "1")
@@ -69,36 +75,17 @@ class Stages:
         else:
             level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
             options = convert.saving(self._file, artefact, level)
-        engines.session(self._file, self._target, options=options)
-        if self._target == "qnn" and not any(self.kept.glob("*.bin")):
+        quiet_session(self._file, self._target, options=options)
+        if self._target == "qnn" and not any(self._kept.glob("*.bin")):
             raise Failure("failed", "the provider wrote no context binary")
-        session = engines.session(artefact, self._target)
+        session = quiet_session(artefact, self._target)
         if is_real(self._target):
             self._judge(session, lossy=True)
 
-    def _require_match(self, path: Path, lossy: bool = False) -> None:
-        self._judge(engines.session(path), lossy)
-
     def _judge(self, session: Any, lossy: bool) -> None:
-        taken = {each.name for each in session.get_inputs()}
-        outputs = session.run(None, {n: v for n, v in self._feed.items() if n in taken})
-        got = snapshot({(n, 0): v for n, v in zip(self.prepared.names, outputs, strict=True)})
-        if lossy or self.prepared.coarse:
-            judge.lossy(got, self.prepared.reference, self._tolerance)
+        outputs = session.run(None, taken(session, self._feed))
+        got = snapshot({(n, 0): v for n, v in zip(self._facts.names, outputs, strict=True)})
+        if lossy or self._facts.precision:
+            judge.lossy(got, self._facts.reference, self._tolerance)
         else:
-            judge.exact(got, self.prepared.reference)
-
-
-_stages: Stages
-
-
-def begin(request: Request, target: str, tolerance: float, folder: Path) -> Prepared:
-    global _stages
-    _stages = Stages(request, target, tolerance, folder)
-    return _stages.prepared
-
-
-def attempt(stage: str) -> Path | None:
-    """Run a stage, and return the file that it made."""
-    made: Path | None = getattr(_stages, stage)()
-    return made
+            judge.exact(got, self._facts.reference)

@@ -44,12 +44,10 @@ def describe(pythons: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def _ask(python: str) -> dict[str, str]:
-    from benchbook._process.cleanup import scratch
-    from benchbook._process.worker import Worker  # The other side needs none of this.
+    from benchbook._process.worker import call_once  # The other side has no need of it.
 
     try:
-        with scratch() as folder, Worker(1, folder, {}, python) as worker:
-            versions: dict[str, str] = worker.call(_versions, timeout=60)
+        versions: dict[str, str] = call_once(_versions, timeout=60, python=python)
     except (Failure, OSError) as error:
         cause = error.message if isinstance(error, Failure) else error.strerror
         raise BadInput(f"{python} must be Python 3.10 or later, with NumPy: {cause}") from None

@@ -5,9 +5,8 @@ from typing import Any
 
 from benchbook._core.errors import as_failure
 from benchbook._core.threads import lift_blas_cap, usable_cpus
-from benchbook._measure import hosted, shipping
+from benchbook._measure import shipping
 from benchbook._measure.timing import Stopwatch
-from benchbook._process.cleanup import temporary_files_in
 from benchbook._process.worker import Worker
 
 
@@ -59,19 +58,17 @@ class IsolatedRunner:
             self._unbuilt = shipping.pack(candidate._build, candidate._kwargs)
         except TypeError as error:
             raise as_failure(error) from error
-        self._timeout = timeout
         self._oversubscribed = not python and threads > usable_cpus()
-        # Inductor keeps precompiled headers in the temporary folder, whatever its cache is.
-        self._worker = Worker(threads, folder, temporary_files_in(folder), python)
+        self._worker = Worker(threads, folder, timeout, python=python)
 
     def ask(self, method: Callable[..., Any], *arguments: object) -> Any:
         try:
             if self._unbuilt:
                 packed, self._unbuilt = self._unbuilt, b""
                 if self._oversubscribed:
-                    self._worker.call(lift_blas_cap, timeout=self._timeout)
-                self._worker.call(hosted.build, packed, timeout=self._timeout)
-            return self._worker.call(hosted.ask, method, arguments, timeout=self._timeout)
+                    self._worker.call(lift_blas_cap)
+                self._worker.keep(Stopwatch.built, packed)
+            return self._worker.ask(method, *arguments)
         finally:
             self._worker.suspend()
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchbook._core.threads import default_threads
-from benchbook._process.cleanup import scratch
-from benchbook._process.worker import Worker
+from benchbook._process.worker import call_once
 
 _SECONDS, _ARRAY_BYTES = 1.5, 2**29
 # Twelve independent chains fill two pipelined units, and still fit in sixteen registers.
@@ -65,18 +65,17 @@ def limits() -> Limits:
 
     The rate is that of a loop of multiply-adds or, with no C++ compiler, of NumPy's best product.
     """
-    with scratch() as folder, Worker(default_threads(), folder, {}) as worker:
-        found: Limits = worker.call(_measure, folder, timeout=120)
+    found: Limits = call_once(_measure, timeout=120)
     return found
 
 
-def _measure(folder: str) -> Limits:
+def _measure() -> Limits:
     threads = default_threads()
     with ThreadPoolExecutor(threads) as pool:  # ctypes and NumPy both release the GIL.
         parts = [np.ones(_ARRAY_BYTES // 4 // threads, np.uint32) for _ in range(threads)]
         size = sum(part.nbytes for part in parts)
         bandwidth = _best(lambda: size * all(list(pool.map(np.max, parts))))
-        if spin := _compiled(folder):
+        if spin := _compiled(tempfile.gettempdir()):
             how = "a loop of fused multiply-adds on registers"
             rate = _best(lambda: sum(pool.map(spin, [10**7] * threads)))
         else:

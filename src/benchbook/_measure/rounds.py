@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from time import perf_counter
 from typing import Any
 
@@ -13,7 +13,6 @@ from benchbook._core.records import CandidateRecord
 from benchbook._core.stats import MIN_ROUNDS
 from benchbook._measure import imports
 from benchbook._measure.candidates import Isolated, IsolatedRunner, LocalRunner
-from benchbook._measure.hosted import report_imports
 from benchbook._measure.timing import Stopwatch
 from benchbook._process.cleanup import scratch
 
@@ -32,13 +31,15 @@ _START_ALLOWANCE, _MIN_PROCESSES, _MAX_PROCESSES = 5, 3, 8
 
 @dataclass(eq=False)
 class Entry:
-    """A candidate, and what is known about it so far."""
+    """A candidate, and what is known so far. Its record takes the fields that they share."""
 
     name: str
     candidate: Callable[[], object] | Isolated
     #: Returns an output's error against the reference, or raises a mismatch.
     judge: Callable[[Any, Any], float]
     python: str | None = None
+    counterpart: str | None = None
+    size_bytes: int | None = None
     runner: LocalRunner | IsolatedRunner = field(init=False)
     folder: str = ""
     failure: Failure | None = None
@@ -49,7 +50,7 @@ class Entry:
     operators: dict[str, float] = field(default_factory=dict)
     loops: int = 1
     threads: int | None = None
-    peak_memory_bytes: int = 0
+    peak_memory_bytes: int | None = None
     samples: list[list[list[float]]] = field(default_factory=list)
 
     @property
@@ -57,23 +58,13 @@ class Entry:
         return isinstance(self.candidate, Isolated)
 
     def record(self) -> CandidateRecord:
-        if failure := self.failure:
-            error = self.error if failure.status == "simulated" else None
-            known: dict[str, Any] = {"error": error, "placement": self.placement} | failure.known
-            return CandidateRecord(self.name, failure.status, failure.message, **known)
-        return CandidateRecord(
-            self.name,
-            "ok",
-            first_call_s=self.first_call_s,
-            error=self.error,
-            loops=self.loops,
-            samples=self.samples,
-            isolated=self.isolated,
-            threads=self.threads,
-            peak_memory_bytes=self.peak_memory_bytes or None,
-            placement=self.placement,
-            operators=self.operators,
-        )
+        if not (failure := self.failure):
+            shared = (f.name for f in fields(CandidateRecord) if hasattr(self, f.name))
+            return CandidateRecord(status="ok", **{name: getattr(self, name) for name in shared})
+        known: dict[str, Any] = {"placement": self.placement, "counterpart": self.counterpart}
+        known["error"] = self.error if failure.status == "simulated" else None
+        known["size_bytes"] = None if failure.status == "unavailable" else self.size_bytes
+        return CandidateRecord(self.name, failure.status, failure.message, **known | failure.known)
 
 
 @dataclass
@@ -86,7 +77,7 @@ class Contest:
     threads: int
     timeout: float | None
     #: With a reference, the first entry may fail like any other, and the next is the baseline.
-    lenient: bool = False
+    baseline_may_fail: bool = False
     #: Time every call alone, however short, so that each row has percentiles.
     single_calls: bool = False
     profile: bool = False
@@ -129,7 +120,7 @@ class Contest:
         try:
             yield
         except Failure as failure:
-            if self.lenient or entry is not self.entries[0]:
+            if self.baseline_may_fail or entry is not self.entries[0]:
                 entry.failure = failure
                 if hasattr(entry, "runner"):
                     entry.runner.close()
@@ -257,8 +248,8 @@ class Contest:
             with self._attempt(entry):
                 if entry.isolated:
                     peak = entry.runner.ask(Stopwatch.peak_memory)
-                    entry.peak_memory_bytes = max(entry.peak_memory_bytes, peak)
-                    imports.from_workers |= entry.runner.ask(report_imports)
+                    entry.peak_memory_bytes = max(entry.peak_memory_bytes or 0, peak) or None
+                    imports.from_workers |= entry.runner.ask(Stopwatch.imported)
                 if last:
                     self._read_threads(entry)
                 if self._repeatable:

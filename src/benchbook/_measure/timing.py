@@ -1,6 +1,7 @@
 """Time one callable, in whichever process holds it."""
 
 import math
+import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from benchbook._core import placement, threads
 from benchbook._core.snapshot import snapshot
+from benchbook._measure import imports
 from benchbook._process.memory import PeakMemory
 
 
@@ -45,6 +47,11 @@ class Stopwatch:
         self._waits = _device_waits()
         self._memory = PeakMemory()
         self._sessions: list[int] = []
+
+    @staticmethod
+    def built(packed: bytes) -> "Stopwatch":
+        build, kwargs = pickle.loads(packed)
+        return Stopwatch(build(**kwargs))
 
     def checked_call(self) -> Checked:
         placement.used.clear()
@@ -108,6 +115,9 @@ class Stopwatch:
 
     def peak_memory(self) -> int:
         return self._memory.read()
+
+    def imported(self) -> set[str]:
+        return imports.loaded()
 
 
 def _device_waits() -> list[Callable[[], object]]:

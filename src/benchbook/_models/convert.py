@@ -12,9 +12,9 @@ from onnx import TensorProto, numpy_helper
 
 from benchbook._core.errors import BadInput, Failure, Unavailable
 from benchbook._core.machine import architecture, cpu_features
-from benchbook._models import engines, onnx_file
+from benchbook._models import onnx_file
 from benchbook._models.inputs import Feed
-from benchbook._ort.session import ort_session
+from benchbook._ort.session import quiet_session
 
 _HALF_MAX = 65504.0
 # From here down a value is a mask's filling, which does its job just as well when clamped.
@@ -22,23 +22,23 @@ _MASK = -1e9
 _QUANTIZED = ("MatMul", "Gemm", "Conv", "Gather", "Attention", "LSTM")
 
 
-def fixed(source: Path, target: Path, feed: Feed) -> None:
-    model = onnx_file.load(source)
+def fixed(original: Path, target: Path, feed: Feed) -> None:
+    model = onnx_file.load(original)
     onnx_file.fix_sizes(model, feed)
-    onnx_file.save(model, target, source)
+    onnx_file.save(model, target, original)
 
 
-def portable(source: Path, target: Path, fold: bool = True) -> None:
+def portable(original: Path, target: Path, fold: bool = True) -> None:
     """Inline functions and fold constants. Higher levels would fuse into the runtime's own
     operators and this CPU's memory layouts."""
     level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options = saving(source, target, level)
+    options = saving(original, target, level)
     # This one wraps products in reshapes, which hide them from a device's own fusions.
     skipped = "MatMulAddFusion" if fold else "MatMulAddFusion;ConstantFolding"
     options.add_session_config_entry("optimization.disable_specified_optimizers", skipped)
-    engines.session(source, options=options)
+    quiet_session(original, options=options)
     # The optimizer would make up the same names when the file is loaded, and fail on them.
-    known = {tensor.name for tensor in onnx_file.read(source).graph.initializer}
+    known = {tensor.name for tensor in onnx_file.read(original).graph.initializer}
     model = onnx_file.read(target)
     known |= {value.name for value in [*model.graph.input, *model.graph.output]}
     names = {t.name: f"folded/{t.name}" for t in model.graph.initializer if t.name not in known}
@@ -48,21 +48,21 @@ def portable(source: Path, target: Path, fold: bool = True) -> None:
     target.write_bytes(model.SerializeToString())
 
 
-def saving(source: Path, target: Path, level: Any) -> Any:
+def saving(original: Path, target: Path, level: Any) -> Any:
     """Options that make a session write the model as it has optimized it."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level, options.optimized_model_filepath = level, str(target)
-    if onnx_file.external_files(source):
+    if onnx_file.external_files(original):
         key = "session.optimized_model_external_initializers_file_name"
         options.add_session_config_entry(key, f"{target.name}.data")
     return options
 
 
-def int8(source: Path, target: Path, calibration: Sequence[Feed]) -> str:
+def int8(original: Path, target: Path, calibration: Sequence[Feed]) -> str:
     """Quantize statically if there are samples to calibrate on, and say what was done."""
     from onnxruntime import quantization
 
-    model = _whole(source, "int8")
+    model = _whole(original, "int8")
     operators = {node.op_type for node in onnx_file.nodes(model)}
     if operators & {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}:
         raise Unavailable("the model is already quantized")
@@ -94,17 +94,17 @@ def int8(source: Path, target: Path, calibration: Sequence[Feed]) -> str:
         extra["MatMulConstBOnly"] = onnx_file.parameters(model) > 0
         quantization.quantize_dynamic(model, target, extra_options=extra, **options)
         how = "dynamic (convolutions suit --calibrate better)" if "Conv" in operators else "dynamic"
-    if not onnx_file.is_coarse(onnx_file.read(target)):
+    if not onnx_file.precision(onnx_file.read(target)):
         raise Unavailable("the quantizer found no weights to quantize")
     return f"int8 is {how}{', with 7-bit weights as this CPU lacks VNNI' if narrow else ''}."
 
 
-def fp16(source: Path, target: Path, feeds: Sequence[Feed]) -> None:
+def fp16(original: Path, target: Path, feeds: Sequence[Feed]) -> str:
     """Inputs and outputs keep their types. A value that float16 cannot hold is a mismatch."""
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    model = _whole(source, "float16")
+    model = _whole(original, "float16")
     for tensor in onnx_file.constants(model):
         if tensor.data_type == TensorProto.FLOAT:
             _require_range(f"the weight {tensor.name!r}", numpy_helper.to_array(tensor))
@@ -119,16 +119,20 @@ def fp16(source: Path, target: Path, feeds: Sequence[Feed]) -> None:
     )
     OnnxModel(model).topological_sort()  # The converter leaves its casts at the end.
     onnx.save(model, target)
+    return (
+        "A CPU runs most float16 operators in float32, so expect another speed and a larger error "
+        "from a device that has float16."
+    )
 
 
-def _whole(source: Path, precision: str) -> onnx.ModelProto:
-    if (size := onnx_file.size(source)) >= onnx_file.MAX_BYTES:
+def _whole(original: Path, precision: str) -> onnx.ModelProto:
+    if (size := onnx_file.size(original)) >= onnx_file.MAX_BYTES:
         raise BadInput(
             f"at {size / 1e9:.1f} GB, it is over the 2 GB limit to convert to {precision}"
         )
     # The converters take only initializers for weights, and do not look into functions.
     with tempfile.TemporaryDirectory() as folder:
-        fixed(source, plain := Path(folder, "plain.onnx"), {})
+        fixed(original, plain := Path(folder, "plain.onnx"), {})
         # Folding can grow a file, so it is done only where a convolution's weights need it.
         nodes = onnx_file.nodes(onnx_file.read(plain))
         computed = {name for node in nodes if node.op_type != "Constant" for name in node.output}
@@ -155,8 +159,7 @@ def _require_range_of_activations(model: onnx.ModelProto, feeds: Sequence[Feed])
             model.graph.output.add(name=name)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    session = ort_session(model, options=options)
+    session = quiet_session(model, options=options)
     del model.graph.output[count:]
     names = [output.name for output in session.get_outputs() if output.type == "tensor(float)"]
     for feed in feeds:

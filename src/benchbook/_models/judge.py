@@ -15,6 +15,8 @@ Outputs = dict[tuple[str, int], Any]
 
 #: A whole network in float32 gathers more rounding than one operator does.
 EXACT = 1e-3
+#: The error that is allowed to each precision by default.
+LOSS = {"fp16": 0.01, "bf16": 0.05, "int8": 0.1, "int4": 0.3}
 
 
 def exact(got: Outputs, reference: Outputs, tolerance: float = EXACT) -> float:

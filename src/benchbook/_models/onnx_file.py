@@ -75,13 +75,18 @@ def parameters(model: onnx.ModelProto) -> int:
     return sum(math.prod(t.dims) for t in constants(model) if t.dims and t.data_type not in other)
 
 
-def is_coarse(model: onnx.ModelProto) -> bool:
-    """Whether it already computes in 16 bits or fewer, so that kernels differ by whole steps."""
-    halves = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
-    types = [t.data_type for t in constants(model)]
-    types += [value.type.tensor_type.elem_type for value in model.graph.input]
-    quantized = any(re.search("uantize|QLinear|NBits", node.op_type) for node in nodes(model))
-    return quantized or any(kind in halves for kind in types)
+def precision(model: onnx.ModelProto) -> str | None:
+    """The least that it computes in, if under float32. Kernels then differ by whole steps."""
+    types = {t.data_type for t in constants(model)}
+    types |= {value.type.tensor_type.elem_type for value in model.graph.input}
+    operators = " ".join({node.op_type for node in nodes(model)})
+    found = {
+        "int4": "NBits" in operators or types & {TensorProto.INT4, TensorProto.UINT4},
+        "int8": re.search("uantize|QLinear", operators),
+        "bf16": TensorProto.BFLOAT16 in types,
+        "fp16": TensorProto.FLOAT16 in types,
+    }
+    return next((name for name, here in found.items() if here), None)
 
 
 def fed(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

@@ -9,8 +9,8 @@ import transformers
 
 from benchbook._core.errors import BadInput
 from benchbook._models.inputs import Input
-from benchbook._models.pytorch import TorchModel
 from benchbook._models.source import Source
+from benchbook._models.torch_model import TorchModel
 
 _FLOAT, _INT = np.dtype("float32"), np.dtype("int64")
 _TASKS = {

@@ -1,11 +1,10 @@
-"""Load a PyTorch model from a function or from Hugging Face, and export it."""
+"""Load a PyTorch model from a function or from Hugging Face."""
 
 import importlib.util
 import inspect
 import random
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +13,29 @@ import torch
 from torch.utils import _pytree as pytree
 
 from benchbook._core.errors import BadInput, as_failure
-from benchbook._models.inputs import Feed, Input
+from benchbook._models.inputs import Input
+from benchbook._models.opened import Opened
 from benchbook._models.source import Source
+from benchbook._models.torch_model import TorchModel, arrays, export, leaf_name, plain, tensors
+
+_COARSE = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
-@dataclass(frozen=True)
-class TorchModel:
-    """``call(module, tensors)`` runs the module on tensors that are given by name."""
-
-    module: Any
-    call: Callable[[Any, dict[str, torch.Tensor]], Any]
-    inputs: list[Input]
-    usual: dict[str, int] = field(default_factory=dict)
-    task: str | None = None
-    notes: list[str] = field(default_factory=list)
-
-    def parameters(self) -> int:
-        return sum(weight.numel() for weight in getattr(self.module, "parameters", list)())
+def open_model(source: Source, folder: Path) -> Opened:
+    model = load(source)
+    weights: list[torch.Tensor] = list(getattr(model.module, "parameters", list)())
+    return Opened(
+        model.inputs,
+        lambda feed: arrays(model.call(model.module, tensors(feed))),
+        "eager PyTorch's",
+        f"{source.location}:{source.function}" if source.function else source.location,
+        sum(weight.numel() for weight in weights),
+        partial(export, model),
+        next((_COARSE.get(w.dtype, "int8") for w in weights if w.element_size() < 4), None),
+        model.usual,
+        model.task,
+        model.notes,
+    )
 
 
 def load(source: Source) -> TorchModel:
@@ -48,72 +53,6 @@ def load(source: Source) -> TorchModel:
         model.module.eval().cpu()
     torch.set_grad_enabled(False)
     return model
-
-
-def tensors(feed: Feed) -> dict[str, torch.Tensor]:
-    return {name: torch.from_numpy(array.copy()) for name, array in feed.items()}
-
-
-def flatten(output: Any) -> dict[str, torch.Tensor]:
-    """The tensors in an output, by name."""
-    found = {_name(path, "output"): leaf for path, leaf in pytree.tree_leaves_with_path(output)}
-    kept = {name: _plain(leaf) for name, leaf in found.items() if isinstance(leaf, torch.Tensor)}
-    if not kept:
-        raise BadInput(f"the model returns a {type(output).__name__} with no tensors to check")
-    return kept
-
-
-def export(model: TorchModel, feeds: Sequence[Feed], path: Path) -> None:
-    """Only the sizes that differ among the samples are left free."""
-    example = max(feeds, key=lambda feed: sum(array.size for array in feed.values()))
-    names = list(example)
-
-    class Flat(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.module = model.module
-
-        def forward(self, given: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-            output = model.call(self.module, dict(zip(names, given, strict=True)))
-            return tuple(flatten(output).values())
-
-    free = [
-        {
-            axis: torch.export.Dim.DYNAMIC
-            for axis, size in enumerate(example[name].shape)
-            if any(feed[name].shape[axis] != size for feed in feeds)
-        }
-        for name in names
-    ]
-    try:
-        program = torch.onnx.export(
-            Flat().eval(),
-            (list(tensors(example).values()),),
-            input_names=names,
-            dynamic_shapes=(free,) if any(free) else None,
-            dynamo=True,
-            verbose=False,
-        )
-    except ModuleNotFoundError:
-        raise
-    except Exception as error:
-        # The exporter's own text is a page of advice. What it wraps names the cause.
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        first = str(cause).strip().partition("\n")[0][:400]
-        raise BadInput(f"the export failed: {type(cause).__name__}: {first}") from None
-    assert program is not None
-    program.save(path)
-
-
-def _plain(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
-
-
-def _name(path: Sequence[Any], root: str) -> str:
-    parts = [str(getattr(key, fields(key)[0].name)) for key in path]  # An index, key or name.
-    return ".".join(parts if parts and not parts[0].isdigit() else [root, *parts])
 
 
 def _from_function(source: Source) -> TorchModel:
@@ -151,21 +90,21 @@ def _with_examples(module: Any, examples: Any) -> TorchModel:
         names += [f"input_{n}" for n in range(len(names), len(given))]
         examples = dict(zip(names, given, strict=False))
     paths, structure = pytree.tree_flatten_with_path(dict(examples))
-    leaves = {_name(path, "input"): leaf for path, leaf in paths}
-    arrays = {
-        name: _plain(leaf).numpy(force=True)
+    leaves = {leaf_name(path, "input"): leaf for path, leaf in paths}
+    found = {
+        name: plain(leaf).numpy(force=True)
         for name, leaf in leaves.items()
         if isinstance(leaf, torch.Tensor)
     }
 
     for name, leaf in leaves.items():
-        within = pytree.tree_leaves(getattr(leaf, "__dict__", {})) if name not in arrays else []
+        within = pytree.tree_leaves(getattr(leaf, "__dict__", {})) if name not in found else []
         if isinstance(leaf, np.ndarray) or any(isinstance(x, torch.Tensor) for x in within):
             raise BadInput(
                 f"input {name!r} is a {type(leaf).__name__}, which is exported as a constant; "
                 "pass tensors, alone or in tuples, lists and dicts"
             )
-    if not arrays:
+    if not found:
         raise BadInput("the function's inputs hold no tensor")
 
     def call(module: Any, given: dict[str, torch.Tensor]) -> Any:
@@ -175,10 +114,10 @@ def _with_examples(module: Any, examples: Any) -> TorchModel:
         return module(**values) if keywords else module(*values.values())
 
     # A first axis that all the inputs share is taken to be the batch.
-    firsts = {len(array) for array in arrays.values() if array.ndim}
+    firsts = {len(array) for array in found.values() if array.ndim}
     usual = {"batch": firsts.pop()} if len(firsts) == 1 else {}
     inputs = [
         Input(name, array.dtype, (*usual, *[None] * array.ndim)[: array.ndim], example=array)
-        for name, array in arrays.items()
+        for name, array in found.items()
     ]
     return TorchModel(module, call, inputs, usual)

@@ -26,6 +26,11 @@ class Source:
     given: str
     function: str = ""
 
+    @property
+    def form(self) -> str:
+        """The form that it comes in."""
+        return "onnx" if self.kind == "onnx" else "pytorch"
+
     def needs(self) -> list[str]:
         """The modules that it takes to load and export."""
         more = {"onnx": [], "function": ["torch", "onnxscript"]}

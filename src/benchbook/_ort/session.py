@@ -8,7 +8,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from benchbook._core import placement
-from benchbook._core.errors import Failure, Unavailable
+from benchbook._core.errors import BadInput, Failure, Unavailable
 from benchbook._core.threads import default_threads, of_session
 from benchbook._ort import providers
 
@@ -55,6 +55,30 @@ def ort_session(
             message = f"the {device} provider {verb} {found.leftovers()}{advice}"
             raise Failure("failed", message, known={"placement": str(found)})
     return session
+
+
+def quiet_session(model: Model, device: str = "cpu", options: Any = None, **more: Any) -> Any:
+    """One for a user's model: seeded, in full float32, and whose failure is a short message."""
+    import onnxruntime
+
+    onnxruntime.set_seed(0)
+    options = options or onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    if device == "cuda":
+        more["provider_options"] = {"use_tf32": 0}
+    path = str(model) if isinstance(model, str | os.PathLike) else ""
+    try:
+        return ort_session(path or model, device, options=options, **more)
+    except (Unavailable, Failure):
+        raise
+    except Exception as error:
+        cause = providers.one_line(error).replace(f"Load model from {path} failed:", "").strip()
+        raise BadInput(f"ONNX Runtime {onnxruntime.__version__} cannot load it: {cause}") from None
+
+
+def taken(session: Any, feed: dict[str, Any]) -> dict[str, Any]:
+    """An export drops the inputs that its model does not use."""
+    return {each.name: feed[each.name] for each in session.get_inputs() if each.name in feed}
 
 
 def start(

@@ -7,16 +7,19 @@ from benchbook._process import system
 
 
 def serve(handle: int) -> None:
-    connection = system.connect(handle)
+    connection, kept = system.connect(handle), None
     while True:
         try:
             request = connection.recv_bytes()
         except EOFError:
             return
         try:
-            function, arguments = pickle.loads(request)
-            reply = pickle.dumps(function(*arguments))
+            verb, function, arguments = pickle.loads(request)
+            result = function(kept, *arguments) if verb == "ask" else function(*arguments)
+            if verb == "keep":
+                kept, result = result, None
+            reply = pickle.dumps(result)
         except (Exception, SystemExit) as error:
             reply = pickle.dumps(as_failure(error))
         connection.send_bytes(reply)
-        del reply
+        reply = result = b""  # They must not count in the next call's memory.

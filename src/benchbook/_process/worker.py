@@ -15,7 +15,7 @@ import benchbook
 from benchbook._core import threads as pools
 from benchbook._core.errors import Failure
 from benchbook._process import system
-from benchbook._process.cleanup import SCRATCH_VARIABLE
+from benchbook._process.cleanup import SCRATCH_VARIABLE, scratch, temporary_files_in
 
 _START = (
     "import sys; handle = int(sys.argv[1]); {find}; del sys.argv[1:]; "
@@ -32,16 +32,18 @@ _KEPT_OUTPUT = 4000
 
 
 class Worker:
-    """A fresh interpreter with a set thread count, and compiler caches in ``folder``.
+    """A fresh interpreter with a set thread count, and its temporary files in ``folder``.
 
-    ``python`` names another interpreter, which keeps its own libraries and borrows this package.
+    ``timeout`` is for each request. Given ``changes`` to its environment, only its compilers'
+    caches go in the folder. ``python`` names another interpreter, which borrows this package.
     """
 
     def __init__(
         self,
         threads: int,
         folder: str,
-        changes: Mapping[str, str | None],
+        timeout: float | None,
+        changes: Mapping[str, str | None] | None = None,
         python: str | None = None,
     ) -> None:
         environment = {
@@ -52,16 +54,13 @@ class Worker:
             SCRATCH_VARIABLE: folder,
             "TORCHINDUCTOR_CACHE_DIR": os.path.join(folder, "inductor"),
             "TRITON_CACHE_DIR": os.path.join(folder, "triton"),
-            **changes,
+            **(temporary_files_in(folder) if changes is None else changes),
         }
         start, path = _START.format(find=_ON_OUR_PATH), list(map(str, sys.path))
         if python:
-            start, path = (
-                _START.format(find=_LENT),
-                [benchbook.__file__],
-            )
+            start, path = _START.format(find=_LENT), [benchbook.__file__]
             environment |= {"PYTHONPATH": None, "PYTHONHOME": None}
-        self._output = b""
+        self._output, self.timeout = b"", timeout
         with contextlib.ExitStack() as undo:
             self._connection, theirs = Pipe()
             undo.enter_context(self._connection)
@@ -86,23 +85,32 @@ class Worker:
             self._undo = undo.pop_all()
 
     def call(
-        self,
-        function: Callable[..., Any],
-        *arguments: object,
-        timeout: float | None,
-        abandoned: Callable[[], bool] | None = None,
+        self, function: Callable[..., Any], *arguments: object, abandoned: Callable[[], bool] = bool
     ) -> Any:
         """Run an importable function there. Whatever goes wrong is raised as a ``Failure``."""
-        deadline = time.monotonic() + (timeout or float("inf"))
+        return self._request(("call", function, arguments), abandoned)
+
+    def keep(self, build: Callable[..., Any], *arguments: object) -> None:
+        """Likewise, but what it returns stays there."""
+        self._request(("keep", build, arguments))
+
+    def ask(self, method: Callable[..., Any], *arguments: object) -> Any:
+        """Call a method of the object that is kept."""
+        return self._request(("ask", method, arguments))
+
+    def _request(self, request: object, abandoned: Callable[[], bool] = bool) -> Any:
+        deadline = time.monotonic() + (self.timeout or float("inf"))
         self._family.resume()
         try:
-            self._connection.send((function, arguments))
+            self._connection.send(request)
             while not self._connection.poll(min(max(deadline - time.monotonic(), 0), 0.5)):
                 # A forked grandchild can hold the connection open after the worker's death.
                 if self._process.poll() is not None and not self._connection.poll():
                     raise EOFError
-                if time.monotonic() >= deadline or (abandoned and abandoned()):
-                    raise Failure("timeout", f"no result after {timeout} s", self._last_words())
+                if time.monotonic() >= deadline or abandoned():
+                    raise Failure(
+                        "timeout", f"no result after {self.timeout} s", self._last_words()
+                    )
             reply = self._connection.recv_bytes()
         except (EOFError, ConnectionError):
             raise self._death() from None
@@ -110,6 +118,10 @@ class Worker:
         if isinstance(result, Failure):
             raise result
         return result
+
+    @property
+    def ended(self) -> bool:
+        return self._process.poll() is not None
 
     def suspend(self) -> None:
         """Stop the worker and its children, so that idle thread pools cannot spin."""
@@ -144,3 +156,10 @@ class Worker:
         self.close()
         self._reader.join(1)
         return self._output.decode(errors="replace").strip()
+
+
+def call_once(
+    function: Callable[..., Any], *arguments: object, timeout: float, python: str | None = None
+) -> Any:
+    with scratch() as folder, Worker(pools.default_threads(), folder, timeout, None, python) as it:
+        return it.call(function, *arguments)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchbook._core import files
 from benchbook._core.machine import Machine
-from benchbook._core.records import ComparisonRecord, Row, SweepRecord
+from benchbook._core.records import DETAILS, ComparisonRecord, Row, SweepRecord
 from benchbook._report import units
 
 if TYPE_CHECKING:
@@ -23,18 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # In the table, but too much for a page.
-_DETAILS = (
-    "median_low_s",
-    "median_high_s",
-    "p50_s",
-    "p90_s",
-    "p99_s",
-    "slowest_s",
-    "rounds",
-    "processes",
-    "threads",
-    "peak_memory_bytes",
-)
+_DETAILS = ("median_low_s", "median_high_s", *DETAILS)
 _TEXT = ("candidate", "status", "message", "verdict", "placement")
 
 

@@ -44,6 +44,15 @@ class Outcome:
     sources: dict[str, str]
 
 
+@dataclass(frozen=True)
+class Unfinished:
+    """A study's figures, with an ending that a rerun may mend. So a store does not reuse them."""
+
+    status: str
+    message: str
+    figures: dict[str, Any]
+
+
 def setting() -> Setting:
     here = machine()
     # Visible memory moves by a few pages from one boot to the next.
@@ -71,18 +80,15 @@ def run_point(
     job: Job,
     here: Machine,
     changes: Mapping[str, str | None],
-    abandoned: Callable[[], bool] | None = None,
+    abandoned: Callable[[], bool] = bool,
 ) -> Outcome:
     record = PointRecord(job.point, "ok", here, now())
     started = time.time_ns()
     try:
-        with scratch() as folder, Worker(default_threads(), folder, changes) as worker:
-            fields, files = worker.call(
-                _study, job.packed, timeout=job.timeout, abandoned=abandoned
-            )
+        with scratch() as folder, Worker(default_threads(), folder, job.timeout, changes) as worker:
+            fields, files = worker.call(_study, job.packed, abandoned=abandoned)
     except Failure as failure:
         fields = {"status": failure.status, "message": failure.message, "trace": failure.trace}
-        fields["figures"] = failure.known.get("figures", {})
         files = set()
     return Outcome(dataclasses.replace(record, **fields), imports.digests(sorted(files), started))
 
@@ -91,6 +97,8 @@ def _study(packed: bytes) -> tuple[dict[str, Any], set[str]]:
     warnings.simplefilter("ignore", ResultWarning)  # The sweep warns, from the rows.
     study, point = pickle.loads(packed)
     result = study(**point)
+    if isinstance(result, Unfinished):
+        return vars(result), set()
     if isinstance(result, Mapping):
         return {"figures": plain(dict(result))}, imports.loaded()
     from benchbook._report.results import Comparison

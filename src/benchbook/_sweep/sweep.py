@@ -16,7 +16,7 @@ from benchbook._measure import shipping
 from benchbook._measure.progress import progress
 from benchbook._report.results import Comparison, Sweep
 from benchbook._sweep.fingerprint import fingerprint
-from benchbook._sweep.point import Job, ThisMachine
+from benchbook._sweep.point import Job, ThisMachine, Unfinished
 from benchbook._sweep.store import Store
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def grid(**axes: Iterable[Any]) -> list[dict[str, Any]]:
 
 
 def sweep(
-    study: Callable[..., Comparison | Mapping[str, Any]],
+    study: Callable[..., Comparison | Mapping[str, Any] | Unfinished],
     points: Iterable[Mapping[str, Any]],
     store: str | os.PathLike[str] | None = None,
     timeout: float | None = 600,

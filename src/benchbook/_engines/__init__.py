@@ -1,0 +1,12 @@
+"""The one list of engines. Only the files here know any of them by name."""
+
+from benchbook._engines import onnxruntime, pytorch
+from benchbook._engines.engine import Engine, Standard
+
+BUILT_IN: dict[str, Engine] = pytorch.ENGINES | onnxruntime.ENGINES
+
+
+def defaults(own_form: str) -> dict[str, Standard]:
+    """Those that run a model unasked: its own framework, and each device that is here."""
+    standard = {name: e for name, e in BUILT_IN.items() if isinstance(e, Standard)}
+    return {name: e for name, e in standard.items() if e.takes(own_form) and e.present()}

@@ -1,0 +1,37 @@
+"""Hand numbered feeds to this command's own workers, whichever NumPy they have."""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchbook._models.inputs import Feed
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return NotImplemented
+        items = value.ravel().tolist() if value.dtype.kind == "O" else value.tobytes()
+        return _array, (items, value.dtype.str, value.shape)
+
+
+def _array(items: Any, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    flat = np.frombuffer(items, dtype) if isinstance(items, bytes) else items
+    return np.array(flat, dtype).reshape(shape)
+
+
+def write(feeds: Iterable[tuple[int, Feed]], path: Path) -> str:
+    with open(path, "wb") as file:
+        for feed in feeds:
+            _Pickler(file, protocol=4).dump(feed)
+    return str(path)
+
+
+def read(path: str) -> Iterator[tuple[int, Feed]]:
+    """One at a time, so that they do not count in an engine's peak memory."""
+    with open(path, "rb") as file:
+        while file.peek(1):
+            yield pickle.load(file)

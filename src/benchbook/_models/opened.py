@@ -1,0 +1,26 @@
+"""What every framework tells of a model that it has opened."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchbook._models.inputs import Feed, Input
+
+
+@dataclass(frozen=True)
+class Opened:
+    inputs: list[Input]
+    #: Gives the reference outputs by name, and ``whose`` says what computes them.
+    run: Callable[[Feed], dict[str, Any]]
+    whose: str
+    #: What an engine of its own framework loads.
+    path: str
+    parameters: int
+    #: Writes it as ONNX, for these feeds.
+    export: Callable[[Sequence[Feed], Path], None] | None = None
+    #: The precision that it already has, if that is less than float32.
+    precision: str | None = None
+    usual: dict[str, int] = field(default_factory=dict)
+    task: str | None = None
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,95 @@
+"""A PyTorch model that takes and gives tensors by name, and its export."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from benchbook._core.errors import BadInput
+from benchbook._models.inputs import Feed, Input
+
+
+@dataclass(frozen=True)
+class TorchModel:
+    """``call(module, tensors)`` runs the module on tensors that are given by name."""
+
+    module: Any
+    call: Callable[[Any, dict[str, torch.Tensor]], Any]
+    inputs: list[Input]
+    usual: dict[str, int] = field(default_factory=dict)
+    task: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def tensors(feed: Feed) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array.copy()) for name, array in feed.items()}
+
+
+def flatten(output: Any) -> dict[str, torch.Tensor]:
+    """The tensors in an output, by name."""
+    found = {leaf_name(path, "output"): leaf for path, leaf in pytree.tree_leaves_with_path(output)}
+    kept = {name: plain(leaf) for name, leaf in found.items() if isinstance(leaf, torch.Tensor)}
+    if not kept:
+        raise BadInput(f"the model returns a {type(output).__name__} with no tensors to check")
+    return kept
+
+
+def arrays(output: Any) -> dict[str, np.ndarray]:
+    return {name: tensor.numpy(force=True) for name, tensor in flatten(output).items()}
+
+
+def export(model: TorchModel, feeds: Sequence[Feed], path: Path) -> None:
+    """Only the sizes that differ among the samples are left free."""
+    example = max(feeds, key=lambda feed: sum(array.size for array in feed.values()))
+    names = list(example)
+
+    class Flat(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.module = model.module
+
+        def forward(self, given: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+            output = model.call(self.module, dict(zip(names, given, strict=True)))
+            return tuple(flatten(output).values())
+
+    free = [
+        {
+            axis: torch.export.Dim.DYNAMIC
+            for axis, size in enumerate(example[name].shape)
+            if any(feed[name].shape[axis] != size for feed in feeds)
+        }
+        for name in names
+    ]
+    try:
+        program = torch.onnx.export(
+            Flat().eval(),
+            (list(tensors(example).values()),),
+            input_names=names,
+            dynamic_shapes=(free,) if any(free) else None,
+            dynamo=True,
+            verbose=False,
+        )
+    except ModuleNotFoundError:
+        raise
+    except Exception as error:
+        # The exporter's own text is a page of advice. What it wraps names the cause.
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        first = str(cause).strip().partition("\n")[0][:400]
+        raise BadInput(f"the export failed: {type(cause).__name__}: {first}") from None
+    assert program is not None
+    program.save(path)
+
+
+def plain(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+
+
+def leaf_name(path: Sequence[Any], root: str) -> str:
+    parts = [str(getattr(key, fields(key)[0].name)) for key in path]  # An index, key or name.
+    return ".".join(parts if parts and not parts[0].isdigit() else [root, *parts])
