@@ -18,6 +18,11 @@ nox.options.default_venv_backend = "none"
 # Every session uses this one environment, since it takes gigabytes.
 ENVIRONMENT = Path(".nox/env").absolute()
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+# Installed without their requirements, which would replace onnxruntime-gpu and onnx.
+ALONE = {
+    "onnxruntime-qnn": "NPU rows will be unavailable",
+    "paddle2onnx": "Paddle models will run only in Paddle",
+}
 
 
 def has_nvidia_gpu() -> bool:
@@ -45,11 +50,11 @@ def prepare(session: nox.Session) -> None:
     python(
         session, "-m", "pip", "install", "-c", "constraints.txt", "-e", extras, *tools, silent=True
     )
-    # Without its requirements, which would put onnxruntime over onnxruntime-gpu.
-    plugin = ("-c", "constraints.txt", "--no-deps", "--only-binary=:all:", "onnxruntime-qnn")
-    said = python(session, "-m", "pip", "install", *plugin, silent=True, success_codes=[0, 1])
-    if "Successfully installed" not in said:
-        session.warn("pip found no onnxruntime-qnn for this system: NPU rows will be unavailable")
+    for package, loss in ALONE.items():
+        alone = ("-c", "constraints.txt", "--no-deps", "--only-binary=:all:", package)
+        said = python(session, "-m", "pip", "install", *alone, silent=True, success_codes=[0, 1])
+        if "Successfully installed" not in said:
+            session.warn(f"pip found no {package} for this system: {loss}")
     stamp.write_text(wanted, "utf-8")
 
 

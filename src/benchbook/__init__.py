@@ -11,11 +11,13 @@ if _TYPE_CHECKING:
     from benchbook._core.errors import ResultWarning as ResultWarning
     from benchbook._core.errors import Unavailable as Unavailable
     from benchbook._core.machine import machine as machine
+    from benchbook._engines.engine import Engine as Engine
     from benchbook._funnel.dashboard import dashboard as dashboard
     from benchbook._funnel.funnel import funnel as funnel
     from benchbook._jobs.run import run as run
     from benchbook._measure.candidates import Isolated as Isolated
     from benchbook._measure.compare import compare as compare
+    from benchbook._measure.isolate import isolate as isolate
     from benchbook._measure.limits import limits as limits
     from benchbook._ort.binding import OrtBinding as OrtBinding
     from benchbook._ort.profile import qnn_profile as qnn_profile
@@ -30,6 +32,7 @@ if _TYPE_CHECKING:
 _HOMES = {
     "BaselineError": "_core.errors",
     "Comparison": "_report.results",
+    "Engine": "_engines.engine",
     "Isolated": "_measure.candidates",
     "OrtBinding": "_ort.binding",
     "ResultWarning": "_core.errors",
@@ -39,6 +42,7 @@ _HOMES = {
     "dashboard": "_funnel.dashboard",
     "funnel": "_funnel.funnel",
     "grid": "_sweep.sweep",
+    "isolate": "_measure.isolate",
     "limits": "_measure.limits",
     "load": "_report.results",
     "machine": "_core.machine",

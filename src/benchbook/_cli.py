@@ -97,7 +97,7 @@ def parser() -> argparse.ArgumentParser:
 
     add = command(_run)
     add("MODEL", "an .onnx file, a Hugging Face id or folder, or file.py:function", "model")
-    add("--engines A,B", "the engines to compare, the baseline first")
+    add("--engines A,B", "the baseline first; benchbook engines lists them")
     sizes(add)
     add("--inputs PATH", "your samples: .npz, a test_data_set_0 folder, or a folder of them")
     add("--calibrate", "quantize statically, on half of the samples")
@@ -137,6 +137,7 @@ def parser() -> argparse.ArgumentParser:
     add("--quick", "use small sizes")
     add("--only STUDY", "run this study again, and keep the other pages")
 
+    command(_engines)("--json", "print the list as JSON", "as_json")
     command(_machine)
     return top
 
@@ -147,8 +148,7 @@ def _run(
     as_json: bool = False,
     **options: Any,
 ) -> int:
-    """Check and time your model on several engines."""
-    require_extra("onnxruntime", "onnx")
+    """Check and time your models on several engines."""
     from benchbook._core.files import sparing_results
     from benchbook._jobs.gate import slower
     from benchbook._jobs.run import GATE_PROCESSES
@@ -210,6 +210,24 @@ def _gallery(**options: Any) -> int:
     from benchbook._site.build import build
 
     return build(**options)
+
+
+def _engines(as_json: bool = False) -> int:
+    """List the engines, with what each absent one needs."""
+    from benchbook._jobs.listing import listing
+
+    rows = listing()
+    if as_json:
+        print(json.dumps(rows, indent=1))
+        return 0
+    width = max(len(row["name"]) for row in rows)
+    print(f"{'engine':<{width}}  {'takes':<10}  {'tolerance':<9}  here")
+    for row in rows:
+        tolerance = "exact" if row["tolerance"] is None else f"{row['tolerance']:g}"
+        traits = f"{row['form']:<10}  {tolerance:<9}" if row["form"] else " " * 21
+        here = "yes" if row["available"] else f"no: {row['message']}"
+        print(f"{row['name']:<{width}}  {traits}  {here}")
+    return 0
 
 
 def _machine() -> int:

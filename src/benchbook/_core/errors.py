@@ -12,9 +12,11 @@ _EXTRAS = {
     "distributed": "cluster",
     "furo": "gallery",
     "onnx": "cpu",
+    "onnx_ir": "cpu",
     "onnxruntime": "cpu",
     "onnxruntime_qnn": "qnn",
     "onnxscript": "torch",
+    "openvino": "openvino",
     "paddle": "paddle",
     "sphinx": "gallery",
     "sphinx_gallery": "gallery",
@@ -22,13 +24,16 @@ _EXTRAS = {
     "transformers": "torch",
 }
 
-_COMPILER = "Inductor needs a C++ compiler, and none was found; install g++, Xcode's or Visual C++"
+NO_COMPILER = (
+    "Inductor needs a C++ compiler, and none was found; install g++, Xcode's or Visual C++"
+)
+NO_TRITON = "Inductor needs Triton on a GPU; install triton (triton-windows on Windows)"
 # What a machine can lack, by a pattern in the type and text of PyTorch's error.
 _LACKING = {
-    r"^InvalidCxxCompiler|Compiler: \S+ is not found": _COMPILER,
+    r"^InvalidCxxCompiler|Compiler: \S+ is not found": NO_COMPILER,
     r"Python\.h: No such file": "Inductor needs Python's headers; install python3-dev",
     r"Failed to find C compiler": "Triton needs a C compiler, and none was found; install gcc",
-    r"^TritonMissing": "Inductor needs Triton on a GPU; install triton (triton-windows on Windows)",
+    r"^TritonMissing": NO_TRITON,
     r"^GPUTooOldForTriton": "Inductor needs a GPU of capability 7.0 or later",
 }
 _CUDA_FIXES = {

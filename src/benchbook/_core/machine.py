@@ -14,7 +14,9 @@ from pathlib import Path
 
 from benchbook._core.threads import usable_cpus
 
-_LIBRARIES = re.compile(r"benchbook|numpy|onnx|onnxruntime.*|paddlepaddle.*|torch|transformers")
+_LIBRARIES = re.compile(
+    r"benchbook|numpy|onnx|onnxruntime.*|openvino|paddlepaddle.*|torch|transformers"
+)
 # The instruction sets that change how fast, or how exactly, numerical kernels run.
 _FEATURES = re.compile(
     r"sse4_2|avx|avx2|fma|f16c|avx_vnni|avx512(f|_vnni|_bf16|_fp16)|amx_(int8|bf16)"
@@ -66,7 +68,7 @@ def machine() -> Machine:
         cores=usable_cpus(),
         memory_bytes=psutil.virtual_memory().total,
         gpus=gpus(),
-        compiler=_compiler(),
+        compiler=compiler(),
         python=platform.python_version(),
         libraries=libraries(),
     )
@@ -157,7 +159,7 @@ def _cpu_name() -> str:
     return named[-1] if named else _output("sysctl", "-n", "machdep.cpu.brand_string")
 
 
-def _compiler() -> str | None:
+def compiler() -> str | None:
     """The one that Inductor looks for."""
     program = os.environ.get("CXX", "cl" if sys.platform == "win32" else "g++")
     if Path(program).stem == "cl":  # It has no option that prints its version.

@@ -1,9 +1,11 @@
 """The one list of engines. Only the files here know any of them by name."""
 
-from benchbook._engines import onnxruntime, pytorch
+from benchbook._engines import onnxruntime, openvino, paddle, pytorch
 from benchbook._engines.engine import Engine, Standard
 
-BUILT_IN: dict[str, Engine] = pytorch.ENGINES | onnxruntime.ENGINES
+#: Each runtime's engines. Two runtimes may be unable to share a process.
+RUNTIMES = [pytorch.ENGINES, paddle.ENGINES, onnxruntime.ENGINES, openvino.ENGINES]
+BUILT_IN: dict[str, Engine] = {name: e for engines in RUNTIMES for name, e in engines.items()}
 
 
 def defaults(own_form: str) -> dict[str, Standard]:

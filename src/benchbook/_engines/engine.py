@@ -1,33 +1,55 @@
 """What an engine is, and how its own process makes a workload of it."""
 
 import copy
+import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from benchbook._core.arguments import require_amount
+from benchbook._core.errors import Failure, Unavailable, missing_extra
+from benchbook._core.machine import cpu_features
 from benchbook._core.threads import default_threads
 from benchbook._measure.timing import Workload
 from benchbook._models import feed_file
 from benchbook._models.inputs import Feed
 
 PROFILED_CALLS = 3
-
-
-@dataclass(frozen=True)
-class Engine:
-    """A way to run a model."""
-
-    form: str
-    load: Callable[[str, int], Callable[[Any], Any]]
-    tolerance: float | None = None
-
-    def takes(self, own_form: str) -> bool:
-        return self.form == own_form or self.form.startswith("onnx")
+_FORMS = ("onnx", "onnx-int8", "onnx-int4", "onnx-fp16", "onnx-fixed", "pytorch", "paddle")
 
 
 def _always() -> bool:
     return True
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A way to run a model, which another package adds through the ``benchbook.engines`` group.
+
+    :param form: The form of the model that it takes, such as ``"onnx"``.
+    :param load: ``load(path, threads)`` runs in the engine's own process. It returns a function
+        from a dict of arrays, by name, to a list of the outputs, in the model's order.
+    :param tolerance: Marks it as lossy, and is the share of an output's norm that it may be off.
+    :param require: Raises :class:`Unavailable`, with the fix, if this machine cannot run it.
+    """
+
+    form: str
+    load: Callable[[str, int], Callable[[Any], Any]]
+    tolerance: float | None = None
+    require: Callable[[], object] = _always
+
+    def __post_init__(self) -> None:
+        if self.form not in _FORMS:
+            raise ValueError(f"there is no form {self.form!r}; choose from {', '.join(_FORMS)}")
+        if not (callable(self.load) and callable(self.require)):
+            raise TypeError("an engine's load and require must be functions")
+        if self.tolerance is not None:
+            require_amount("tolerance", self.tolerance)
+
+    def takes(self, own_form: str) -> bool:
+        """Whether a model that comes in that form can be given to it."""
+        return self.form == own_form or self.form.startswith("onnx")
 
 
 @dataclass(frozen=True)
@@ -45,9 +67,11 @@ class Loaded:
 
     run: Callable[[Any], Any]
     feed: Callable[[Feed], Any] = dict
-    read: Callable[[Any], Sequence[Any]] = list
+    read: Callable[[Any], Sequence[Any]] = copy.copy
     #: Seconds per call by operator.
     profile: Callable[[Any], dict[str, float]] | None = None
+    #: The count that the engine reports, if nothing else can tell.
+    threads: int | None = None
 
     def __call__(self, inputs: Feed) -> Sequence[Any]:
         return self.read(self.run(self.feed(inputs)))
@@ -55,7 +79,9 @@ class Loaded:
 
 def workload(engine: Engine, path: str, feeds: str, names: Sequence[str]) -> Workload:
     """The first feed is timed, and all are checked."""
-    function = engine.load(path, default_threads())
+    engine.require()
+    if not callable(function := engine.load(path, default_threads())):
+        raise TypeError(f"load must return a function, not {type(function).__name__}")
     loaded = function if isinstance(function, Loaded) else Loaded(function)
     first = loaded.feed(next(feed_file.read(feeds))[1])
 
@@ -63,9 +89,31 @@ def workload(engine: Engine, path: str, feeds: str, names: Sequence[str]) -> Wor
         found = {}
         for number, feed in feed_file.read(feeds):
             values = loaded(feed) if number else loaded.read(timed)
+            if not isinstance(values, list | tuple):
+                raise TypeError(f"it must return a list of outputs, not {type(values).__name__}")
+            if len(values) != len(names):
+                raise Failure("mismatch", f"it gives {len(values)} outputs, expected {len(names)}")
             for name, value in zip(names, values, strict=True):
                 found[name, number] = copy.deepcopy(value)  # The next call may reuse its buffer.
         return found
 
     profile = partial(loaded.profile, first) if loaded.profile else dict
-    return Workload(partial(loaded.run, first), outputs, profile)
+    return Workload(partial(loaded.run, first), outputs, profile, loaded.threads)
+
+
+def imported(module: str) -> Any:
+    """An optional runtime, without which its engines are unavailable."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        raise Unavailable(missing_extra(module)) from None
+
+
+def require_bfloat16() -> None:
+    if not any("bf16" in name for name in cpu_features()):
+        raise Unavailable(
+            "it needs a CPU with bfloat16 instructions (AVX-512 BF16, AMX or Arm's BF16), "
+            "as emulating them is far slower than float32"
+        )

@@ -4,6 +4,8 @@ import sys
 import tempfile
 from collections import defaultdict
 from functools import partial
+from importlib.util import find_spec
+from typing import Any
 
 from benchbook._core.errors import Unavailable
 from benchbook._core.machine import architecture
@@ -12,7 +14,7 @@ from benchbook._models.inputs import Feed
 from benchbook._models.judge import LOSS
 from benchbook._ort.binding import OrtBinding
 from benchbook._ort.profile import kernel_events
-from benchbook._ort.providers import is_real
+from benchbook._ort.providers import is_real, require_provider
 from benchbook._ort.session import quiet_session, taken
 
 
@@ -53,28 +55,27 @@ def _profile(path: str, device: str, feed: Feed) -> dict[str, float]:
     return dict(seconds)
 
 
+def _has_gpu() -> bool:
+    return bool(find_spec("onnxruntime")) and is_real("cuda")  # A Paddle model runs without it.
+
+
 def _has_npu() -> bool:
     # x86 Linux has only QNN's simulator, which is slow to load. Windows may be emulating x86.
-    return (sys.platform, architecture()) != ("linux", "x86_64") and is_real("qnn")
+    possible = (sys.platform, architecture()) != ("linux", "x86_64") and find_spec("onnxruntime")
+    return bool(possible) and is_real("qnn")
+
+
+def _on(device: str) -> dict[str, Any]:
+    return {"load": partial(load, device=device), "require": partial(require_provider, device)}
 
 
 ENGINES = {
-    "ort": Standard("onnx", load, column="x86" if architecture() == "x86_64" else "arm"),
-    "ort-int8": Engine("onnx-int8", load, LOSS["int8"]),
-    "ort-fp16": Engine("onnx-fp16", load, LOSS["fp16"]),
-    "ort-cuda": Standard(
-        "onnx",
-        partial(load, device="cuda"),
-        column="nvidia",
-        device="cuda",
-        present=partial(is_real, "cuda"),
-    ),
+    "ort": Standard("onnx", column="x86" if architecture() == "x86_64" else "arm", **_on("cpu")),
+    "ort-int8": Engine("onnx-int8", tolerance=LOSS["int8"], **_on("cpu")),
+    "ort-int4": Engine("onnx-int4", tolerance=LOSS["int4"], **_on("cpu")),
+    "ort-fp16": Engine("onnx-fp16", tolerance=LOSS["fp16"], **_on("cpu")),
+    "ort-cuda": Standard("onnx", column="nvidia", device="cuda", present=_has_gpu, **_on("cuda")),
     "ort-qnn": Standard(
-        "onnx-fixed",
-        partial(load, device="qnn"),
-        0.05,
-        column="qnn",
-        device="qnn",
-        present=_has_npu,
+        "onnx-fixed", tolerance=0.05, column="qnn", device="qnn", present=_has_npu, **_on("qnn")
     ),
 }

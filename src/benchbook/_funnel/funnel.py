@@ -25,6 +25,7 @@ from benchbook._sweep.sweep import sweep
 if TYPE_CHECKING:
     import pandas as pd
 
+_GENERIC = ("model", "inference")
 _IDENTITY = ("model_name", "author", "task", "params", "hash")
 _FIRST = (*_IDENTITY, *STAGES, "failed_stage", "compiler_error")
 _LAST = ("timing_error", "inputs", "target", "source", "artefacts", "machine", "measured_at")
@@ -56,7 +57,9 @@ def funnel(
     found = {(s.location, s.function): s for model in listed for s in discover(model)}
     if not found:
         raise BadInput("there are no models to take through the funnel")
-    require_extra(*{module: 0 for source in found.values() for module in source.needs()})
+    # Paddle has no wheel for some systems, so a folder's Paddle models are rows without it.
+    needed = (module for source in found.values() for module in source.needs())
+    require_extra("onnxruntime", "onnx", *dict.fromkeys(m for m in needed if m != "paddle"))
     if Path(report).suffix.lower() != ".csv":
         raise BadInput(f"the report is a CSV file, so {os.fspath(report)} must end in .csv")
     require_writable(report)
@@ -131,7 +134,7 @@ def _names(sources: list[Source]) -> dict[Source, str]:
             *(path if source.kind in ("hub", "folder") else path.with_suffix("")).parts
         ]
         paths[source] += [source.function] if source.function else []
-    depths = {source: 1 + (parts[-1] == "model") for source, parts in paths.items()}
+    depths = {source: 1 + (parts[-1] in _GENERIC) for source, parts in paths.items()}
     while True:
         names = {source: "/".join(paths[source][-depth:]) for source, depth in depths.items()}
         counts = Counter(names.values())
@@ -146,4 +149,4 @@ def _author(source: Source) -> str | None:
     path = Path(source.location)
     if source.kind == "function":
         return path.stem
-    return (path.parent if path.name == "model.onnx" else path).parent.name or None
+    return (path.parent if path.suffix and path.stem in _GENERIC else path).parent.name or None

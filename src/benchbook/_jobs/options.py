@@ -7,10 +7,12 @@ from typing import Any
 
 from benchbook._core.arguments import require_count
 from benchbook._core.errors import BadInput
-from benchbook._engines import BUILT_IN
+from benchbook._engines import BUILT_IN, plugins
 from benchbook._engines.engine import Engine
 from benchbook._models.inputs import Sizes
 from benchbook._models.source import Source
+
+_FRAMEWORKS = {"onnx": "ONNX", "paddle": "Paddle", "pytorch": "PyTorch"}
 
 
 def sizes_to_try(
@@ -35,16 +37,28 @@ def counts(name: str, value: Any, least: int = 1) -> list[int]:
     return [int(each) for each in values]
 
 
-def chosen_engines(given: Sequence[str] | str, source: Source) -> dict[str, Engine]:
+def chosen_engines(
+    given: Sequence[str] | str, sources: Sequence[Source], timeout: float
+) -> dict[str, Engine]:
     names = [n.strip().lower() for n in (given.split(",") if isinstance(given, str) else given)]
+    # Of two with one name, the built-in one or else the first has it.
+    added = {} if names and BUILT_IN.keys() >= {*names} else dict(plugins.installed()[::-1])
     for name in names or [""]:
-        if name not in BUILT_IN:
-            raise BadInput(f"there is no engine {name!r}; choose from {', '.join(BUILT_IN)}")
+        if name not in BUILT_IN and name not in added:
+            choice = ", ".join(BUILT_IN | dict(sorted(added.items())))
+            raise BadInput(f"there is no engine {name!r}; choose from {choice}")
         if names.count(name) > 1:
             raise BadInput(f"the engine {name} is named twice")
-        if not BUILT_IN[name].takes(source.form):
-            raise BadInput(f"{name} runs PyTorch models, and {source.given} is an ONNX file")
-    return {name: BUILT_IN[name] for name in names}
+    engines = {n: BUILT_IN.get(n) or plugins.stand_in(added[n], timeout) for n in names}
+    unfit = [
+        (n, sources[0]) for n, e in engines.items() if not any(e.takes(s.form) for s in sources)
+    ]
+    unfit += [(names[0], s) for s in sources if not any(e.takes(s.form) for e in engines.values())]
+    for name, source in unfit:
+        wanted, found = _FRAMEWORKS[engines[name].form], _FRAMEWORKS[source.form]
+        kind = "an ONNX file" if source.form == "onnx" else f"a {found} model"
+        raise BadInput(f"{name} runs {wanted} models, and {source.given} is {kind}")
+    return engines
 
 
 def require_inputs(inputs: Any, calibrate: bool, sized: bool, engines: Iterable[Engine]) -> None:

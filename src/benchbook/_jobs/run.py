@@ -62,15 +62,15 @@ def run(
     """
     source = identify(model)
     require_extra(*source.needs())
-    chosen = None if engines is None else options.chosen_engines(engines, source)
     if budget is None:
-        budget = 5 if source.kind == "onnx" else 10
+        budget = 5 if source.form != "pytorch" else 10
     require_seconds("budget", budget)
     require_seconds("timeout", timeout)
     if tolerance is not None:
         require_amount("tolerance", tolerance)
     if processes is not None:
         require_count("processes", processes)
+    chosen = None if engines is None else options.chosen_engines(engines, [source], timeout)
     counts = options.counts("threads", default_threads() if threads is None else threads)
     sizes = options.sizes_to_try(dims, shapes)
     options.require_inputs(inputs, calibrate, bool(dims or shapes), (chosen or {}).values())

@@ -23,6 +23,7 @@ class Workload:
     #: Given the call's output, returns all that is to be checked.
     outputs: Callable[[Any], object]
     profile: Callable[[], dict[str, float]] = dict
+    threads: int | None = None
 
     def __call__(self) -> object:
         return self.call()
@@ -107,6 +108,8 @@ class Stopwatch:
                 loops *= 4
 
     def threads(self, alone: bool) -> int | None:
+        if self._workload and self._workload.threads:
+            return self._workload.threads
         return threads.in_use(self._sessions, alone)
 
     def forget_snapshot_memory(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from benchbook._core.errors import BadInput, Failure, Unavailable
 from benchbook._core.machine import architecture, cpu_features
@@ -19,6 +19,7 @@ from benchbook._ort.session import quiet_session
 _HALF_MAX = 65504.0
 # From here down a value is a mask's filling, which does its job just as well when clamped.
 _MASK = -1e9
+_BLOCK = 32
 _QUANTIZED = ("MatMul", "Gemm", "Conv", "Gather", "Attention", "LSTM")
 
 
@@ -64,8 +65,7 @@ def int8(original: Path, target: Path, calibration: Sequence[Feed]) -> str:
 
     model = _whole(original, "int8")
     operators = {node.op_type for node in onnx_file.nodes(model)}
-    if operators & {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}:
-        raise Unavailable("the model is already quantized")
+    _require_float(model)
     if not operators.intersection(_QUANTIZED):
         raise Unavailable(
             f"it has none of the operators that are quantized: {', '.join(_QUANTIZED)}"
@@ -97,6 +97,52 @@ def int8(original: Path, target: Path, calibration: Sequence[Feed]) -> str:
     if not onnx_file.precision(onnx_file.read(target)):
         raise Unavailable("the quantizer found no weights to quantize")
     return f"int8 is {how}{', with 7-bit weights as this CPU lacks VNNI' if narrow else ''}."
+
+
+def int4(original: Path, target: Path) -> str:
+    """Only the weights of matrix products."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    model = _whole(original, "int4")
+    _require_float(model)
+    _as_matmuls(model.graph)
+    # Level 4 lets the kernel use int8 products. Any other first expands the weights to floats.
+    quantizer = MatMulNBitsQuantizer(model, block_size=_BLOCK, accuracy_level=4)
+    quantizer.process()
+    count = sum(node.op_type == "MatMulNBits" for node in onnx_file.nodes(quantizer.model.model))
+    if not count:
+        raise Unavailable("it has no matrix product with weights, which is all that int4 covers")
+    quantizer.model.save_model_to_file(str(target))
+    return (
+        f"int4 holds the weights of {count} of the matrix products, in blocks of {_BLOCK}. "
+        "Their kernel rounds its activations to 8 bits."
+    )
+
+
+def _as_matmuls(graph: onnx.GraphProto) -> None:
+    """The quantizer passes over Gemm. Its own rewrite would transpose shared weights in place."""
+    weights, nodes = {tensor.name: tensor for tensor in graph.initializer}, []
+    for node in graph.node:
+        given = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        plain = node.op_type == "Gemm" and given.get("alpha", 1) == given.get("beta", 1) == 1
+        if not plain or given.get("transA") or node.input[1] not in weights:
+            nodes.append(node)
+            continue
+        (output,), values = node.output, numpy_helper.to_array(weights[node.input[1]])
+        name, bias = f"{output}/weight", "".join(node.input[2:])
+        graph.initializer.append(
+            numpy_helper.from_array(values.T if given.get("transB") else values, name)
+        )
+        product = f"{output}/product" if bias else output
+        nodes.append(helper.make_node("MatMul", [node.input[0], name], [product]))
+        nodes += [helper.make_node("Add", [product, bias], [output])] if bias else []
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def _require_float(model: onnx.ModelProto) -> None:
+    if onnx_file.precision(model) in ("int8", "int4"):
+        raise Unavailable("the model is already quantized")
 
 
 def fp16(original: Path, target: Path, feeds: Sequence[Feed]) -> str:

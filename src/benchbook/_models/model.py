@@ -18,7 +18,7 @@ from benchbook._models.opened import Opened
 from benchbook._models.source import Source
 from benchbook._ort.providers import one_line
 
-_OPENERS = {"onnx": "onnx_model", "pytorch": "pytorch"}
+_OPENERS = {"onnx": "onnx_model", "pytorch": "pytorch", "paddle": "paddle_model"}
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,15 @@ class Model:
 
     def write(self, form: str, original: Form) -> Form:
         """``onnx`` comes from the model's own form, and every other from ``onnx``."""
-        from benchbook._models import convert
-
-        path, feeds, notes = self._folder / f"{form}.onnx", original.feeds, []
+        path, feeds, notes = self._folder / f"{form.removeprefix('onnx-')}.onnx", original.feeds, []
         if form == "onnx":
             assert self._opened.export
             self._opened.export(self.feeds + self._calibration, path)
+            return Form(str(path), feeds, _size(str(path)))
+        from benchbook._models import convert
+
+        if form == "onnx-int4":
+            notes = [convert.int4(Path(original.path), path)]
         elif form == "onnx-int8":
             notes = [convert.int8(Path(original.path), path, self._calibration)]
         elif form == "onnx-fp16":

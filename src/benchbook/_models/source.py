@@ -1,4 +1,4 @@
-"""What a ``MODEL`` argument names: an ONNX file, a Hugging Face model or a function."""
+"""What a ``MODEL`` argument names: an ONNX file, a Paddle or Hugging Face model, or a function."""
 
 import hashlib
 import os
@@ -14,12 +14,13 @@ IGNORE = ".benchbook-ignore"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _FILE_LIKE = (".onnx", ".ort", ".py", ".pt", ".pth", ".bin", ".safetensors", ".json", ".csv")
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
-_KINDS = "an .onnx file, a Hugging Face id or folder, or file.py:function"
+_PADDLE = (".json", ".pdmodel", ".pdiparams")
+_KINDS = "an .onnx file, a saved Paddle model, a Hugging Face id or folder, or file.py:function"
 
 
 @dataclass(frozen=True)
 class Source:
-    """``kind`` is ``onnx``, ``folder``, ``hub`` or ``function``. ``given`` is the user's text."""
+    """``kind`` is onnx, paddle, folder, hub or function. ``given`` is the user's text."""
 
     kind: str
     location: str
@@ -29,16 +30,14 @@ class Source:
     @property
     def form(self) -> str:
         """The form that it comes in."""
-        return "onnx" if self.kind == "onnx" else "pytorch"
+        return self.kind if self.kind in ("onnx", "paddle") else "pytorch"
 
     def needs(self) -> list[str]:
         """The modules that it takes to load and export."""
+        if self.kind == "paddle":  # Its export is optional.
+            return ["paddle"]
         more = {"onnx": [], "function": ["torch", "onnxscript"]}
-        return [
-            "onnxruntime",
-            "onnx",
-            *more.get(self.kind, ["torch", "onnxscript", "transformers"]),
-        ]
+        return ["onnxruntime", "onnx", *more.get(self.kind, [*more["function"], "transformers"])]
 
     def digest(self) -> str:
         """A hash of the content, with the weights. A hub model counts by its id alone."""
@@ -57,6 +56,8 @@ class Source:
         path = Path(self.location)
         if self.kind == "folder":
             return sorted(f for pattern in ("config.json", *_WEIGHTS) for f in path.glob(pattern))
+        if self.kind == "paddle":
+            return [path, paddle_weights(path)]
         if self.kind == "onnx":
             from benchbook._models.onnx_file import external_files
 
@@ -79,15 +80,25 @@ def identify(model: str | os.PathLike[str]) -> Source:
             return Source("folder", str(path), given)
         if len(files := sorted(path.glob("*.onnx"))) == 1:
             return Source("onnx", str(files[0]), os.path.join(given, files[0].name))
-        found = f"{len(files)} .onnx files" if files else "no .onnx file"
+        if not files and len(saved := _paddle_models(path)) == 1:
+            return Source("paddle", str(saved[0]), os.path.join(given, saved[0].name))
+        if not files and saved:
+            raise BadInput(
+                f"{given} holds {len(saved)} Paddle models; name one, as {saved[0].name}"
+            )
+        found = f"{len(files)} .onnx files" if files else "no .onnx file, no Paddle model"
         raise BadInput(f"{given} holds {found}, and no config.json with weights; name one model")
+    if program := _paddle_program(path):
+        return Source("paddle", str(program), given)
     if os.path.isfile(path):
+        if path.suffix in (".pdparams", ".pdiparams"):
+            raise BadInput(f"{given} has weights but no program; save both with paddle.jit.save")
         if path.suffix == ".py":
             raise BadInput(f"name the function that returns the model: {given}:function")
         if path.suffix in _FILE_LIKE[1:]:
             raise BadInput(f"{given} is not a kind of model that can be run; give {_KINDS}")
         return Source("onnx", str(path), given)
-    local = given.lower().endswith(_FILE_LIKE) or not isinstance(model, str)
+    local = given.lower().endswith(_FILE_LIKE + _PADDLE) or not isinstance(model, str)
     if local or not _HUB_ID.fullmatch(given):
         raise BadInput(f"there is no file or folder {given}")
     return Source("hub", given, given)
@@ -98,7 +109,9 @@ def discover(model: str | os.PathLike[str]) -> list[Source]:
     if not os.path.isdir(model):
         return [identify(model)]
     if not (found := list(_walk(os.fspath(model)))):
-        raise BadInput(f"{os.fspath(model)} holds no .onnx file and no Hugging Face model")
+        raise BadInput(
+            f"{os.fspath(model)} holds no .onnx file, and no Paddle or Hugging Face model"
+        )
     return found
 
 
@@ -112,6 +125,8 @@ def _walk(top: str) -> Iterator[Source]:
         seen.add(os.path.realpath(folder))
         if _is_pretrained(Path(folder)):
             yield identify(folder)
+        for saved in _paddle_models(Path(folder)):
+            yield Source("paddle", os.path.abspath(saved), os.path.join(folder, saved.name))
         for name in sorted(files):
             if name.lower().endswith(".onnx") and name[0] != ".":
                 path = os.path.join(folder, name)
@@ -120,3 +135,34 @@ def _walk(top: str) -> Iterator[Source]:
 
 def _is_pretrained(folder: Path) -> bool:
     return (folder / "config.json").is_file() and any(any(folder.glob(w)) for w in _WEIGHTS)
+
+
+def paddle_weights(program: str | Path) -> Path:
+    return Path(program).with_suffix(".pdiparams")
+
+
+def _paddle_models(folder: Path) -> list[Path]:
+    """One that is saved in both formats counts once."""
+    files = (p for p in folder.glob("[!.]*") if p.suffix in _PADDLE)
+    return sorted({found for file in files if (found := _paddle_program(file.with_suffix("")))})
+
+
+def _paddle_program(path: Path) -> Path | None:
+    """Given any of a saved model's files, or the prefix that they share."""
+    if path.suffix != ".pdiparams" and os.path.isfile(path):
+        candidates = [path]
+    else:
+        prefix = str(path).removesuffix(".pdiparams")
+        candidates = [Path(prefix + suffix) for suffix in _PADDLE[:2]]
+    for file in filter(os.path.isfile, candidates):
+        if file.suffix == ".pdmodel" or (file.suffix == ".json" and _is_paddles(file)):
+            return file
+    return None
+
+
+def _is_paddles(json: Path) -> bool:
+    try:
+        with open(json, "rb") as file:
+            return paddle_weights(json).is_file() or b'"base_code"' in file.read(64)
+    except OSError:
+        return False

@@ -1,0 +1,56 @@
+"""``isolate``: call a function once, in a fresh process."""
+
+import pickle
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from benchbook._core.errors import Failure
+from benchbook._core.threads import default_threads
+from benchbook._measure import imports, shipping
+from benchbook._process.cleanup import scratch
+from benchbook._process.worker import Worker
+
+_T = TypeVar("_T")
+
+
+def isolate(function: Callable[..., _T], /, **kwargs: Any) -> _T:
+    """Call ``function(**kwargs)`` once in a fresh process, and return its value.
+
+    Use it for work that would leave a framework or its threads in the study's own process.
+    What the function raises is raised here, and a process that dies raises RuntimeError.
+    What it prints is dropped.
+    """
+    if not callable(function):
+        raise TypeError(f"isolate needs a function to call, not {type(function).__name__}")
+    packed = shipping.pack(function, kwargs)
+    try:
+        with scratch() as folder, Worker(default_threads(), folder, None, {}) as worker:
+            reply, trace, loaded = worker.call(_call, packed)
+    except Failure as failure:
+        raise RuntimeError(str(failure)) from None
+    imports.from_workers |= loaded
+    value: Any = pickle.loads(reply)
+    if trace:
+        value.add_note(f"In the isolated process:\n{trace}")
+        raise value
+    return value  # type: ignore[no-any-return]
+
+
+def _call(packed: bytes) -> tuple[bytes, str, set[str]]:
+    """The value or the exception, and the traceback if it is that."""
+    function, kwargs = pickle.loads(packed)
+    try:
+        value = function(**kwargs)
+    except Exception as error:
+        try:
+            pickle.loads(reply := cloudpickle.dumps(error))
+        except Exception:  # Not every exception can be rebuilt from its arguments.
+            raise error from None
+        return reply, "".join(traceback.format_exception(error)), set()
+    try:
+        return cloudpickle.dumps(value), "", imports.loaded()
+    except Exception as error:
+        raise TypeError(f"the function's value cannot be sent back: {error}") from None

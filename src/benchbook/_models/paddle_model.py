@@ -1,0 +1,119 @@
+"""Open a saved Paddle model, run it in Paddle Inference, and export it."""
+
+import importlib.util
+import math
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import inference
+
+from benchbook._core.errors import BadInput, Unavailable, missing_extra
+from benchbook._core.threads import default_threads
+from benchbook._models.inputs import Feed, Input
+from benchbook._models.opened import Opened
+from benchbook._models.source import Source, paddle_weights
+
+_HALVES = {"FLOAT16": "fp16", "BFLOAT16": "bf16"}
+
+
+def open_model(source: Source, folder: Path) -> Opened:
+    path = source.location
+    operations = _program(source).global_block().ops
+    weights = [op.result(0) for op in operations if op.name() == "builtin.parameter"]
+    if weights and not paddle_weights(path).is_file():
+        raise BadInput(f"{path} keeps its weights in {paddle_weights(path)}, which is missing")
+    halves = (_HALVES[w.dtype.name] for w in weights if w.dtype.name in _HALVES)
+    quantized = any("quantize" in op.name() for op in operations)
+    return Opened(
+        [_input(op) for op in operations if op.name() in ("pd_op.data", "pd_op.feed")],
+        predictor(path, default_threads(), onednn=False),
+        "Paddle's on the CPU, without oneDNN",
+        path,
+        sum(math.prod(weight.shape) for weight in weights),
+        partial(_export, path),
+        "int8" if quantized else next(halves, None),
+    )
+
+
+def predictor(path: str, threads: int, onednn: bool) -> Callable[[Feed], dict[str, Any]]:
+    weights = paddle_weights(path)
+    try:
+        config = inference.Config(path, str(weights) if weights.is_file() else "")
+        config.disable_gpu()
+        config.disable_glog_info()
+        config.set_cpu_math_library_num_threads(threads)
+        (config.enable_onednn if onednn else config.disable_onednn)()  # It is on by default.
+        loaded = inference.create_predictor(config)
+    except Exception as error:  # Its errors have several kinds.
+        raise BadInput(f"Paddle {paddle.__version__} cannot load {path}: {_cause(error)}") from None
+    inputs = {name: loaded.get_input_handle(name) for name in loaded.get_input_names()}
+    names = loaded.get_output_names()
+
+    def run(feed: Feed) -> dict[str, Any]:
+        for name, handle in inputs.items():
+            handle.copy_from_cpu(feed[name])
+        try:
+            loaded.run()
+        except Exception as error:
+            raise RuntimeError(_cause(error)) from None
+        return {name: loaded.get_output_handle(name).copy_to_cpu() for name in names}
+
+    return run
+
+
+def _program(source: Source) -> Any:
+    """``paddle.load`` would first try the file as a pickle, which can run code."""
+    core: Any = paddle.base.core
+    try:
+        if source.location.lower().endswith(".json"):
+            core.deserialize_pir_program(source.location, program := paddle.pir.Program())
+        else:
+            program = core.pir.translate_to_pir(
+                core.ProgramDesc(Path(source.location).read_bytes())
+            )
+    except Exception as error:
+        raise BadInput(
+            f"{source.given} is no model that Paddle can read: {_cause(error)}"
+        ) from None
+    if not program.global_block().ops:
+        raise BadInput(f"{source.given} is an empty Paddle model")
+    return program
+
+
+def _input(operation: Any) -> Input:
+    value, name = operation.result(0), operation.attrs()["name"]
+    if value.dtype.name == "BFLOAT16":
+        raise BadInput(f"input {name!r} is in bfloat16, which cannot be fed")
+    dims = tuple(n if n >= 0 else None if axis else "batch" for axis, n in enumerate(value.shape))
+    return Input(name, np.dtype(value.dtype.name.lower()), dims)
+
+
+def _export(path: str, feeds: Sequence[Feed], target: Path) -> None:
+    for module in ("onnx", "onnxruntime"):
+        if not importlib.util.find_spec(module):
+            raise Unavailable(missing_extra(module))
+    if not importlib.util.find_spec("paddle2onnx"):
+        raise Unavailable(  # Its requirements would replace onnx with an old one.
+            "converting a Paddle model needs paddle2onnx; run 'pip install --no-deps paddle2onnx'"
+        )
+    # Its default optimizer would install more packages as it runs.
+    options = {"opset_version": 17, "optimize_tool": "None"}
+    export = importlib.import_module("paddle2onnx").export
+    try:
+        export(path, str(paddle_weights(path)), str(target), **options)
+    except UnboundLocalError:  # How it fails, once it has logged the cause.
+        target.unlink(missing_ok=True)
+    if not target.is_file() or not target.stat().st_size:
+        raise BadInput("paddle2onnx cannot convert it; run paddle2onnx by itself to see why")
+
+
+def _cause(error: Exception) -> str:
+    """Paddle's message, without the stacks before it and the C++ after it."""
+    text = " ".join(str(error).rpartition("Error Message Summary:")[2].split()).strip("- ")
+    text = text[found.start() :] if (found := re.search(r"\b\w+Error: [^:]*$", text)) else text
+    return re.split(r" ?\[Hint: | ?\(at \S+:\d+\)", text)[0][:400]
