@@ -17,6 +17,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("BENCHBOOK_CACHE", str(folder))
+    return folder
+
+
 @pytest.fixture
 def eventually():
     def wait(condition, seconds=30):

@@ -96,7 +96,8 @@ def parser() -> argparse.ArgumentParser:
         add("--shape INPUT=1,576", "an input's whole shape", "shapes", action="append")
 
     add = command(_run)
-    add("MODEL", "an .onnx file, a Hugging Face id or folder, or file.py:function", "model")
+    kinds = "an .onnx file, a saved Paddle model, a Hugging Face id or folder, or file.py:function"
+    add("MODEL", kinds, "model", nargs="+")
     add("--engines A,B", "the baseline first; benchbook engines lists them")
     sizes(add)
     add("--inputs PATH", "your samples: .npz, a test_data_set_0 folder, or a folder of them")
@@ -155,11 +156,12 @@ def _run(
 
     if fail_slower is not None:
         require_amount("--fail-slower", fail_slower)
-        if len(options.get("python", ())) < 2 and "," not in options.get("engines", ""):
-            raise BadInput("--fail-slower needs two --python interpreters, or two --engines")
+        several = max(len(options["model"]), len(options.get("python", ()))) > 1
+        if not several and "," not in options.get("engines", ""):
+            raise BadInput("--fail-slower needs two --python interpreters, --engines or models")
         options.setdefault("processes", GATE_PROCESSES)
     if output is not None:
-        require_writable(output, options["model"], options.get("inputs"), options.get("html"))
+        require_writable(output, *options["model"], options.get("inputs"), options.get("html"))
     result = bb.run(**_with_sizes(options))
     if output is not None:
         with sparing_results(output):

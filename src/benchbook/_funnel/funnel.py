@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,7 @@ from benchbook._funnel.columns import NOT_REACHED, REPORT_VERSION, STAGES
 from benchbook._funnel.passage import passage
 from benchbook._jobs.options import sizes_to_try
 from benchbook._models.model import Request
-from benchbook._models.source import IGNORE, Source, discover
+from benchbook._models.source import GENERIC, IGNORE, Source, discover, short_names
 from benchbook._ort.providers import PROVIDERS, advice
 from benchbook._process.worker import call_once
 from benchbook._sweep.sweep import sweep
@@ -25,7 +24,6 @@ from benchbook._sweep.sweep import sweep
 if TYPE_CHECKING:
     import pandas as pd
 
-_GENERIC = ("model", "inference")
 _IDENTITY = ("model_name", "author", "task", "params", "hash")
 _FIRST = (*_IDENTITY, *STAGES, "failed_stage", "compiler_error")
 _LAST = ("timing_error", "inputs", "target", "source", "artefacts", "machine", "measured_at")
@@ -86,7 +84,7 @@ def funnel(
         # Each step has the model's timeout. This one is only for a point that hangs beyond them.
         runs = sweep(passage, points, store, 10 * (timeout + budget) + 60, scheduler)
 
-    names = _names(list(found.values()))
+    names = short_names(list(found.values()))
     rows: dict[object, dict[str, Any]] = {}
     for request, record in zip(requests, runs._record.points, strict=True):
         source = request.source
@@ -125,28 +123,9 @@ def _row(record: PointRecord) -> dict[str, Any]:
     return row | {"machine": record.machine.name, "measured_at": record.measured_at}
 
 
-def _names(sources: list[Source]) -> dict[Source, str]:
-    """Short names, with as many of their folders as it takes to tell them apart."""
-    paths = {}
-    for source in sources:
-        path = Path(source.location)
-        paths[source] = [
-            *(path if source.kind in ("hub", "folder") else path.with_suffix("")).parts
-        ]
-        paths[source] += [source.function] if source.function else []
-    depths = {source: 1 + (parts[-1] in _GENERIC) for source, parts in paths.items()}
-    while True:
-        names = {source: "/".join(paths[source][-depth:]) for source, depth in depths.items()}
-        counts = Counter(names.values())
-        alike = [s for s in sources if counts[names[s]] > 1 and depths[s] < len(paths[s])]
-        if not alike:
-            return names
-        depths |= {source: depths[source] + 1 for source in alike}
-
-
 def _author(source: Source) -> str | None:
     """A hub model's owner, a function's file, or the folder that holds any other."""
     path = Path(source.location)
     if source.kind == "function":
         return path.stem
-    return (path.parent if path.suffix and path.stem in _GENERIC else path).parent.name or None
+    return (path.parent if path.suffix and path.stem in GENERIC else path).parent.name or None

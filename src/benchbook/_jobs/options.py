@@ -10,9 +10,23 @@ from benchbook._core.errors import BadInput
 from benchbook._engines import BUILT_IN, plugins
 from benchbook._engines.engine import Engine
 from benchbook._models.inputs import Sizes
-from benchbook._models.source import Source
+from benchbook._models.source import Source, identify, short_names
 
 _FRAMEWORKS = {"onnx": "ONNX", "paddle": "Paddle", "pytorch": "PyTorch"}
+
+
+def named_sources(models: Any) -> dict[str, Source]:
+    """A model that is given twice is timed twice."""
+    sources = [identify(m) for m in ([models] if isinstance(models, str | os.PathLike) else models)]
+    if not sources:
+        raise BadInput("there are no models to run")
+    short = short_names([*{(s.location, s.function): s for s in sources}.values()], suffixes=True)
+    by_place = {(source.location, source.function): name for source, name in short.items()}
+    names = [by_place[source.location, source.function] for source in sources]
+    return {
+        name if names.count(name) == 1 else f"{name} ({number})": source
+        for number, (name, source) in enumerate(zip(names, sources, strict=True), 1)
+    }
 
 
 def sizes_to_try(

@@ -1,14 +1,19 @@
 """Have a worker write a model in the forms that its engines take, and outlive one that kills it."""
 
+import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchbook._core.errors import BadInput, Failure
 from benchbook._core.threads import default_threads
 from benchbook._engines import defaults
 from benchbook._engines.engine import Engine
-from benchbook._models.model import Facts, Form, Model, Request
+from benchbook._engines.plugins import Broken
+from benchbook._measure.head_start import HeadStart
+from benchbook._models.forms import Form
+from benchbook._models.model import Facts, Model, Request
 from benchbook._process.worker import Worker
 
 
@@ -20,16 +25,46 @@ class Prepared:
     forms: dict[str, Form | Failure]
 
 
+def prepare_alike(
+    requests: Sequence[Request],
+    engines: dict[str, Engine] | None,
+    folder: str,
+    timeout: float,
+    early: HeadStart | None,
+) -> list[Prepared]:
+    """Several models, on the same feeds if they all take those of one."""
+
+    def following(leader: int, led: Prepared) -> list[Prepared]:
+        return [
+            led if n == leader else prepare(replace(r, leader=led.facts), engines, folder, timeout)
+            for n, r in enumerate(requests)
+        ]
+
+    ready = following(0, prepare(requests[0], engines, folder, timeout, early))
+    first = ready[0].facts
+    for n, prepared in enumerate(ready):
+        # The first model may leave free a size that another fixes.
+        facts = prepared.facts
+        if facts.origin != first.origin and facts.shapes[0].keys() == first.shapes[0].keys():
+            again = following(n, prepared)
+            return again if all(each.facts.origin == facts.origin for each in again) else ready
+    return ready
+
+
 def prepare(
-    request: Request, engines: dict[str, Engine] | None, folder: Path, timeout: float
+    request: Request,
+    engines: dict[str, Engine] | None,
+    within: str,
+    timeout: float,
+    early: HeadStart | None = None,
 ) -> Prepared:
-    folder.mkdir()
-    own = request.source.form
+    """With ``early``, one of its workers does this, so that the framework is imported once less."""
+    folder, own = Path(tempfile.mkdtemp(dir=within)), request.source.form
     with ExitStack() as workers:
 
-        def start() -> tuple[Worker, Facts, dict[str, Engine]]:
+        def start(lent: Worker | None = None) -> tuple[Worker, Facts, dict[str, Engine]]:
             workers.close()
-            worker = workers.enter_context(Worker(default_threads(), str(folder), timeout))
+            worker = lent or workers.enter_context(Worker(default_threads(), str(folder), timeout))
             try:
                 worker.keep(Model, request, folder)
                 return worker, worker.ask(Model.facts), engines or worker.call(defaults, own)
@@ -37,9 +72,10 @@ def prepare(
                 prefix = "" if failure.bad_input else f"cannot prepare {request.source.given}: "
                 raise BadInput(prefix + failure.message) from None
 
-        worker, facts, engines = start()
+        worker, facts, offered = start(lent := early.lend() if early else None)
+        taking = {name: engine for name, engine in offered.items() if engine.takes(own)}
         forms: dict[str, Form | Failure] = {own: facts.own}
-        wanted = [engine.form for engine in engines.values() if engine.form != own]
+        wanted = [e.form for e in taking.values() if e.form != own and not isinstance(e, Broken)]
         for form in ["onnx", *wanted] if wanted else []:
             if form in forms:
                 continue
@@ -50,4 +86,7 @@ def prepare(
                     forms[form] = worker.ask(Model.write, form, original)
                 except Failure as failure:
                     forms[form] = failure
-    return Prepared(facts, engines, forms)
+    if early and lent:
+        written = [f for name, f in forms.items() if name != own]
+        early.take_back(lent, all(isinstance(form, Form) and form.cached for form in written))
+    return Prepared(facts, taking, forms)

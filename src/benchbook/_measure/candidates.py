@@ -53,24 +53,25 @@ class IsolatedRunner:
         folder: str,
         timeout: float | None,
         python: str | None,
+        started: Worker | None,
     ) -> None:
         try:
             self._unbuilt = shipping.pack(candidate._build, candidate._kwargs)
         except TypeError as error:
             raise as_failure(error) from error
         self._oversubscribed = not python and threads > usable_cpus()
-        self._worker = Worker(threads, folder, timeout, python=python)
+        self.worker = started or Worker(threads, folder, timeout, python=python)
 
     def ask(self, method: Callable[..., Any], *arguments: object) -> Any:
         try:
             if self._unbuilt:
                 packed, self._unbuilt = self._unbuilt, b""
                 if self._oversubscribed:
-                    self._worker.call(lift_blas_cap)
-                self._worker.keep(Stopwatch.built, packed)
-            return self._worker.ask(method, *arguments)
+                    self.worker.call(lift_blas_cap)
+                self.worker.keep(Stopwatch.built, packed)
+            return self.worker.ask(method, *arguments)
         finally:
-            self._worker.suspend()
+            self.worker.suspend()
 
     def close(self) -> None:
-        self._worker.close()
+        self.worker.close()

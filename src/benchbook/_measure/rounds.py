@@ -13,6 +13,7 @@ from benchbook._core.records import CandidateRecord
 from benchbook._core.stats import MIN_ROUNDS
 from benchbook._measure import imports
 from benchbook._measure.candidates import Isolated, IsolatedRunner, LocalRunner
+from benchbook._measure.head_start import HeadStart
 from benchbook._measure.timing import Stopwatch
 from benchbook._process.cleanup import scratch
 
@@ -38,6 +39,9 @@ class Entry:
     #: Returns an output's error against the reference, or raises a mismatch.
     judge: Callable[[Any, Any], float]
     python: str | None = None
+    #: What it is checked against, if not the contest's reference.
+    reference: Any = NO_REFERENCE
+    head_start: HeadStart | None = None
     counterpart: str | None = None
     size_bytes: int | None = None
     runner: LocalRunner | IsolatedRunner = field(init=False)
@@ -92,7 +96,10 @@ class Contest:
         self._external = self.reference is not NO_REFERENCE
         with ExitStack() as folders:
             for entry in self.entries:
-                if entry.isolated:
+                if entry.head_start:
+                    entry.head_start.settle()
+                    entry.folder = entry.head_start.folder
+                elif entry.isolated:
                     entry.folder = folders.enter_context(scratch())
             done, spent, total = 0, 0.0, 1
             while done < total:
@@ -137,8 +144,14 @@ class Contest:
             self.tell(f"starting {entry.name}")
             with self._attempt(entry):
                 if isinstance(entry.candidate, Isolated):
+                    waiting = entry.head_start.workers if entry.head_start else []
                     entry.runner = IsolatedRunner(
-                        entry.candidate, self.threads, entry.folder, self.timeout, entry.python
+                        entry.candidate,
+                        self.threads,
+                        entry.folder,
+                        self.timeout,
+                        entry.python,
+                        waiting.pop() if waiting else None,
                     )
                     runners.callback(entry.runner.close)
                 elif first:
@@ -180,7 +193,8 @@ class Contest:
             )
 
     def _check(self, entry: Entry, output: Any) -> None:
-        entry.error = max(entry.error or 0.0, entry.judge(output, self.reference))
+        reference = self.reference if entry.reference is NO_REFERENCE else entry.reference
+        entry.error = max(entry.error or 0.0, entry.judge(output, reference))
 
     def _still_right(self, entry: Entry) -> bool:
         output = entry.runner.ask(Stopwatch.checked_call).output
@@ -211,7 +225,11 @@ class Contest:
             return 1
         if asked is not None:
             return asked
-        affordable = 1 + int((self.start_allowance_s or _START_ALLOWANCE * self.budget) / start_s)
+        allowance = self.start_allowance_s or _START_ALLOWANCE * self.budget
+        early = [entry.head_start for entry in self._live if entry.head_start]
+        further = allowance / (start_s + sum(each.import_s for each in early))
+        waiting = min(allowance / start_s, sum(len(each.workers) for each in early))
+        affordable = 1 + int(max(further, waiting))
         return min(affordable, _MAX_PROCESSES) if affordable >= _MIN_PROCESSES else 1
 
     def _choose_loops(self) -> None:
@@ -246,9 +264,13 @@ class Contest:
     def _finish(self, last: bool) -> None:
         for entry in self._live:
             with self._attempt(entry):
-                if entry.isolated:
+                if isinstance(entry.runner, IsolatedRunner):
                     peak = entry.runner.ask(Stopwatch.peak_memory)
-                    entry.peak_memory_bytes = max(entry.peak_memory_bytes or 0, peak) or None
+                    if (
+                        not entry.head_start
+                        or entry.runner.worker is not entry.head_start.second_hand
+                    ):
+                        entry.peak_memory_bytes = max(entry.peak_memory_bytes or 0, peak) or None
                     imports.from_workers |= entry.runner.ask(Stopwatch.imported)
                 if last:
                     self._read_threads(entry)

@@ -62,6 +62,17 @@ def split(given: list[Given], inputs: Sequence[Input]) -> tuple[list[Given], lis
     return given[::2], [each.feed for each in given[1::2]]
 
 
+def refitted(feed: Feed, inputs: Sequence[Input]) -> Feed:
+    """Another model's feed, in this one's types. It raises if it does not fit."""
+    held = {each.name: feed[each.name] for each in inputs if each.containers and each.name in feed}
+    plain = [each for each in inputs if each.name not in held]
+    arrays = _named({name: value for name, value in feed.items() if name not in held}, plain)
+    fitted = _fitted(arrays, plain)
+    if any((fitted[name].dtype.kind == "f") != (arrays[name].dtype.kind == "f") for name in fitted):
+        raise BadInput("one takes floats where the other takes integers")
+    return fitted | held
+
+
 def read_value(path: Path, sequence: bool) -> tuple[str, Any]:
     """The name and value in one of ONNX's test data files."""
     import onnx

@@ -72,6 +72,11 @@ def guesses(inputs: Sequence[Input], sizes: Sizes, usual: Mapping[str, int]) -> 
             }
 
 
+def outline(feed: Feed) -> dict[str, object]:
+    """Each input's shape and type."""
+    return {n: (getattr(v, "shape", None), getattr(v, "dtype", None)) for n, v in feed.items()}
+
+
 def describe(feed: Feed) -> str:
     def text(value: Any) -> str:
         if not isinstance(value, np.ndarray):

@@ -54,6 +54,14 @@ def lossy(got: Outputs, reference: Outputs, tolerance: float) -> float:
     return error
 
 
+def outline(values: dict[Any, Any]) -> dict[Any, list[object]]:
+    """The shapes in some snapshots, and which hold floats. Precision does not count."""
+    return {
+        key: [(x.values.shape, _is_float(x)) if isinstance(x, Array) else None for x in leaves(v)]
+        for key, v in values.items()
+    }
+
+
 def _distance(ours: list[Array], theirs: list[Array], where: str) -> float:
     a, b = (np.concatenate([[], *(x.values.ravel() for x in side)]) for side in (ours, theirs))
     # A mask's filling would swamp the norm, and half precision shortens it.

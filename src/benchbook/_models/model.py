@@ -1,24 +1,46 @@
-"""In a worker: open a model, settle its feeds, compute the reference, and write its forms."""
+"""In a worker: open a model, settle its feeds, and compute the reference outputs."""
 
 import importlib
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from benchbook._core.errors import BadInput
 from benchbook._core.snapshot import snapshot
 from benchbook._models import feed_file, judge
-from benchbook._models.feeds import Given, read_feeds, read_value, split
+from benchbook._models.cache import Cache
+from benchbook._models.feeds import Given, read_feeds, read_value, refitted, split
+from benchbook._models.forms import Form, Writer
 from benchbook._models.inputs import Feed, Sizes, describe, guesses
 from benchbook._models.opened import Opened
 from benchbook._models.source import Source
 from benchbook._ort.providers import one_line
 
 _OPENERS = {"onnx": "onnx_model", "pytorch": "pytorch", "paddle": "paddle_model"}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of a model that runs."""
+
+    own: Form
+    names: list[str]
+    reference: judge.Outputs
+    whose: str
+    inputs: str
+    #: Each feed's shapes by name, and the file that the values came from.
+    shapes: list[dict[str, object]]
+    origin: str
+    parameters: int
+    task: str | None
+    precision: str | None
+    #: The names, among the sizes that were asked for, that this model has.
+    sized: list[str]
 
 
 @dataclass(frozen=True)
@@ -29,53 +51,41 @@ class Request:
     calibrate: bool = False
     #: Whether to pass over sizes that this model does not have, as one of many may.
     only_known_sizes: bool = False
-
-
-class Form(NamedTuple):
-    """The model as some engines take it, and the file of the feeds that it can run."""
-
-    path: str
-    feeds: str
-    size: int | None = None
-    notes: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class Facts:
-    """What is known of a model that runs."""
-
-    own: Form
-    names: list[str]
-    reference: judge.Outputs
-    inputs: str
-    parameters: int
-    task: str | None
-    precision: str | None
-    #: The names, among the sizes that were asked for, that this model has.
-    sized: list[str]
+    cache: Cache | None = None
+    #: Another model, whose generated feed this one takes if it can.
+    leader: Facts | None = None
 
 
 class Model:
     def __init__(self, request: Request, folder: Path) -> None:
-        self._request, self._folder, form = request, folder, request.source.form
+        self._request, form = request, request.source.form
         if form != "pytorch":  # The quantizer would import it, if only to see whether it is there.
             sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
         opener = importlib.import_module(f"benchbook._models.{_OPENERS[form]}")
         self._opened: Opened = opener.open_model(request.source, folder)
-        self._notes, self._sized = list(self._opened.notes), list[str]()
+        self._notes, self._whose = list(self._opened.notes), self._opened.whose
+        known = request.sizes.known_to(self._opened.inputs)
+        self._sizes = known if request.only_known_sizes else request.sizes
+        self._sized = [*self._sizes.dims, *self._sizes.shapes]
+        self._origin = request.inputs or str(folder / "feeds")
         self._calibration: list[Feed] = []
-        given, self._outputs = self._read(request.inputs) if request.inputs else self._guess()
+        settled = self._read(request.inputs) if request.inputs else self._follow() or self._guess()
+        given, self._outputs = settled
         self.feeds = [each.feed for each in given]
+        self._file = feed_file.write(enumerate(self.feeds), folder / "feeds")
+        self._writer = Writer(self._opened, self.feeds, self._calibration, folder)
         self._expect(given)
 
     def facts(self) -> Facts:
-        opened, feeds = self._opened, feed_file.write(enumerate(self.feeds), self._folder / "feeds")
-        size = None if opened.export else _size(opened.path)
+        opened = self._opened
         return Facts(
-            Form(opened.path, feeds, size, self._notes),
+            Form(opened.path, self._file, opened.size, self._notes),
             list(self._outputs[0]),
             {(name, n): v for n, found in enumerate(self._outputs) for name, v in found.items()},
+            self._whose,
             describe(self.feeds[0]),
+            [{name: getattr(v, "shape", None) for name, v in feed.items()} for feed in self.feeds],
+            self._origin,
             opened.parameters,
             opened.task,
             opened.precision,
@@ -83,29 +93,17 @@ class Model:
         )
 
     def write(self, form: str, original: Form) -> Form:
-        """``onnx`` comes from the model's own form, and every other from ``onnx``."""
-        path, feeds, notes = self._folder / f"{form.removeprefix('onnx-')}.onnx", original.feeds, []
-        if form == "onnx":
-            assert self._opened.export
-            self._opened.export(self.feeds + self._calibration, path)
-            return Form(str(path), feeds, _size(str(path)))
-        from benchbook._models import convert
+        return self._writer.write(form, original, self._request.cache)
 
-        if form == "onnx-int4":
-            notes = [convert.int4(Path(original.path), path)]
-        elif form == "onnx-int8":
-            notes = [convert.int8(Path(original.path), path, self._calibration)]
-        elif form == "onnx-fp16":
-            notes = [convert.fp16(Path(original.path), path, self.feeds)]
-        else:
-            convert.fixed(Path(original.path), path, self.feeds[0])
-            alike = [
-                (n, f) for n, f in enumerate(self.feeds) if _shapes(f) == _shapes(self.feeds[0])
-            ]
-            feeds = feed_file.write(alike, self._folder / "alike")
-            if len(alike) < len(self.feeds):
-                notes = [f"The NPU's fixed sizes fit {len(alike)} of the samples."]
-        return Form(str(path), feeds, _size(str(path)), notes)
+    def _follow(self) -> tuple[list[Given], list[dict[str, Any]]] | None:
+        if (leader := self._request.leader) and {*self._sized} <= {*leader.sized}:
+            with suppress(BadInput):
+                feed = refitted(next(feed_file.read(leader.own.feeds))[1], self._opened.inputs)
+                if not isinstance(found := self._try(feed), str):
+                    self._origin = leader.origin
+                    self._notes += [text for text in leader.own.notes if text.startswith("Inputs:")]
+                    return [Given(feed, [])], [found]
+        return None
 
     def _read(self, location: str) -> tuple[list[Given], list[dict[str, Any]]]:
         given = read_feeds(location, self._opened.inputs)
@@ -124,9 +122,7 @@ class Model:
 
     def _guess(self) -> tuple[list[Given], list[dict[str, Any]]]:
         request, inputs, failures = self._request, self._opened.inputs, []
-        sizes = request.sizes.known_to(inputs) if request.only_known_sizes else request.sizes
-        self._sized = [*sizes.dims, *sizes.shapes]
-        for feed in guesses(inputs, sizes, self._opened.usual):
+        for feed in guesses(inputs, self._sizes, self._opened.usual):
             if not isinstance(found := self._try(feed), str):
                 break
             failures.append(f"the guessed inputs ({describe(feed)}): {found}")
@@ -166,7 +162,6 @@ class Model:
 
     def _expect(self, given: Sequence[Given]) -> None:
         """Outputs that come with the feeds take the place of the computed ones."""
-        whose = self._opened.whose
         for each, outputs in zip(given, self._outputs, strict=True):
             if len(each.expected) > len(outputs):
                 raise BadInput(f"{each.expected[-1]}: the model has only {len(outputs)} outputs")
@@ -174,15 +169,4 @@ class Model:
                 text = isinstance(next(judge.leaves(outputs[name]), None), str)
                 _, value = read_value(path, isinstance(outputs[name], list) and not text)
                 outputs[name] = snapshot(value)
-                whose = "the expected ones that came with the samples"
-        self._notes.append(f"Outputs are checked against {whose}.")
-
-
-def _size(path: str) -> int:
-    from benchbook._models import onnx_file
-
-    return onnx_file.size(Path(path))
-
-
-def _shapes(feed: Feed) -> list[object]:
-    return [getattr(value, "shape", None) for value in feed.values()]
+                self._whose = "the expected ones that came with the samples"

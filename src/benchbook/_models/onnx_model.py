@@ -39,6 +39,8 @@ def open_model(source: Source, folder: Path) -> Opened:
         "ONNX Runtime's on the CPU",
         str(path),
         onnx_file.parameters(model),
+        lambda _: source.digest(),
+        onnx_file.size(path),
         precision=precision,
         task=next((p.value for p in model.metadata_props if p.key == "task"), None),
         notes=notes,

@@ -17,6 +17,9 @@ class Opened:
     #: What an engine of its own framework loads.
     path: str
     parameters: int
+    #: Stands for its weights and its graph on these feeds. None keeps it out of the cache.
+    digest: Callable[[Sequence[Feed]], str | None]
+    size: int | None = None
     #: Writes it as ONNX, for these feeds.
     export: Callable[[Sequence[Feed], Path], None] | None = None
     #: The precision that it already has, if that is less than float32.

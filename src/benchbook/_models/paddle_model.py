@@ -35,6 +35,8 @@ def open_model(source: Source, folder: Path) -> Opened:
         "Paddle's on the CPU, without oneDNN",
         path,
         sum(math.prod(weight.shape) for weight in weights),
+        lambda _: source.digest(),
+        sum(file.stat().st_size for file in (Path(path), paddle_weights(path)) if file.is_file()),
         partial(_export, path),
         "int8" if quantized else next(halves, None),
     )

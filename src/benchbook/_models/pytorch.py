@@ -2,8 +2,10 @@
 
 import importlib.util
 import inspect
+import os
 import random
 import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +15,20 @@ import torch
 from torch.utils import _pytree as pytree
 
 from benchbook._core.errors import BadInput, as_failure
-from benchbook._models.inputs import Input
+from benchbook._measure import imports
+from benchbook._models.inputs import Feed, Input
 from benchbook._models.opened import Opened
 from benchbook._models.source import Source
-from benchbook._models.torch_model import TorchModel, arrays, export, leaf_name, plain, tensors
+from benchbook._models.torch_digest import digest
+from benchbook._models.torch_model import (
+    TorchModel,
+    arrays,
+    export,
+    largest,
+    leaf_name,
+    plain,
+    tensors,
+)
 
 _COARSE = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
@@ -30,12 +42,21 @@ def open_model(source: Source, folder: Path) -> Opened:
         "eager PyTorch's",
         f"{source.location}:{source.function}" if source.function else source.location,
         sum(weight.numel() for weight in weights),
+        partial(_digest, source, model),
+        None,
         partial(export, model),
         next((_COARSE.get(w.dtype, "int8") for w in weights if w.element_size() < 4), None),
         model.usual,
         model.task,
         model.notes,
     )
+
+
+def _digest(source: Source, model: TorchModel, feeds: Sequence[Feed]) -> str | None:
+    found = digest(model, largest(feeds))
+    # A user's code may do something else while it is being exported.
+    files = (path for path in imports.loaded() if source.function and os.path.isfile(path))
+    return found and repr((found, sorted(imports.digests(files).values())))
 
 
 def load(source: Source) -> TorchModel:

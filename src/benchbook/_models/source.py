@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from benchbook._core.errors import BadInput
 
 #: A folder that holds this file is not searched for models.
 IGNORE = ".benchbook-ignore"
+#: Names of files that say nothing of the model.
+GENERIC = ("model", "inference")
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _FILE_LIKE = (".onnx", ".ort", ".py", ".pt", ".pth", ".bin", ".safetensors", ".json", ".csv")
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
@@ -38,6 +41,10 @@ class Source:
             return ["paddle"]
         more = {"onnx": [], "function": ["torch", "onnxscript"]}
         return ["onnxruntime", "onnx", *more.get(self.kind, [*more["function"], "transformers"])]
+
+    def slow_imports(self) -> list[str]:
+        """What a process that runs it in its own framework spends seconds on."""
+        return ["transformers.modeling_layers"] if self.kind in ("hub", "folder") else []
 
     def digest(self) -> str:
         """A hash of the content, with the weights. A hub model counts by its id alone."""
@@ -113,6 +120,25 @@ def discover(model: str | os.PathLike[str]) -> list[Source]:
             f"{os.fspath(model)} holds no .onnx file, and no Paddle or Hugging Face model"
         )
     return found
+
+
+def short_names(sources: Sequence[Source], suffixes: bool = False) -> dict[Source, str]:
+    """With as many of their folders as it takes to tell them apart."""
+    paths = {}
+    for source in sources:
+        path, whole = Path(source.location), suffixes or source.kind in ("hub", "folder")
+        paths[source] = [*(path if whole else path.with_suffix("")).parts]
+        paths[source] += [source.function] if source.function else []
+    depths = {
+        s: 1 + ((Path(p[-1]).stem if suffixes else p[-1]) in GENERIC) for s, p in paths.items()
+    }
+    while True:
+        names = {source: "/".join(paths[source][-depth:]) for source, depth in depths.items()}
+        counts = Counter(names.values())
+        alike = [s for s in sources if counts[names[s]] > 1 and depths[s] < len(paths[s])]
+        if not alike:
+            return names
+        depths |= {source: depths[source] + 1 for source in alike}
 
 
 def _walk(top: str) -> Iterator[Source]:

@@ -42,9 +42,13 @@ def arrays(output: Any) -> dict[str, np.ndarray]:
     return {name: tensor.numpy(force=True) for name, tensor in flatten(output).items()}
 
 
+def largest(feeds: Sequence[Feed]) -> Feed:
+    return max(feeds, key=lambda feed: sum(array.size for array in feed.values()))
+
+
 def export(model: TorchModel, feeds: Sequence[Feed], path: Path) -> None:
     """Only the sizes that differ among the samples are left free."""
-    example = max(feeds, key=lambda feed: sum(array.size for array in feed.values()))
+    example = largest(feeds)
     names = list(example)
 
     class Flat(torch.nn.Module):

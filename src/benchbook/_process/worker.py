@@ -88,21 +88,27 @@ class Worker:
         self, function: Callable[..., Any], *arguments: object, abandoned: Callable[[], bool] = bool
     ) -> Any:
         """Run an importable function there. Whatever goes wrong is raised as a ``Failure``."""
-        return self._request(("call", function, arguments), abandoned)
+        self.begin(function, *arguments)
+        return self.result(abandoned)
 
     def keep(self, build: Callable[..., Any], *arguments: object) -> None:
         """Likewise, but what it returns stays there."""
-        self._request(("keep", build, arguments))
+        self.begin(build, *arguments, verb="keep")
+        self.result()
 
     def ask(self, method: Callable[..., Any], *arguments: object) -> Any:
         """Call a method of the object that is kept."""
-        return self._request(("ask", method, arguments))
+        self.begin(method, *arguments, verb="ask")
+        return self.result()
 
-    def _request(self, request: object, abandoned: Callable[[], bool] = bool) -> Any:
-        deadline = time.monotonic() + (self.timeout or float("inf"))
+    def begin(self, function: Callable[..., Any], *arguments: object, verb: str = "call") -> None:
         self._family.resume()
+        with contextlib.suppress(ConnectionError):  # The result will say how it died.
+            self._connection.send((verb, function, arguments))
+
+    def result(self, abandoned: Callable[[], bool] = bool) -> Any:
+        deadline = time.monotonic() + (self.timeout or float("inf"))
         try:
-            self._connection.send(request)
             while not self._connection.poll(min(max(deadline - time.monotonic(), 0), 0.5)):
                 # A forked grandchild can hold the connection open after the worker's death.
                 if self._process.poll() is not None and not self._connection.poll():

@@ -1,0 +1,104 @@
+"""Keep exported and converted models from one run to the next.
+
+An entry is one zip file, so it appears whole or not at all, its checksums show damage, and no
+lock is needed. A run works on its own copy, which another run's eviction cannot touch.
+"""
+
+import contextlib
+import json
+import os
+import re
+import time
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchbook._core.errors import BadInput
+
+_DEFAULT_GB = 10
+# The folder may be one that holds other things too.
+_OURS = re.compile(r"[0-9a-f]{64}\.(zip|[0-9a-f]{16}\.partial)")
+_ABANDONED_S = 600
+_ABOUT = "entry.json"
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: Path
+    limit: int
+
+    def fetch(self, key: str, path: Path) -> list[str] | None:
+        """Write the model at ``path``, with any files beside it, and return its notes."""
+        entry = self.folder / f"{key}.zip"
+        try:
+            with zipfile.ZipFile(entry) as archive:
+                about = json.loads(archive.read(_ABOUT))
+                if about["key"] != key:
+                    return None
+                archive.extractall(path.parent, about["files"])
+            notes = list(about["notes"])
+        except Exception:  # It is absent, or damaged in any of the ways that a zip file can be.
+            for file in files_of(path):
+                file.unlink()
+            return None
+        with contextlib.suppress(OSError):  # A cache that is read-only still serves.
+            os.utime(entry)
+            self._trim(0)
+        return notes
+
+    def store(self, key: str, path: Path, notes: Sequence[str]) -> str | None:
+        """Returns why it was not kept, if it was not."""
+        files = files_of(path)
+        about = json.dumps({"key": key, "files": [file.name for file in files], "notes": notes})
+        if (size := sum(file.stat().st_size + 1000 for file in files) + len(about)) > self.limit:
+            return "it is larger than BENCHBOOK_CACHE_GB allows"
+        partial = self.folder / f"{key}.{os.urandom(8).hex()}.partial"
+        try:
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            self._trim(size)
+            with zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
+                archive.writestr(_ABOUT, about)
+                for file in files:
+                    archive.write(file, file.name)
+            partial.replace(self.folder / f"{key}.zip")
+            self._trim(0)  # Another run may have added one meanwhile.
+        except OSError as error:
+            return f"its folder cannot be written ({error.strerror}); BENCHBOOK_CACHE names another"
+        finally:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+        return None
+
+    def _trim(self, room: int) -> None:
+        """Keep the most recently used that fit, and drop what a killed run left."""
+        found = []
+        for file in self.folder.iterdir():
+            with contextlib.suppress(OSError):  # Another run may be doing the same.
+                if _OURS.fullmatch(file.name):
+                    found.append((file.stat(), file))
+        for stat, file in sorted(found, key=lambda pair: -pair[0].st_mtime_ns):
+            abandoned = file.suffix == ".partial" and time.time() - stat.st_mtime > _ABANDONED_S
+            if abandoned or room + stat.st_size > self.limit:
+                with contextlib.suppress(OSError):  # Windows keeps a file that is open.
+                    file.unlink()
+            else:
+                room += stat.st_size
+
+
+def configured() -> Cache | None:
+    import platformdirs
+
+    text = os.environ.get("BENCHBOOK_CACHE_GB") or _DEFAULT_GB
+    try:
+        if (limit := int(float(text) * 1e9)) < 0:
+            raise ValueError
+    except (ValueError, OverflowError):
+        raise BadInput(f"BENCHBOOK_CACHE_GB must be a number, 0 or more, not {text!r}") from None
+    folder = os.environ.get("BENCHBOOK_CACHE") or platformdirs.user_cache_dir("benchbook", False)
+    return Cache(Path(folder).expanduser().absolute(), limit) if limit else None
+
+
+def files_of(path: Path) -> list[Path]:
+    """A model that benchbook wrote, and the weights beside it."""
+    return sorted(path.parent.glob(f"{path.name}*"))
