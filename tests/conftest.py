@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import numpy as np
 import psutil
 import pytest
 from hypothesis import settings
+
+QUICK = ("--budget", "0.02", "--processes", "1")
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 matplotlib.use("agg")
@@ -100,6 +103,37 @@ def command(capsys):
         except SystemExit as stop:
             status = stop.code
         return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def rows(command):
+    def run(*arguments, status=0):
+        found, out, err = command("run", *QUICK, *arguments, "--json")
+        assert found == status, out + err
+        return json.loads(out, parse_constant=pytest.fail)
+
+    return run
+
+
+@pytest.fixture
+def refusal(command):
+    def run(*arguments):
+        status, out, err = command("run", *QUICK, *arguments)
+        assert (status, out, err.count("\n")) == (2, "", 1), err
+        return err
+
+    return run
+
+
+@pytest.fixture
+def in_workers(tmp_path_factory, monkeypatch):
+    """Have every new interpreter run some code as it starts."""
+
+    def run(code):
+        (folder := tmp_path_factory.mktemp("site")).joinpath("sitecustomize.py").write_text(code)
+        monkeypatch.setenv("PYTHONPATH", str(folder))
 
     return run
 

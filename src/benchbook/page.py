@@ -11,10 +11,10 @@ from benchbook._report import outlets as _outlets
 from benchbook._report import results as _results
 from benchbook._report import spreadsheets as _spreadsheets
 from benchbook._report import tables as _tables
-from benchbook._report.plots import plot
+from benchbook._report.plots import plot, tradeoff
 from benchbook._report.units import duration
 
-__all__ = ["download", "duration", "embed", "finding", "plot", "quick", "show"]
+__all__ = ["download", "duration", "embed", "finding", "plot", "quick", "show", "tradeoff"]
 
 _Result = _results.Comparison | _results.Sweep
 

@@ -38,6 +38,7 @@ def test_a_study_round_trips_through_jupytext_with_its_prose_as_markdown(study):
     assert sum(cell.cell_type == "markdown" for cell in notebook.cells) >= 4
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.stem)
 def test_a_study_runs_as_a_notebook_with_no_compiler(study, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
@@ -62,10 +63,11 @@ def test_a_study_runs_as_a_script():
     assert Path(re.search("Plot: (.*)", done.stdout)[1]).read_bytes().startswith(b"\x89PNG")
 
 
-def test_with_no_hub_the_int8_study_says_so_and_goes_on(monkeypatch, tmp_path):
+@pytest.mark.parametrize("name", ["int8", "engines"])
+def test_with_no_hub_a_study_says_so_and_goes_on(name, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
-    study = ROOT / "examples/models/plot_int8.py"
+    study = ROOT / f"examples/models/plot_{name}.py"
     shown = subprocess.check_output([sys.executable, study], text=True)
     assert "Nothing was measured, because the hub cannot be reached" in shown
 

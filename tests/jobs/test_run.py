@@ -1,6 +1,5 @@
 """``benchbook run`` on ONNX files."""
 
-import json
 import os
 import pty
 import shutil
@@ -17,26 +16,6 @@ from benchbook._core.records import CandidateRecord, ComparisonRecord
 from benchbook._jobs.gate import slower
 
 QUICK = ("--budget", "0.02", "--processes", "1")
-
-
-@pytest.fixture
-def rows(command):
-    def run(*arguments, status=0):
-        found, out, err = command("run", *QUICK, *arguments, "--json")
-        assert found == status, out + err
-        return json.loads(out, parse_constant=pytest.fail)
-
-    return run
-
-
-@pytest.fixture
-def refusal(command):
-    def run(*arguments):
-        status, out, err = command("run", *QUICK, *arguments)
-        assert (status, out, err.count("\n")) == (2, "", 1), err
-        return err
-
-    return run
 
 
 def test_with_no_flags_it_says_what_it_chose_and_writes_nothing(dense):
@@ -114,12 +93,11 @@ def test_the_npu_is_checked_on_the_samples_that_fit_its_sizes(dense, rows, tmp_p
     assert 0 < row["error"] < 0.05
 
 
-def test_a_conversion_that_dies_is_one_row(dense, rows, tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text(
+def test_a_conversion_that_dies_is_one_row(dense, rows, in_workers):
+    in_workers(
         "import os, sys\n"
         "sys.addaudithook(lambda e, a: e == 'open' and 'fp16.onnx' in str(a[0]) and os.abort())"
     )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     table = rows(dense, "--engines", "ort,ort-fp16,ort-int8", status=1)
     assert [row["status"] for row in table] == ["ok", "killed", "ok"]
 

@@ -9,7 +9,10 @@ from benchbook._engines.engine import Engine, Loaded, Standard, imported
 def load(path: str, threads: int, onednn: bool = False) -> Loaded:
     from benchbook._models.paddle_model import predictor
 
-    return Loaded(predictor(path, threads, onednn), read=lambda outputs: list(outputs.values()))
+    # Its pools cannot tell the count: it sets them before each call, and to 1 after.
+    return Loaded(
+        predictor(path, threads, onednn), read=lambda named: [*named.values()], threads=threads
+    )
 
 
 def _require_onednn() -> None:

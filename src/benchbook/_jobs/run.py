@@ -16,7 +16,7 @@ from benchbook._engines import BUILT_IN
 from benchbook._engines.engine import Engine
 from benchbook._jobs import interpreters, options
 from benchbook._jobs.lineup import Lineup
-from benchbook._jobs.prepare import prepare_alike
+from benchbook._jobs.prepare import Prepared, prepare_alike
 from benchbook._measure.head_start import HeadStart
 from benchbook._measure.progress import progress
 from benchbook._measure.rounds import Contest
@@ -94,7 +94,7 @@ def run(
             # A short budget buys no further processes.
             wanted = min(processes or (_EARLY_PROCESSES if budget >= 4 else 1), _EARLY_PROCESSES)
             early = stack.enter_context(HeadStart(first.slow_imports(), wanted, counts[0], timeout))
-        ready = []
+        ready: list[list[Prepared]] = []
         for size in sizes:  # All come first, so that a size that is refused costs no measurement.
             several = len(sources) > 1
             requests = [Request(s, size, feeds, calibrate, several, kept) for s in sources.values()]

@@ -13,6 +13,7 @@ from onnx import TensorProto, helper
 
 from benchbook._core.errors import BadInput
 from benchbook._models.inputs import Feed, Input
+from benchbook._models.source import refuse_pointer
 
 #: Protobuf's limit for one message, and so for a model that holds its own weights.
 MAX_BYTES = 2**31
@@ -26,11 +27,10 @@ def read(path: Path) -> onnx.ModelProto:
     try:
         if path.stat().st_size >= MAX_BYTES:
             raise BadInput(f"{path} is over ONNX's 2 GB limit; save it with external data")
+        refuse_pointer(path)
         content = path.read_bytes()
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    if content.startswith(b"version https://git-lfs"):
-        raise BadInput(f"{path} is a Git LFS pointer, not the model; run 'git lfs pull'")
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except Exception:

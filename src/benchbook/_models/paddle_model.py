@@ -16,27 +16,34 @@ from benchbook._core.errors import BadInput, Unavailable, missing_extra
 from benchbook._core.threads import default_threads
 from benchbook._models.inputs import Feed, Input
 from benchbook._models.opened import Opened
-from benchbook._models.source import Source, paddle_weights
+from benchbook._models.source import Source, paddle_weights, refuse_pointer
 
 _HALVES = {"FLOAT16": "fp16", "BFLOAT16": "bf16"}
 
 
 def open_model(source: Source, folder: Path) -> Opened:
     path = source.location
-    operations = _program(source).global_block().ops
+    files = [file for file in (Path(path), paddle_weights(path)) if file.is_file()]
+    for file in files:
+        refuse_pointer(file)
+    if not files[0].stat().st_size:  # Paddle would crash.
+        raise BadInput(f"{source.given} is not a Paddle model: it is empty")
+    program = _program(source)  # It owns the operations' memory.
+    operations = program.global_block().ops
+    fed = [op for op in operations if op.name() in ("pd_op.data", "pd_op.feed")]
     weights = [op.result(0) for op in operations if op.name() == "builtin.parameter"]
     if weights and not paddle_weights(path).is_file():
         raise BadInput(f"{path} keeps its weights in {paddle_weights(path)}, which is missing")
     halves = (_HALVES[w.dtype.name] for w in weights if w.dtype.name in _HALVES)
     quantized = any("quantize" in op.name() for op in operations)
     return Opened(
-        [_input(op) for op in operations if op.name() in ("pd_op.data", "pd_op.feed")],
+        [_input(op) for op in sorted(fed, key=lambda op: op.attrs().get("col", 0))],
         predictor(path, default_threads(), onednn=False),
         "Paddle's on the CPU, without oneDNN",
         path,
         sum(math.prod(weight.shape) for weight in weights),
         lambda _: source.digest(),
-        sum(file.stat().st_size for file in (Path(path), paddle_weights(path)) if file.is_file()),
+        sum(file.stat().st_size for file in files),
         partial(_export, path),
         "int8" if quantized else next(halves, None),
     )
@@ -82,8 +89,6 @@ def _program(source: Source) -> Any:
         raise BadInput(
             f"{source.given} is no model that Paddle can read: {_cause(error)}"
         ) from None
-    if not program.global_block().ops:
-        raise BadInput(f"{source.given} is an empty Paddle model")
     return program
 
 

@@ -192,3 +192,9 @@ def _is_paddles(json: Path) -> bool:
             return paddle_weights(json).is_file() or b'"base_code"' in file.read(64)
     except OSError:
         return False
+
+
+def refuse_pointer(path: Path) -> None:
+    with open(path, "rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            raise BadInput(f"{path} is a Git LFS pointer, not the model; run 'git lfs pull'")

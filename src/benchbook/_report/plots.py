@@ -1,11 +1,15 @@
 """Plot a table's column by candidate, with units and intervals."""
 
 from collections import Counter
+from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from benchbook._report import units
 
@@ -73,6 +77,32 @@ def plot(
         ax.set_title(title, loc="left", parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
+    return ax
+
+
+def tradeoff(results: Mapping[str, Any], *, ax: Axes | None = None) -> Axes:
+    """Plot speed-up against error, for comparisons by name: a colour for each candidate, and a
+    shape for each comparison. Candidates that have no time are left out."""
+    if ax is None:
+        _, ax = plt.subplots(figsize=(7, 4.2), layout="constrained")
+    tables = {name: result.table.query("status == 'ok'") for name, result in results.items()}
+    names = list(dict.fromkeys(name for table in tables.values() for name in table["candidate"]))
+    colour, shape = dict(zip(names, colours(names), strict=True)), dict(zip(tables, cycle("o^sDv")))
+    for name, table in tables.items():
+        for row in table.itertuples():
+            whiskers = [[row.speedup - row.speedup_low], [row.speedup_high - row.speedup]]
+            style: Any = {"color": colour[row.candidate], "marker": shape[name], "markersize": 8}
+            ax.errorbar(row.error, row.speedup, whiskers, capsize=3, clip_on=False, **style)
+    keys: list[Any] = [Patch(color=colour[name], label=name) for name in names]
+    keys += [Line2D([], [], color="0.3", marker=shape[n], ls="none", label=n) for n in tables]
+    for text in ax.legend(handles=keys, frameon=False, loc=(1.02, 0.1)).get_texts():
+        text.set_parse_math(False)
+    ax.axhline(1, color="0.4", linewidth=0.8, linestyle="--")
+    ax.set_xscale("symlog", linthresh=1e-7)  # The baseline's error is zero.
+    ax.set_xlim(-3e-8, max(1.0, ax.get_xlim()[1]))
+    ax.set(xlabel="error (lower is better)", ylabel="speed-up (higher is better)", ylim=(0, None))
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color="0.9")
     return ax
 
 
