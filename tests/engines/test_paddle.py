@@ -61,7 +61,7 @@ from benchbook._engines.paddle import load
 
 def watched(config, create=inference.create_predictor):
     (made := create(config)).register_output_hook(lambda *_: seen.update(
-        pool["num_threads"] for pool in threadpoolctl.threadpool_info() if "mkl" in pool["prefix"]
+        pool["num_threads"] for pool in threadpoolctl.threadpool_info() if "iomp" in pool["prefix"]
     ))
     return made
 

@@ -82,7 +82,7 @@ def test_workers_that_start_early_serve_as_pytorchs_processes(tmp_path, in_worke
     config = transformers.BertConfig(**SMALL, vocab_size=50, max_position_embeddings=32)
     transformers.BertModel(config).save_pretrained(tmp_path / "bert")
     log = f"open({str(tmp_path / 'log')!r}, 'a').write('.')"
-    in_workers(f"import sys; sys.addaudithook(lambda e, a: a[:1] == ('transformers',) and {log})")
+    in_workers(f"import sys; sys.addaudithook(lambda e, a: a[:1] == ('safetensors',) and {log})")
     for imports in (4, 3):  # The one that prepares the model is timed too, unless it exported.
         (tmp_path / "log").write_text("")
         table = bb.run(tmp_path / "bert", "ort,eager", budget=0.05, processes=3).table

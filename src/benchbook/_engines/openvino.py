@@ -49,10 +49,14 @@ def load(path: str, threads: int, precision: str = "f32") -> Loaded:
     return Loaded(
         partial(request.infer, share_inputs=True),  # It reads them in place, as the others do.
         feed,
-        lambda _: [tensor.data for tensor in request.output_tensors],
+        lambda _: [*map(_values, request.output_tensors)],
         partial(_profile, path, settings),
         int(model.get_property("INFERENCE_NUM_THREADS")),
     )
+
+
+def _values(tensor: Any) -> Any:
+    return tensor.str_data if tensor.element_type.get_type_name() == "string" else tensor.data
 
 
 def _compiled(path: str, settings: dict[str, Any]) -> Any:

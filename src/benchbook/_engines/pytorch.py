@@ -52,6 +52,8 @@ def load_in_bfloat16(path: str, threads: int) -> Loaded:
     from torch.utils._python_dispatch import TorchDispatchMode
 
     loaded, types = load(path, threads), set[Any]()
+    # PyTorch leaves this path under a GPU's autocast, but on a CPU takes it and fails.
+    torch.backends.mha.set_fastpath_enabled(False)
     # For good, as around a serving loop: leaving it would drop the weights that it has cast.
     torch.autocast("cpu", torch.bfloat16).__enter__()
 
