@@ -14,7 +14,7 @@ ALLOWED = {
     "_sweep": {"_core", "_process", "_report", "_measure"},
     "_ort": {"_core", "_report"},
     "_backend": {"_core", "_ort"},
-    "_models": {"_core", "_process", "_measure", "_ort"},
+    "_models": {"_core", "_measure", "_ort"},
     "_engines": {"_core", "_process", "_measure", "_ort", "_models"},
     "_jobs": {"_core", "_process", "_report", "_measure", "_models", "_engines"},
     "_funnel": {"_core", "_process", "_report", "_measure", "_sweep", "_ort", "_models"}

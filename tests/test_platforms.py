@@ -36,7 +36,7 @@ def test_the_gallery_resolves_with_paddle_where_it_has_a_wheel(
 ):
     monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "14.0")
     found = resolve(python, system, "--extra=cpu", "--extra=gallery", *more)
-    assert {"onnxruntime", "torch", "sphinx-gallery"} <= found
+    assert {"onnxruntime", "openvino", "torch", "sphinx-gallery"} <= found
     assert ("paddlepaddle" in found) == paddle
 
 

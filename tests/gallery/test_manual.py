@@ -8,8 +8,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import transformers
+from onnxruntime.quantization import quantize_dynamic
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,6 +40,7 @@ def test_the_commands_run(page, dense, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CXX", "no-such-compiler")
     shutil.copy(dense, "model.onnx")
+    quantize_dynamic(onnx.load(dense), "quantized.onnx")
     shutil.copytree(dense.parent, "models")
     np.savez("samples.npz", x=np.random.default_rng(0).random((20, 64)))
     Path("my_studies").mkdir()
