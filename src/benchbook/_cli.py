@@ -102,7 +102,7 @@ def parser() -> argparse.ArgumentParser:
     sizes(add)
     add("--inputs PATH", "your samples: .npz, a test_data_set_0 folder, or a folder of them")
     add("--calibrate", "quantize statically, on half of the samples")
-    add("--tolerance ERROR", "the error allowed to lossy engines", type=float)
+    add("--tolerance ERROR", "the error allowed to lossy engines and other models", type=float)
     add("--threads N", "repeat it to sweep", type=int, action="append")
     add("--budget S", "seconds of timing for each point (default 5, or 10 for PyTorch)", type=float)
     add("--python EXE", "an interpreter or its environment; give two to compare", action="append")
@@ -153,6 +153,7 @@ def _run(
     from benchbook._core.files import sparing_results
     from benchbook._jobs.gate import slower
     from benchbook._jobs.run import GATE_PROCESSES
+    from benchbook._models.source import identify
 
     if fail_slower is not None:
         require_amount("--fail-slower", fail_slower)
@@ -161,7 +162,8 @@ def _run(
             raise BadInput("--fail-slower needs two --python interpreters, --engines or models")
         options.setdefault("processes", GATE_PROCESSES)
     if output is not None:
-        require_writable(output, *options["model"], options.get("inputs"), options.get("html"))
+        used = (file for model in options["model"] for file in identify(model).files())
+        require_writable(output, *used, options.get("inputs"), options.get("html"))
     result = bb.run(**_with_sizes(options))
     if output is not None:
         with sparing_results(output):

@@ -158,10 +158,13 @@ def test_int4_covers_each_kind_of_product(write_model, rows, nodes):
     assert int4["size_bytes"] < plain["size_bytes"] * (1.25 if "Gather" in nodes else 0.25)
 
 
-def test_int4_is_unavailable_with_no_weights_to_quantize(write_model, rows):
-    model = write_model("(float[8, 8] x) => (float[8, 8] y) { y = MatMul(x, x) }")
-    (row,) = rows(model, "--engines", "ort-int4")
-    assert (row["status"], row["size_bytes"]) == ("unavailable", None)
+@pytest.mark.parametrize("kind", ["float16", "double", "int64"])
+def test_a_quantized_engine_is_unavailable_where_it_quantizes_nothing(write_model, rows, kind):
+    weights = f"<{kind}[2, 2] w = {{1, 2, 3, 4}}>"
+    model = write_model(f"({kind}[1, 2] x) => ({kind}[1, 2] y) {weights} {{ y = MatMul(x, w) }}")
+    engines = "ort-int4,ort-int8" if kind == "float16" else "ort-int4"
+    for row in rows(model, "--engines", engines):
+        assert (row["status"], row["size_bytes"]) == ("unavailable", None)
 
 
 def test_every_real_model_gets_a_checked_time_or_a_short_cause(corpus, command):

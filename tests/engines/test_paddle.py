@@ -86,6 +86,24 @@ def test_without_the_converter_the_row_says_how_to_get_it(saved, rows, in_worker
     assert said in ort["message"]
 
 
+def test_what_onednn_and_the_converter_cannot_take_is_said(rows, tmp_path):
+    (tmp_path / "save.py").write_text(
+        "import paddle\ndef odd(x):\n    return paddle.digamma(x.abs() + 1).astype('float64')\n"
+        "spec = [paddle.static.InputSpec([4], 'float64', 'x')]\n"
+        "paddle.jit.save(paddle.jit.to_static(odd, spec, full_graph=True), 'odd')"
+    )
+    subprocess.run([sys.executable, "save.py"], cwd=tmp_path, check=True)
+    plain, onednn, ort = rows(tmp_path, "--engines", "paddle,paddle-onednn,ort", status=1)
+    assert (plain["status"], onednn["status"]) == ("ok", "unavailable")
+    assert "paddle2onnx cannot convert it: Due to the unsupported operators" in ort["message"]
+
+
+def test_no_file_of_a_model_is_written_over(saved, refusal):
+    for name in ("inference.json", "inference.pdiparams"):
+        for flag in ("-o", "--html"):
+            assert "write to another file" in refusal(saved / "json", flag, saved / "json" / name)
+
+
 def test_any_of_its_files_names_it(saved, tmp_path):
     for kind in FORMATS:
         for name in ("", "inference", f"inference.{kind}", "inference.pdiparams"):

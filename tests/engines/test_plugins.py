@@ -35,6 +35,8 @@ def install(tmp_path, monkeypatch):
         (about / "entry_points.txt").write_text(f"[benchbook.engines]\n{points}")
         for name, code in modules.items():
             (about.parent / f"plug_{name}.py").write_text(code)
+        (other := about.with_name("malformed-1.dist-info")).mkdir()
+        (other / "entry_points.txt").write_text("[benchbook.engines]\nno equals sign\n")
         monkeypatch.syspath_prepend(about.parent)
 
     return add
@@ -58,7 +60,7 @@ def test_a_broken_plug_in_costs_only_its_own_row(install, dense, rows, command):
         "raises": ("raise KeyError('oops')", "failed", "KeyError: 'oops'"),
         "exits": ("raise SystemExit(3)", "failed", "SystemExit"),
         "crashes": ("import os; os.abort()", "killed", "SIGABRT"),
-        "needs": ("import tvm_or_so", "unavailable", "needs tvm_or_so"),
+        "needs": ("import plug", "unavailable", "needs plug,"),
         "other": ("engine = 3", "failed", "make it a benchbook.Engine"),
         "formless": ("import benchbook as b; engine = b.Engine('x', id)", "failed", "no form 'x'"),
     }
@@ -87,6 +89,8 @@ def test_a_plug_ins_outputs_are_checked_on_every_sample(install, dense, rows, re
         "lossy": ("[buffer * 1.02]", "tolerance=0.05", "ok"),
         "twice": ("[buffer, buffer]", "", "mismatch"),
         "bare": ("buffer", "", "failed"),
+        "false": ("[buffer]", "require=lambda: False", "unavailable"),
+        "pops": ("[buffer + 0 * inputs.pop('x')]", "", "ok"),
         "absent": ("[buffer]", absent, "unavailable"),
     }
     install(**{name: GOOD.format(returned=r, more=m) for name, (r, m, _) in kinds.items()})

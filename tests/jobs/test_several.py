@@ -52,7 +52,13 @@ def test_models_that_differ_are_checked_only_against_themselves(product, other, 
 
 @pytest.mark.parametrize(
     ("batches", "dims"),
-    [(("batch", 4), {}), ((4, "batch"), {}), (("n", "m"), {"m": 4}), (("n", "m"), {"n": 4})],
+    [
+        (("batch", 4), {}),
+        ((4, "batch"), {}),
+        (("n", "m"), {"m": 4}),
+        (("n", "m"), {"n": 4}),
+        (("n", "m"), {"n": 4, "m": 4}),
+    ],
 )
 def test_a_size_that_one_fixes_is_used_for_both(product, batches, dims):
     _, text = run(*map(product, ("a.onnx", "b.onnx"), batches), dims=dims)

@@ -82,7 +82,7 @@ def workload(engine: Engine, path: str, feeds: str, names: Sequence[str]) -> Wor
     engine.require()
     if not callable(function := engine.load(path, default_threads())):
         raise TypeError(f"load must return a function, not {type(function).__name__}")
-    loaded = function if isinstance(function, Loaded) else Loaded(function)
+    loaded = function if isinstance(function, Loaded) else Loaded(lambda f: function(dict(f)))
     first = loaded.feed(next(feed_file.read(feeds))[1])
 
     def outputs(timed: Any) -> dict[tuple[str, int], Any]:

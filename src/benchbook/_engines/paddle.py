@@ -1,18 +1,31 @@
 """Paddle Inference on the CPU, with its own kernels and with oneDNN's."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from benchbook._core.errors import Unavailable
 from benchbook._engines.engine import Engine, Loaded, Standard, imported
+from benchbook._models.inputs import Feed
 
 
 def load(path: str, threads: int, onednn: bool = False) -> Loaded:
     from benchbook._models.paddle_model import predictor
 
+    ready: list[Callable[[Feed], dict[str, Any]]] = []
+
+    def feed(inputs: Feed) -> Feed:
+        if not ready:
+            if onednn:  # A hook cannot be removed, so one that is not timed goes first.
+                layouts = set()
+                predictor(path, threads, True, lambda *to: layouts.add(str(to[2].layout)))(inputs)
+                if "ONEDNN" not in layouts:
+                    raise Unavailable("oneDNN takes none of this model's operators")
+            ready.append(predictor(path, threads, onednn))
+        return inputs
+
     # Its pools cannot tell the count: it sets them before each call, and to 1 after.
-    return Loaded(
-        predictor(path, threads, onednn), read=lambda named: [*named.values()], threads=threads
-    )
+    return Loaded(lambda f: ready[0](f), feed, lambda named: [*named.values()], threads=threads)
 
 
 def _require_onednn() -> None:

@@ -1,8 +1,11 @@
 """Other packages' engines. Their code runs only in workers, so a broken one costs one row."""
 
+import re
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, distributions
 from typing import Any
 
 from benchbook._core.errors import BadInput, Failure, Unavailable
@@ -20,7 +23,12 @@ class Broken(Engine):
 
 def installed() -> list[tuple[str, str]]:
     """Each one's name and its ``module:engine``."""
-    return sorted({(point.name.lower(), point.value) for point in entry_points(group=_GROUP)})
+    found = set[tuple[str, str]]()
+    for distribution in distributions():
+        with suppress(TypeError, ValueError):  # One malformed list must not hide the others.
+            points = distribution.entry_points.select(group=_GROUP)
+            found |= {(point.name.lower(), point.value) for point in points}
+    return sorted(found)
 
 
 def stand_in(reference: str, timeout: float) -> Engine:
@@ -40,8 +48,8 @@ def _imported(reference: str) -> Engine:
     try:
         engine = EntryPoint("engine", reference, _GROUP).load()
     except ModuleNotFoundError as error:
-        if error.name is None or reference.startswith(error.name.partition(".")[0]):
-            raise
+        if not error.name or error.name.partition(".")[0] == re.split("[.:]", reference)[0]:
+            raise BadInput(f"{error}; install the plug-in for {sys.executable}") from None
         raise Unavailable(f"it needs {error.name}, which is not installed") from None
     if not isinstance(engine, Engine):
         raise BadInput(f"it is a {type(engine).__name__}; make it a benchbook.Engine")
@@ -54,7 +62,8 @@ def _traits(reference: str) -> tuple[str, float | None]:
 
 
 def _require(reference: str) -> None:
-    _imported(reference).require()
+    if _imported(reference).require() is False:
+        raise Unavailable("its plug-in finds that it cannot run here")
 
 
 def _load(reference: str, path: str, threads: int) -> Any:

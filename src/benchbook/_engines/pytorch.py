@@ -49,7 +49,6 @@ def load(path: str, threads: int, compiled: bool = False, device: str | None = N
 
 def load_in_bfloat16(path: str, threads: int) -> Loaded:
     import torch
-    from torch.utils._python_dispatch import TorchDispatchMode
 
     loaded, types = load(path, threads), set[Any]()
     # PyTorch leaves this path under a GPU's autocast, but on a CPU takes it and fails.
@@ -57,10 +56,13 @@ def load_in_bfloat16(path: str, threads: int) -> Loaded:
     # For good, as around a serving loop: leaving it would drop the weights that it has cast.
     torch.autocast("cpu", torch.bfloat16).__enter__()
 
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            types.update(each.dtype for each in args if isinstance(each, torch.Tensor))
-            return func(*args, **kwargs or {})
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = func(*args, **kwargs or {})
+            types.add(
+                getattr(result[0] if type(result) is tuple and result else result, "dtype", None)
+            )
+            return result
 
     def feed(inputs: dict[str, Any]) -> Any:
         if not types:

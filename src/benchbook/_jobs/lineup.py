@@ -91,14 +91,16 @@ class Lineup:
             yield f"Outputs are checked against {self._first.whose}."
         if agreeing := [name for name in others if not differences[name]]:
             yield (
-                f"{first} is the reference for {', '.join(agreeing)}, on the same inputs. Outputs "
-                f"are checked against {self._first.whose}."
+                f"{first} is the reference for {', '.join(agreeing)}, on the same inputs "
+                f"({self._first.inputs}). Outputs are checked against {self._first.whose}; "
+                "a larger --tolerance times models that rightly differ."
             )
         for name in (name for name in others if differences[name]):
-            fed = "the same" if differences[name] == "outputs" else "different"
+            fed = f"different inputs ({self._first.inputs}, and {self.models[name].facts.inputs})"
+            fed = "the same inputs" if differences[name] == "outputs" else fed
             yield (
                 f"The {differences[name]} of {first} and {name} differ in name, shape or kind. So "
-                f"each was checked only against itself, and they were timed on {fed} inputs."
+                f"each was checked only against itself, and they were timed on {fed}."
             )
 
 

@@ -85,6 +85,8 @@ def prepare(
                 try:
                     forms[form] = worker.ask(Model.write, form, original)
                 except Failure as failure:
+                    if worker.ended:
+                        failure.message = f"in writing the {form} form, {failure.message}"
                     forms[form] = failure
     if early and lent:
         written = [f for name, f in forms.items() if name != own]

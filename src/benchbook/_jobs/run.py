@@ -74,7 +74,7 @@ def run(
     sizes, kept = options.sizes_to_try(dims, shapes), cache.configured()
     options.require_inputs(inputs, calibrate, bool(dims or shapes), (chosen or {}).values())
     if html is not None:
-        arguments.require_writable(html, inputs, *(s.location for s in sources.values()))
+        arguments.require_writable(html, inputs, *(f for s in sources.values() for f in s.files()))
     listed = [python] if isinstance(python, str | Path) else python
     pythons = [interpreters.find(each) for each in listed]
     labels, versions = interpreters.describe(pythons)

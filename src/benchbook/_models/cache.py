@@ -78,8 +78,8 @@ class Cache:
                 if _OURS.fullmatch(file.name):
                     found.append((file.stat(), file))
         for stat, file in sorted(found, key=lambda pair: -pair[0].st_mtime_ns):
-            abandoned = file.suffix == ".partial" and time.time() - stat.st_mtime > _ABANDONED_S
-            if abandoned or room + stat.st_size > self.limit:
+            abandoned = time.time() - stat.st_mtime > _ABANDONED_S
+            if abandoned if file.suffix == ".partial" else room + stat.st_size > self.limit:
                 with contextlib.suppress(OSError):  # Windows keeps a file that is open.
                     file.unlink()
             else:

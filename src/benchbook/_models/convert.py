@@ -94,8 +94,8 @@ def int8(original: Path, target: Path, calibration: Sequence[Feed]) -> str:
         extra["MatMulConstBOnly"] = onnx_file.parameters(model) > 0
         quantization.quantize_dynamic(model, target, extra_options=extra, **options)
         how = "dynamic (convolutions suit --calibrate better)" if "Conv" in operators else "dynamic"
-    if not onnx_file.precision(onnx_file.read(target)):
-        raise Unavailable("the quantizer found no weights to quantize")
+    if onnx_file.precision(onnx_file.read(target)) != "int8":
+        raise Unavailable("the quantizer found no float32 weights to quantize")
     return f"int8 is {how}{', with 7-bit weights as this CPU lacks VNNI' if narrow else ''}."
 
 
@@ -106,12 +106,21 @@ def int4(original: Path, target: Path) -> str:
     model = _whole(original, "int4")
     _require_float(model)
     _as_matmuls(model.graph)
+    # The quantizer would take weights of any type, and spares nodes by their names.
+    others = {t.name for t in model.graph.initializer if t.data_type != TensorProto.FLOAT}
+    spared = [node for node in model.graph.node if others & {*node.input[1:2]}]
+    for node in spared:
+        node.name = node.name or node.output[0]
     # Level 4 lets the kernel use int8 products. Any other first expands the weights to floats.
-    quantizer = MatMulNBitsQuantizer(model, block_size=_BLOCK, accuracy_level=4)
+    quantizer = MatMulNBitsQuantizer(
+        model, block_size=_BLOCK, accuracy_level=4, nodes_to_exclude=[node.name for node in spared]
+    )
     quantizer.process()
     count = sum(node.op_type == "MatMulNBits" for node in onnx_file.nodes(quantizer.model.model))
     if not count:
-        raise Unavailable("it has no matrix product with weights, which is all that int4 covers")
+        raise Unavailable(
+            "it has no matrix product with float32 weights, which is all that int4 covers"
+        )
     quantizer.model.save_model_to_file(str(target))
     return (
         f"int4 holds the weights of {count} of the matrix products, in blocks of {_BLOCK}. "

@@ -51,6 +51,21 @@ class Sizes:
             {i.name: shapes[i.name] for i in shaped if fits(i, shapes[i.name])},
         )
 
+    def hold_in(self, feed: Feed, inputs: Sequence[Input]) -> bool:
+        named = named_sizes(feed, inputs)
+        shaped = all(np.shape(feed.get(n, ())) == tuple(s) for n, s in self.shapes.items())
+        return shaped and all(named.get(name, size) == size for name, size in self.dims.items())
+
+
+def named_sizes(feed: Feed, inputs: Sequence[Input]) -> dict[str, int]:
+    return {
+        dim: size
+        for each in inputs
+        if each.name in feed and not each.containers
+        for dim, size in zip(each.dims or (), feed[each.name].shape, strict=False)
+        if isinstance(dim, str)
+    }
+
 
 def guesses(inputs: Sequence[Input], sizes: Sizes, usual: Mapping[str, int]) -> Iterator[Feed]:
     """Samples to try in turn: each length with varied values, and then with cautious ones."""

@@ -16,7 +16,7 @@ from benchbook._models import feed_file, judge
 from benchbook._models.cache import Cache
 from benchbook._models.feeds import Given, read_feeds, read_value, refitted, split
 from benchbook._models.forms import Form, Writer
-from benchbook._models.inputs import Feed, Sizes, describe, guesses
+from benchbook._models.inputs import Feed, Sizes, describe, guesses, named_sizes
 from benchbook._models.opened import Opened
 from benchbook._models.source import Source
 from benchbook._ort.providers import one_line
@@ -96,10 +96,11 @@ class Model:
         return self._writer.write(form, original, self._request.cache)
 
     def _follow(self) -> tuple[list[Given], list[dict[str, Any]]] | None:
-        if (leader := self._request.leader) and {*self._sized} <= {*leader.sized}:
+        if leader := self._request.leader:
             with suppress(BadInput):
                 feed = refitted(next(feed_file.read(leader.own.feeds))[1], self._opened.inputs)
-                if not isinstance(found := self._try(feed), str):
+                sized = self._sizes.hold_in(feed, self._opened.inputs)
+                if sized and not isinstance(found := self._try(feed), str):
                     self._origin = leader.origin
                     self._notes += [text for text in leader.own.notes if text.startswith("Inputs:")]
                     return [Given(feed, [])], [found]
@@ -131,13 +132,7 @@ class Model:
                 f"{request.source.given} fails on {failures[0].rstrip('.')}. "
                 "Set sizes with --dim or --shape, or give real values with --inputs"
             )
-        named = {
-            dim: size
-            for each in inputs
-            if each.name in feed and not each.containers
-            for dim, size in zip(each.dims or (), feed[each.name].shape, strict=False)
-            if isinstance(dim, str)
-        }
+        named = named_sizes(feed, inputs)
         free = f" ({', '.join(f'{dim}={size}' for dim, size in named.items())})" if named else ""
         examples = any(each.example is not None for each in inputs)
         origin = "the function's example" if examples else "generated"

@@ -3,6 +3,8 @@
 import importlib.util
 import math
 import re
+import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,6 +20,11 @@ from benchbook._models.inputs import Feed, Input
 from benchbook._models.opened import Opened
 from benchbook._models.source import Source, paddle_weights, refuse_pointer
 
+# It aborts its process at an operator that it lacks. Its default optimizer installs packages.
+_CONVERT = """
+import sys, paddle2onnx
+paddle2onnx.export(*sys.argv[1:], opset_version=17, optimize_tool="None")
+"""
 _HALVES = {"FLOAT16": "fp16", "BFLOAT16": "bf16"}
 
 
@@ -34,10 +41,16 @@ def open_model(source: Source, folder: Path) -> Opened:
     weights = [op.result(0) for op in operations if op.name() == "builtin.parameter"]
     if weights and not paddle_weights(path).is_file():
         raise BadInput(f"{path} keeps its weights in {paddle_weights(path)}, which is missing")
+    ends = [op.result(0) for op in fed]
+    ends += [op.operand_source(0) for op in operations if op.name() == "pd_op.fetch"]
+    if any(value.dtype.name == "BFLOAT16" for value in ends):
+        raise BadInput(f"{source.given} takes or gives bfloat16, which NumPy lacks; cast it there")
+    lookups = (op.operands_source() for op in operations if op.name() == "pd_op.embedding")
+    rows = {ids.get_defining_op().attrs().get("name"): table.shape[0] for ids, table in lookups}
     halves = (_HALVES[w.dtype.name] for w in weights if w.dtype.name in _HALVES)
     quantized = any("quantize" in op.name() for op in operations)
     return Opened(
-        [_input(op) for op in sorted(fed, key=lambda op: op.attrs().get("col", 0))],
+        [_input(op, rows) for op in sorted(fed, key=lambda op: op.attrs().get("col", 0))],
         predictor(path, default_threads(), onednn=False),
         "Paddle's on the CPU, without oneDNN",
         path,
@@ -49,7 +62,9 @@ def open_model(source: Source, folder: Path) -> Opened:
     )
 
 
-def predictor(path: str, threads: int, onednn: bool) -> Callable[[Feed], dict[str, Any]]:
+def predictor(
+    path: str, threads: int, onednn: bool, watch: Any = None
+) -> Callable[[Feed], dict[str, Any]]:
     weights = paddle_weights(path)
     try:
         config = inference.Config(path, str(weights) if weights.is_file() else "")
@@ -60,6 +75,8 @@ def predictor(path: str, threads: int, onednn: bool) -> Callable[[Feed], dict[st
         loaded = inference.create_predictor(config)
     except Exception as error:  # Its errors have several kinds.
         raise BadInput(f"Paddle {paddle.__version__} cannot load {path}: {_cause(error)}") from None
+    if watch:
+        loaded.register_output_hook(watch)
     inputs = {name: loaded.get_input_handle(name) for name in loaded.get_input_names()}
     names = loaded.get_output_names()
 
@@ -92,12 +109,10 @@ def _program(source: Source) -> Any:
     return program
 
 
-def _input(operation: Any) -> Input:
+def _input(operation: Any, rows: dict[str, int]) -> Input:
     value, name = operation.result(0), operation.attrs()["name"]
-    if value.dtype.name == "BFLOAT16":
-        raise BadInput(f"input {name!r} is in bfloat16, which cannot be fed")
     dims = tuple(n if n >= 0 else None if axis else "batch" for axis, n in enumerate(value.shape))
-    return Input(name, np.dtype(value.dtype.name.lower()), dims)
+    return Input(name, np.dtype(value.dtype.name.lower()), dims, rows=rows.get(name))
 
 
 def _export(path: str, feeds: Sequence[Feed], target: Path) -> None:
@@ -108,15 +123,11 @@ def _export(path: str, feeds: Sequence[Feed], target: Path) -> None:
         raise Unavailable(  # Its requirements would replace onnx with an old one.
             "converting a Paddle model needs paddle2onnx; run 'pip install --no-deps paddle2onnx'"
         )
-    # Its default optimizer would install more packages as it runs.
-    options = {"opset_version": 17, "optimize_tool": "None"}
-    export = importlib.import_module("paddle2onnx").export
-    try:
-        export(path, str(paddle_weights(path)), str(target), **options)
-    except UnboundLocalError:  # How it fails, once it has logged the cause.
-        target.unlink(missing_ok=True)
-    if not target.is_file() or not target.stat().st_size:
-        raise BadInput("paddle2onnx cannot convert it; run paddle2onnx by itself to see why")
+    command = [sys.executable, "-Pc", _CONVERT, path, str(paddle_weights(path)), str(target)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode or not target.is_file():
+        said = re.search(r"(?m)(?:\[ERROR\](?:\[Paddle2ONNX\])?|^\w*Error:)\s*(.+)", done.stderr)
+        raise BadInput(f"paddle2onnx cannot convert it: {said[1][:300] if said else 'it crashed'}")
 
 
 def _cause(error: Exception) -> str:

@@ -51,7 +51,7 @@ class Source:
         whole = hashlib.sha256(
             f"{self.location if self.kind == 'hub' else ''}{self.function}".encode()
         )
-        for path in self._files():
+        for path in self.files():
             try:
                 with open(path, "rb") as file:
                     whole.update(hashlib.file_digest(file, "sha256").digest())
@@ -59,7 +59,7 @@ class Source:
                 whole.update(b"unreadable")  # Loading it will say why.
         return whole.hexdigest()
 
-    def _files(self) -> list[Path]:
+    def files(self) -> list[Path]:
         path = Path(self.location)
         if self.kind == "folder":
             return sorted(f for pattern in ("config.json", *_WEIGHTS) for f in path.glob(pattern))
