@@ -10,7 +10,7 @@ import time
 from _common import report, target
 from huggingface_hub import snapshot_download
 
-MODEL, BLOCKS = "cross-encoder/ms-marco-MiniLM-L6-v2", 5
+MODEL, BLOCKS = "cross-encoder/ms-marco-MiniLM-L6-v2", 3
 SCRIPT = """
 import sys, tempfile, time, onnxruntime, torch, transformers
 model = transformers.AutoModelForSequenceClassification.from_pretrained(sys.argv[1]).eval()

@@ -83,12 +83,15 @@ def prepare(
             if isinstance(original, Form):
                 worker = start()[0] if worker.ended else worker
                 try:
+                    if early and lent and not worker.ask(Model.is_cached, form):
+                        early.write_off()
                     forms[form] = worker.ask(Model.write, form, original)
                 except Failure as failure:
                     if worker.ended:
                         failure.message = f"in writing the {form} form, {failure.message}"
                     forms[form] = failure
     if early and lent:
-        written = [f for name, f in forms.items() if name != own]
-        early.take_back(lent, all(isinstance(form, Form) and form.cached for form in written))
+        if not all(isinstance(f, Form) and f.cached for name, f in forms.items() if name != own):
+            early.write_off()  # A damaged entry was rebuilt.
+        early.take_back(lent)
     return Prepared(facts, taking, forms)

@@ -62,13 +62,17 @@ class IsolatedRunner:
         self._oversubscribed = not python and threads > usable_cpus()
         self.worker = started or Worker(threads, folder, timeout, python=python)
 
+    def begin(self) -> None:
+        """Start the build, which the first request waits for."""
+        if self._oversubscribed:
+            self.worker.call(lift_blas_cap)
+        self.worker.begin(Stopwatch.built, self._unbuilt, verb="keep")
+
     def ask(self, method: Callable[..., Any], *arguments: object) -> Any:
         try:
             if self._unbuilt:
-                packed, self._unbuilt = self._unbuilt, b""
-                if self._oversubscribed:
-                    self.worker.call(lift_blas_cap)
-                self.worker.keep(Stopwatch.built, packed)
+                self._unbuilt = b""
+                self.worker.result()
             return self.worker.ask(method, *arguments)
         finally:
             self.worker.suspend()

@@ -25,7 +25,7 @@ class HeadStart(ExitStack):
         super().__init__()
         self.folder, self.import_s = self.enter_context(scratch()), 0.0
         self._modules, self._new = modules, partial(Worker, threads, self.folder, timeout)
-        self._importing: list[Worker] = []
+        self._importing, self._written_off = list[Worker](), False
         #: Those that are ready, to be taken from the end.
         self.workers: list[Worker] = []
         #: The one that was lent, whose memory is not the candidate's alone.
@@ -36,16 +36,20 @@ class HeadStart(ExitStack):
     def lend(self) -> Worker | None:
         return self._ready(self._importing.pop()) if len(self._importing) > 1 else None
 
-    def take_back(self, worker: Worker, clean: bool) -> None:
-        """One that has done more than load and run the model is replaced."""
-        if clean:
-            worker.keep(int)
-            worker.call(gc.collect)
-            worker.suspend()
-            self.workers, self.second_hand = [worker], worker
-        else:
-            worker.close()
+    def write_off(self) -> None:
+        """The lent one is to do more than load and run the model, so start another now."""
+        if not self._written_off:
+            self._written_off = True
             self._start()
+
+    def take_back(self, worker: Worker) -> None:
+        if self._written_off or worker.ended:
+            worker.close()
+            return
+        worker.keep(int)
+        worker.call(gc.collect)
+        worker.suspend()
+        self.workers, self.second_hand = [worker], worker
 
     def settle(self) -> None:
         """Wait until none of them runs."""

@@ -11,6 +11,7 @@ from typing import Any
 from benchbook._core.errors import BaselineError, Failure, Unavailable
 from benchbook._core.records import CandidateRecord
 from benchbook._core.stats import MIN_ROUNDS
+from benchbook._core.threads import usable_cpus
 from benchbook._measure import imports
 from benchbook._measure.candidates import Isolated, IsolatedRunner, LocalRunner
 from benchbook._measure.head_start import HeadStart
@@ -140,28 +141,37 @@ class Contest:
     def _start(self, runners: ExitStack, first: bool) -> None:
         """Start, check and warm up each candidate, one at a time."""
         warm_up_s = min(0.05, self.budget / 50)
+        # A user's own builds may not be safe side by side. Nothing is timed until all are done.
+        together = any(e.head_start for e in self.entries) and len(self._live) <= usable_cpus()
+        for entry in self._live if together else []:
+            with self._attempt(entry):
+                self._launch(entry, runners)
+        for entry in self._live if together else []:
+            with self._attempt(entry):
+                entry.runner.ask(Stopwatch.peak_memory)  # Any request waits for the build.
         for entry in self._live:
             self.tell(f"starting {entry.name}")
             with self._attempt(entry):
-                if isinstance(entry.candidate, Isolated):
-                    waiting = entry.head_start.workers if entry.head_start else []
-                    entry.runner = IsolatedRunner(
-                        entry.candidate,
-                        self.threads,
-                        entry.folder,
-                        self.timeout,
-                        entry.python,
-                        waiting.pop() if waiting else None,
-                    )
-                    runners.callback(entry.runner.close)
-                elif first:
-                    entry.runner = LocalRunner(entry.candidate)
-                else:
+                if not (entry.isolated or first):
                     continue
+                if not together:
+                    self._launch(entry, runners)
                 self._check_first_call(entry, first)
                 if entry.isolated:
                     entry.runner.ask(Stopwatch.forget_snapshot_memory)
                 entry.call_s = min(entry.call_s, entry.runner.ask(Stopwatch.warm_up, warm_up_s))
+
+    def _launch(self, entry: Entry, runners: ExitStack) -> None:
+        if not isinstance(entry.candidate, Isolated):
+            entry.runner = LocalRunner(entry.candidate)
+            return
+        waiting = entry.head_start.workers if entry.head_start else []
+        started = waiting.pop() if waiting else None
+        entry.runner = IsolatedRunner(
+            entry.candidate, self.threads, entry.folder, self.timeout, entry.python, started
+        )
+        runners.callback(entry.runner.close)
+        entry.runner.begin()
 
     def _check_first_call(self, entry: Entry, first: bool) -> None:
         baseline = self._live[0]

@@ -28,9 +28,12 @@ class Cache:
     folder: Path
     limit: int
 
+    def entry(self, key: str) -> Path:
+        return self.folder / f"{key}.zip"
+
     def fetch(self, key: str, path: Path) -> list[str] | None:
         """Write the model at ``path``, with any files beside it, and return its notes."""
-        entry = self.folder / f"{key}.zip"
+        entry = self.entry(key)
         try:
             with zipfile.ZipFile(entry) as archive:
                 about = json.loads(archive.read(_ABOUT))
@@ -61,7 +64,7 @@ class Cache:
                 archive.writestr(_ABOUT, about)
                 for file in files:
                     archive.write(file, file.name)
-            partial.replace(self.folder / f"{key}.zip")
+            partial.replace(self.entry(key))
             self._trim(0)  # Another run may have added one meanwhile.
         except OSError as error:
             return f"its folder cannot be written ({error.strerror}); BENCHBOOK_CACHE names another"

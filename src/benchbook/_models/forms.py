@@ -35,7 +35,7 @@ class Writer:
 
     def write(self, form: str, original: Form, cache: Cache | None) -> Form:
         path, feeds = self._folder / f"{form.removeprefix('onnx-')}.onnx", original.feeds
-        key = cache and form != "onnx-fixed" and self._key(form)  # That one is no slower to write.
+        key = cache and form != "onnx-fixed" and self.key(form)  # That one is no slower to write.
         notes = cache.fetch(key, path) if cache and key else None
         cached = notes is not None
         if notes is None:
@@ -67,7 +67,7 @@ class Writer:
         convert.fixed(original, target, self._feeds[0])
         return []
 
-    def _key(self, form: str) -> str | None:
+    def key(self, form: str) -> str | None:
         if not self._origin:
             return None
         key = hashlib.sha256(f"{form} {self._origin}".encode())

@@ -1,6 +1,7 @@
 """In a worker: open a model, settle its feeds, and compute the reference outputs."""
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -91,6 +92,10 @@ class Model:
             opened.precision,
             self._sized,
         )
+
+    def is_cached(self, form: str) -> bool:
+        cache = self._request.cache
+        return bool(cache and (key := self._writer.key(form)) and os.path.isfile(cache.entry(key)))
 
     def write(self, form: str, original: Form) -> Form:
         return self._writer.write(form, original, self._request.cache)
