@@ -142,6 +142,10 @@ for name, result in results.items():
 if results:
     page.finding(" ".join(findings))
     page.show(page.tradeoff(results))
+
+###############################################################################
+# The plot has only the engines that gave a time. The tables have them all.
+
 for name, result in results.items():
     page.show(name, result)
     page.download(result, f"engines_{name.lower()}.csv")
