@@ -1,122 +1,124 @@
-"""How often the verdict is right, on a quiet machine and beside a bursty one, with peers."""
+"""How often the default verdict on two isolated engines is right, and how long it takes."""
 
-import contextlib
-import subprocess
-import sys
+import itertools
 import tempfile
 import time
-import timeit
 
 import numpy as np
+import onnx.parser
 import pandas as pd
-import pyperf
 from _common import report, target
-from pyperf._compare import is_significant_benchs
-from torch.utils.benchmark import Timer
 
 import benchbook as bb
 from benchbook import page
 
-TRIALS, PEER_TRIALS, BUDGET = 100, 25, 0.5
-# Busy and idle in turn, for 10 to 200 ms at a time, until its parent goes.
-BURSTS = """
-import os, random, time
-parent = os.getppid()
-while os.getppid() == parent:
-    end = time.perf_counter() + random.uniform(0.01, 0.2)
-    while time.perf_counter() < end:
-        pass
-    time.sleep(random.uniform(0.01, 0.2))
-"""
-LOOP = "for _ in range({}): total = sum(range(200))"
+TRIALS, ROWS, WIDTH, LAYERS = 20, 128, 384, 33
+CASES = {"identical": LAYERS, "3% slower": 34, "25% slower": 41}
+# The drift takes a step about once a round, and a padded call's median is known exactly.
+SMALL, PADDED_S, STEP_S, CARRIED, SWING = 6, 0.004, 0.033, 0.9, 0.1
+folder = tempfile.TemporaryDirectory()
+FOLDER = folder.name
 
 
-def work(times):
-    def run():
-        for _ in range(times):
-            total = sum(range(200))
-        return total
-
-    return run
+def weights(layers):
+    """Layers past the baseline's are dense identities: the same work each, and the same answer."""
+    random = np.random.default_rng(0)
+    learned = [random.standard_normal((WIDTH, WIDTH), np.float32) / 14 for _ in range(LAYERS)]
+    return learned[:layers] + [np.eye(WIDTH, dtype=np.float32) for _ in range(layers - LAYERS)]
 
 
-def by_ratio(ratio, significant=True):
-    if not significant or 1 / 1.01 <= ratio <= 1.01:
-        return "neither"
-    return "faster" if ratio > 1 else "slower"
+def save(layers):
+    body = " ".join(f"m{i} = MatMul(h{i}, w{i}) h{i + 1} = Relu(m{i})" for i in range(layers))
+    kind = f"float[{ROWS},{WIDTH}]"
+    header = '<ir_version: 10, opset_import: ["" : 21]>'
+    model = onnx.parser.parse_model(f"{header} g ({kind} h0) => ({kind} h{layers}) {{ {body} }}")
+    named = (onnx.numpy_helper.from_array(w, f"w{i}") for i, w in enumerate(weights(layers)))
+    model.graph.initializer.extend(named)
+    onnx.save(model, f"{FOLDER}/{layers}.onnx")
+    np.save(f"{FOLDER}/{layers}.npy", weights(layers))
 
 
-def by_timeit(*counts):
-    def best(function):
-        timer, times, end = timeit.Timer(function), [], time.perf_counter() + BUDGET / 2
+def network(engine, layers):
+    x = np.random.default_rng(1).standard_normal((ROWS, WIDTH), np.float32)
+    if engine == "ONNX Runtime":
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(f"{FOLDER}/{layers}.onnx")
+        return lambda: session.run(None, {"h0": x})[0]
+    import torch
+
+    matrices = [torch.tensor(w) for w in np.load(f"{FOLDER}/{layers}.npy")]
+
+    def forward():
+        h = torch.from_numpy(x)
+        for w in matrices:
+            h = torch.relu(h @ w)
+        return h
+
+    return forward
+
+
+def drifting(engine, seconds, drift, since):
+    forward = network(engine, SMALL)
+
+    def call():
+        start = time.perf_counter()
+        end = start + seconds * drift[int((time.time() - since) / STEP_S) % len(drift)]
+        output = forward()
         while time.perf_counter() < end:
-            times.append(timer.timeit(10))
-        return min(times)
+            pass
+        return output
 
-    first, second = (best(work(count)) for count in counts)
-    return by_ratio(first / second)
-
-
-def by_torch(*counts):
-    timers = [Timer("run()", globals={"run": work(count)}) for count in counts]
-    first, second = (timer.blocked_autorange(min_run_time=BUDGET / 2) for timer in timers)
-    lows, highs = np.transpose([np.percentile(m.times, [25, 75]) for m in (first, second)])
-    return by_ratio(first.median / second.median, max(lows) > min(highs))
+    return call
 
 
-def by_pyperf(*counts):
-    """Five workers of five values each fill the budget. Starting them is not charged to it."""
-    loops = round(BUDGET / 2 / 25 / min(timeit.repeat(work(100), number=1, repeat=50)))
-
-    def measured(count):
-        command = [sys.executable, "-m", "pyperf", "timeit", "-q", "-p5", "-n5", f"-l{loops}"]
-        with tempfile.TemporaryDirectory() as folder:
-            arguments = ["-o", f"{folder}/run.json", LOOP.format(count)]
-            subprocess.run([*command, *arguments], check=True, capture_output=True)
-            return pyperf.Benchmark.load(f"{folder}/run.json")
-
-    first, second = map(measured, counts)
-    return by_ratio(first.mean() / second.mean(), is_significant_benchs(first, second)[0])
+def trial(first, second, **options):
+    start = time.perf_counter()
+    result = bb.compare({"first": first, "second": second}, **options)
+    waited, (base, other) = time.perf_counter() - start, result.table.to_dict("records")
+    row = other | {name: base[name] for name in ("median_s", "median_low_s", "median_high_s")}
+    return row | {"wait_s": waited, "timing_s": result._record.budget_s}
 
 
-def ours(count):
-    candidates = {"first": work(100), "second": work(count)}
-    return pd.DataFrame(bb.compare(candidates, BUDGET).table.iloc[1] for _ in range(TRIALS))
+def under_drift(engine, seed, **options):
+    shocks = np.random.default_rng(seed).normal(0, SWING * np.sqrt(1 - CARRIED**2), 4000)
+    drift = np.exp(list(itertools.accumulate(shocks, lambda a, b: CARRIED * a + b))[200:])
+    shared = {"engine": engine, "drift": drift.tolist(), "since": time.time()}
+    pair = (bb.Isolated(drifting, seconds=k * PADDED_S, **shared) for k in (1, 1.25))
+    row = trial(*pair, **options)
+    return row["median_low_s"] <= PADDED_S <= row["median_high_s"]
 
 
-def score(condition, tool, same, slowed):
-    return {
-        "condition": condition,
-        "tool": tool,
-        "trials": len(same),
-        "false alarms": sum(verdict in ("faster", "slower") for verdict in same),
-        "slowdowns found": list(slowed).count("slower"),
-        "slowdowns called faster": list(slowed).count("faster"),
-    }
-
-
-@contextlib.contextmanager
-def bursts():
-    with subprocess.Popen([sys.executable, "-c", BURSTS]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
-scores, targets = [], []
-for condition, neighbour in {"quiet": contextlib.nullcontext, "bursty": bursts}.items():
-    with neighbour():
-        same, slowed = ours(100), ours(103)
-        scores.append(row := score(condition, "benchbook", same["verdict"], slowed["verdict"]))
-        for tool, judge in {"timeit": by_timeit, "torch": by_torch, "pyperf": by_pyperf}.items():
-            pairs = [(judge(100, 100), judge(100, 103)) for _ in range(PEER_TRIALS)]
-            scores.append(score(condition, tool, *zip(*pairs, strict=True)))
-    targets.append(target(f"{condition}: false alarms", row["false alarms"], at_most=2))
-    targets.append(target(f"{condition}: slowdowns found", row["slowdowns found"], at_least=95))
-    for what, rows, true in (("identical code", same, 1), ("the slowdown", slowed, 100 / 103)):
-        held = ((rows["speedup_low"] <= true) & (true <= rows["speedup_high"])).sum()
-        detail = f"median speed-up {rows['speedup'].median():.4f}, true {true:.4f}"
-        targets.append(target(f"{condition}: intervals that hold, {what}", held, None, 93, detail))
-page.show(pd.DataFrame(scores))
+for count in (SMALL, *CASES.values()):
+    save(count)
+rows, targets, seeds = [], [], itertools.count()
+for engine in ("ONNX Runtime", "PyTorch"):
+    base, ours = bb.Isolated(network, engine=engine, layers=LAYERS), []
+    for _, (case, layers) in itertools.product(range(TRIALS), CASES.items()):
+        other = bb.Isolated(network, engine=engine, layers=layers)
+        ours.append({"engine": engine, "case": case} | trial(base, other))
+    table, rows = pd.DataFrame(ours), rows + ours
+    said = {case: table["verdict"][table["case"] == case] for case in CASES}
+    alarms = 100 * said["identical"].isin(["faster", "slower"]).mean()
+    found = 100 * (said["3% slower"] == "slower").mean()
+    missed = 100 * (said["25% slower"] != "slower").mean()
+    targets += [
+        target(f"{engine}: % of identical work called different", alarms, at_most=2),
+        target(f"{engine}: % of 3% slowdowns found", found, at_least=90),
+        target(f"{engine}: % of 25% slowdowns not found", missed, at_most=0),
+    ]
+    for how, options in {"by default": {}, "in one process": {"processes": 1}}.items():
+        held = np.mean([under_drift(engine, next(seeds), **options) for _ in range(TRIALS)])
+        targets.append(
+            target(f"{engine}: % of times held under drift, {how}", 100 * held, None, 90)
+        )
+    usual = table["median_s"].median()
+    held = ((table["median_low_s"] <= usual) & (usual <= table["median_high_s"])).sum()
+    page.show(
+        f"{engine}: with the machine's own drift, {held} of {len(table)} intervals hold "
+        f"{page.duration(usual)}, the baseline's median over all trials."
+    )
+cases = pd.DataFrame(rows).groupby(["engine", "case"], sort=False)
+medians = cases[["speedup", "wait_s", "timing_s", "processes", "busy_share"]].median()
+page.show(medians.join(cases["verdict"].value_counts().unstack(fill_value=0)).reset_index())
 report(targets)

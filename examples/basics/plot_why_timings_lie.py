@@ -87,14 +87,14 @@ def trials():
     return verdicts
 
 
-verdicts = bb.sweep(trials, bb.grid())
+verdicts = bb.isolate(trials)
 scores = pd.DataFrame(
     {
         "stopwatch": name,
         "trials": TRIALS,
-        "false alarms": sum(same in ("faster", "slower") for same, _ in verdicts.table[name][0]),
-        "slowdowns found": sum(slowed == "slower" for _, slowed in verdicts.table[name][0]),
-        "slowdowns called faster": sum(slowed == "faster" for _, slowed in verdicts.table[name][0]),
+        "false alarms": sum(same in ("faster", "slower") for same, _ in verdicts[name]),
+        "slowdowns found": sum(slowed == "slower" for _, slowed in verdicts[name]),
+        "slowdowns called faster": sum(slowed == "faster" for _, slowed in verdicts[name]),
     }
     for name in STOPWATCHES
 )

@@ -57,10 +57,9 @@ def save():
         torch.manual_seed(0)
         config = AutoConfig.for_model(name.split("/")[1], **sizes)
         AutoModel.from_config(config).save_pretrained(MODELS / name)
-    return {}
 
 
-saved = bb.sweep(save, bb.grid())
+bb.isolate(save)
 
 ###############################################################################
 # The funnel

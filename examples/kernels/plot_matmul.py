@@ -31,7 +31,7 @@ import pandas as pd
 import benchbook as bb
 from benchbook import page
 
-ROWS, BUDGET = (200, 1) if page.quick() else (1500, 20)
+ROWS, BUDGET = (200, 1) if page.quick() else (1500, None)
 
 
 def operands(batch, rows, inner, columns):
@@ -211,7 +211,7 @@ def on_cuda(transfers):
         ("ONNX Runtime, CUDA graph", True),
     ):
         candidates[name] = ort("float", "cuda", bound=True, graph=graph, transfers=transfers)
-    return bb.compare({"NumPy": NUMPY} | candidates, BUDGET / 2, reference=exact(**FLOATS))
+    return bb.compare({"NumPy": NUMPY} | candidates, BUDGET, reference=exact(**FLOATS))
 
 
 cuda = bb.sweep(on_cuda, bb.grid(transfers=[True, False]))
@@ -281,7 +281,7 @@ def at_size(shape):
     inputs = operands(*shape)
     session = bb.ort_session(model(**inputs))
     call = {"ONNX Runtime": lambda: session.run(None, inputs)[0]}
-    return bb.compare(call, BUDGET / 20, reference=exact(**inputs))
+    return bb.compare(call, 0.05 if page.quick() else 1, reference=exact(**inputs))
 
 
 shapes = [(1, 1, 1, 1), (1, 1, 64, 64), *((6, rows, 256, ROWS) for rows in (1, 4, 16, 64, ROWS))]

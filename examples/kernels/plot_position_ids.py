@@ -74,8 +74,10 @@ def stopwatch_alone():
     return {name: min(timeit.repeat(call, number=1000)) / 1000 for name, call in calls.items()}
 
 
-naive = bb.sweep(stopwatch_alone, bb.grid()).table.iloc[0]
-READY = naive["status"] == "ok"
+try:
+    naive, READY = bb.isolate(stopwatch_alone), True
+except bb.Unavailable as reason:
+    lacking, READY = str(reason), False
 if READY:
     page.show(
         "Timed with no check, the slice of the first axis looks "
@@ -93,8 +95,8 @@ def checked():
     return bb.compare(calls, BUDGET, expect={"slice of the first axis": "mismatch"})
 
 
-trap = bb.sweep(checked, bb.grid())
-page.show(trap)
+if READY:
+    page.show(trap := bb.isolate(checked))
 
 ###############################################################################
 # Does the loop count matter?
@@ -198,11 +200,10 @@ if READY:
         f"{100 * abs(ids['layer_share']):.2g}% of it.",
     )
 else:
-    page.finding(f"Nothing was measured, because {naive['message']}.")
-everything = pd.concat(
-    {"trap": trap.table, "loops": by_loops.table, "size": by_size.table, "model": model.table},
-    names=["section"],
-)
+    page.finding(f"Nothing was measured, because {lacking}.")
+sections = {"trap": trap} if READY else {}
+sections |= {"loops": by_loops, "size": by_size, "model": model}
+everything = pd.concat({name: runs.table for name, runs in sections.items()}, names=["section"])
 page.download(everything.reset_index("section"), "position_ids.csv", "position_ids.xlsx")
 
 ###############################################################################

@@ -49,12 +49,20 @@ def fetch():
     for name in ("int8", "int8 by channel"):
         options = {"per_channel": "channel" in name, "reduce_range": SEVEN_BITS}
         quantize_dynamic(onnx.load(PATHS["float32"]), PATHS[name], **options)
-    return {f"{name}_bytes": Path(path).stat().st_size for name, path in PATHS.items()}
 
 
-fetched = bb.sweep(fetch, bb.grid())
-READY = fetched.table["status"][0] == "ok"
-page.show(fetched, f"The int8 weights have {7 if SEVEN_BITS else 8} bits on this CPU.")
+try:
+    bb.isolate(fetch)
+except bb.Unavailable as reason:
+    lacking, READY = str(reason), False
+else:
+    READY = True
+    page.show(
+        pd.DataFrame(
+            [{f"{name}_bytes": Path(path).stat().st_size for name, path in PATHS.items()}]
+        ),
+        f"The int8 weights have {7 if SEVEN_BITS else 8} bits on this CPU.",
+    )
 
 ###############################################################################
 # The task
@@ -163,7 +171,7 @@ if READY:
         f"nearest sentence for {best.same_nearest_share:.0%} of them."
     )
 else:
-    page.finding(f"Nothing was measured, because {fetched.table['message'][0]}.")
+    page.finding(f"Nothing was measured, because {lacking}.")
 folder.cleanup()
 
 ###############################################################################

@@ -39,7 +39,10 @@ def card():
     }
 
 
-(GPU,) = bb.sweep(card, bb.grid()).table.to_dict("records")
+try:
+    GPU = bb.isolate(card)
+except bb.Unavailable as reason:
+    GPU = {"lacking": str(reason)}
 HALF = GPU.get("half", "bfloat16")
 BACKENDS = {"eager": None, "Inductor": "inductor", "ONNX Runtime": "ort"}
 BUDGET = 1 if page.quick() else 30
@@ -110,8 +113,8 @@ def make_step(backend, device, layers, precision="float32"):
 
 
 def backends(device, precision, layers):
-    if device == "cuda" and GPU["status"] != "ok":
-        raise bb.Unavailable(GPU["message"])
+    if device == "cuda" and "lacking" in GPU:
+        raise bb.Unavailable(GPU["lacking"])
     point = {"device": device, "layers": layers, "precision": precision}
     steps = {name: bb.Isolated(make_step, backend=b, **point) for name, b in BACKENDS.items()}
     return bb.compare(steps, BUDGET, tolerance=0.4 if precision == "mixed" else None)
@@ -184,11 +187,10 @@ page.finding(
 
 
 def profile():
-    return bb.ort_operators(make_step("ort", "cpu", layers=2)).to_dict("list")
+    return bb.ort_operators(make_step("ort", "cpu", layers=2))
 
 
-profiled = bb.sweep(profile, bb.grid()).table
-operators = profiled.explode(["pass", "operator", "engine", "count", "share"]).infer_objects()
+operators = bb.isolate(profile)
 by_operator = operators.groupby(["operator", "engine"], as_index=False)[["count", "share"]].sum()
 by_operator = by_operator.sort_values("share", ascending=False)
 left = by_operator.query("engine == 'PyTorch'")

@@ -104,7 +104,7 @@ def parser() -> argparse.ArgumentParser:
     add("--calibrate", "quantize statically, on half of the samples")
     add("--tolerance ERROR", "the error allowed to lossy engines and other models", type=float)
     add("--threads N", "repeat it to sweep", type=int, action="append")
-    add("--budget S", "seconds of timing for each point (default 5, or 10 for PyTorch)", type=float)
+    add("--budget S", "seconds of timing for each point (default: until settled)", type=float)
     add("--python EXE", "an interpreter or its environment; give two to compare", action="append")
     add("--fail-slower PERCENT", "exit 1 if a whole interval is this much slower", type=float)
     add("--processes N", "fresh processes for each engine", type=int)
@@ -151,8 +151,7 @@ def _run(
 ) -> int:
     """Check and time your models on several engines."""
     from benchbook._core.files import sparing_results
-    from benchbook._jobs.gate import slower
-    from benchbook._jobs.run import GATE_PROCESSES
+    from benchbook._jobs.gate import doubts, slower
     from benchbook._models.source import identify
 
     if fail_slower is not None:
@@ -160,7 +159,7 @@ def _run(
         several = max(len(options["model"]), len(options.get("python", ()))) > 1
         if not several and "," not in options.get("engines", ""):
             raise BadInput("--fail-slower needs two --python interpreters, --engines or models")
-        options.setdefault("processes", GATE_PROCESSES)
+        options["_margin"] = fail_slower
     if output is not None:
         used = (file for model in options["model"] for file in identify(model).files())
         require_writable(output, *used, options.get("inputs"), options.get("html"))
@@ -175,8 +174,9 @@ def _run(
     tripped = []
     if fail_slower is not None:
         tripped = [text for record in records for text in slower(record, fail_slower)]
-    for text in tripped:
-        print(f"benchbook run: {text}", file=sys.stderr)
+        unproven = [text for record in records for text in doubts(record, fail_slower)]
+        for text in dict.fromkeys(unproven + tripped):
+            print(f"benchbook run: {text}", file=sys.stderr)
     return int(bool(tripped) or any(c.surprise() for record in records for c in record.candidates))
 
 

@@ -7,6 +7,7 @@ import pandas as _pd
 from matplotlib.axes import Axes as _Axes
 from matplotlib.figure import Figure as _Figure
 
+from benchbook._core.arguments import quick
 from benchbook._report import outlets as _outlets
 from benchbook._report import results as _results
 from benchbook._report import spreadsheets as _spreadsheets
@@ -17,11 +18,6 @@ from benchbook._report.units import duration
 __all__ = ["download", "duration", "embed", "finding", "plot", "quick", "show", "tradeoff"]
 
 _Result = _results.Comparison | _results.Sweep
-
-
-def quick() -> bool:
-    """Whether to use small sizes: true in a quick build, or with ``BENCHBOOK_QUICK=1``."""
-    return _os.environ.get("BENCHBOOK_QUICK", "0") not in ("", "0")
 
 
 def show(*items: _Result | _pd.DataFrame | _Axes | _Figure | str) -> None:

@@ -48,9 +48,11 @@ class _Page(outlets.Outlet):
         self.markup: list[str] = []
         self.files: dict[str, bytes] = {}
         self.headline = self.last_sentence = ""
+        self.busy = False
 
     def block(self, text: str, markup: str) -> None:
         self.markup.append(markup)
+        self.busy |= 'class="bb-busy"' in markup
 
     def sentence(self, text: str, headline: bool) -> None:
         self.last_sentence, self.headline = text, text if headline else self.headline
@@ -84,7 +86,7 @@ def _scrape(block: object, block_vars: dict[str, Any], gallery_conf: dict[str, A
     assert isinstance(shown, _Page)
     rst = "".join(f"\n.. raw:: html\n\n{textwrap.indent(m, '    ')}\n" for m in shown.markup)
     script = Path(block_vars["target_file"])
-    findings.write(script, shown.headline or shown.last_sentence, page.quick())
+    findings.write(script, shown.headline or shown.last_sentence, page.quick(), shown.busy)
     links = []
     for name, content in shown.files.items():
         path = script.parent / "results" / script.stem / name

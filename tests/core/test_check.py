@@ -74,7 +74,7 @@ def test_rounding_passes_and_one_wrong_value_fails_at_any_scale(exponent, place)
         (float(np.float32(0.1)), 0.1, "return the tensor itself"),
         (np.array([2**60 + 1]), np.array([2**60]), "must be exact"),
         (10**30 + 1, 10**30, "expected"),
-        (np.float16([0.1]), f32(0.1), "tolerance 0.0001"),
+        (np.float16([0.1]), f32(0.1), "tolerance 0.0002"),
         ({"a": (1, {"b": 2.0})}, {"a": (1, {"b": 3.0})}, r"output\['a'\]\[1\]\['b'\] is 2.0"),
         ({"a": 1}, {"a": 1, "b": 2}, r"lacks the keys \['b'\]"),
         ({"a": 1, "b": 2}, {"a": 1}, "extra keys"),
@@ -112,7 +112,7 @@ def test_the_same_answer_in_another_form_passes(got, reference):
 
 
 def test_a_lossy_answer_passes_with_a_tolerance_and_shows_its_error():
-    assert error(f32(1.02), f32(1), tolerance=0.05) == pytest.approx(0.01, rel=1e-4)
+    assert error(f32(1.02), f32(1), tolerance=0.05) == pytest.approx(0.02, rel=1e-4)
 
 
 def test_a_generator_is_refused_since_it_has_done_no_work():

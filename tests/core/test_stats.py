@@ -21,9 +21,11 @@ def test_five_rounds_give_no_interval():
         stats.median_interval([1, 2, 3, 4, 5])
 
 
-def test_t_values_are_rounded_up_from_the_true_ones():
-    for freedom, value in stats._T.items():
-        assert 0 <= value - scipy.stats.t.ppf(0.975, freedom) < 0.001
+@given(st.integers(1, 3000), st.floats(0.001, 0.05))
+def test_t_values_are_the_true_ones(freedom, risk):
+    assert stats._student(freedom, risk) == pytest.approx(
+        scipy.stats.t.isf(risk / 2, freedom), 1e-3
+    )
 
 
 @given(pairs)

@@ -113,7 +113,7 @@ def test_the_baseline_is_held_to_an_outside_reference():
 def test_a_tolerance_applies_to_its_candidate_alone():
     candidates = {"a": lambda: 1.0, "lossy": lambda: 1.01, "strict": lambda: 1.01}
     result = bb.compare(candidates, 0.01, tolerance={"lossy": 0.1}, expect={"strict": "mismatch"})
-    assert rows(result).loc["lossy", "error"] == pytest.approx(0.005)
+    assert rows(result).loc["lossy", "error"] == pytest.approx(0.01)
 
 
 def test_a_candidate_that_fills_the_baselines_buffer_wrongly_is_caught():

@@ -35,3 +35,8 @@ def require_writable(path: str | os.PathLike[str], *inputs: str | os.PathLike[st
     folder = next(parent for parent in target.parents if parent.exists())
     if not folder.is_dir() or not os.access(target if target.exists() else folder, os.W_OK):
         raise BadInput(f"cannot write {path}: {folder} is not a writable folder")
+
+
+def quick() -> bool:
+    """Whether to use small sizes: true in a quick build, or with ``BENCHBOOK_QUICK=1``."""
+    return os.environ.get("BENCHBOOK_QUICK", "0") not in ("", "0")

@@ -1,88 +1,159 @@
 """The output check: is this snapshot the same answer as the reference?"""
 
+import math
 import reprlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from benchbook._core.errors import Failure
-from benchbook._core.snapshot import Array
+from benchbook._core.snapshot import PLAIN, SHORT, Array, leaves, wrapped
 
 _BLOCK = 8192
-_SINGLE = 1e-4
+_SINGLE = 2e-4
 _TOLERANCES = {
-    "float64": 1e-9,
-    "complex128": 1e-9,
+    "float64": 2e-9,
+    "complex128": 2e-9,
     "float32": _SINGLE,
     "complex64": _SINGLE,
-    "float16": 1e-2,
-    "bfloat16": 5e-2,
+    "float16": 2e-2,
+    "bfloat16": 0.1,
 }
+# These hold pixels, sound and quantized values. Wider integers are ids, labels and indices.
+_MEASURES = ("int8", "uint8", "int16")
 
 
-def check(got: Any, reference: Any, tolerance: float | None = None, where: str = "output") -> float:
-    """Return the largest relative error, or raise a mismatch that names the output."""
-    got, reference = _unpacked(got, reference), _unpacked(reference, got)
-    if isinstance(reference, Array) and isinstance(got, Array):
-        return _check_numbers(got, reference, tolerance, where)
-    if isinstance(reference, dict) and isinstance(got, dict):
-        if missing := [key for key in reference if key not in got]:
-            raise _mismatch(f"{where} lacks the keys {reprlib.repr(missing)}")
-        if extra := [key for key in got if key not in reference]:
-            raise _mismatch(f"{where} has the extra keys {reprlib.repr(extra)}")
-        keys = list(reference)
-    elif isinstance(reference, list) and isinstance(got, list):
-        if len(got) != len(reference):
-            raise _mismatch(f"{where} has length {len(got)}, expected {len(reference)}")
-        keys = list(range(len(reference)))
-    elif isinstance(reference, Array) or isinstance(got, Array) or got != reference:
-        raise _mismatch(f"{where} is {_described(got)}, expected {_described(reference)}")
-    else:
-        return 0.0
-    errors = (check(got[key], reference[key], tolerance, f"{where}[{key!r}]") for key in keys)
-    return max(errors, default=0.0)
+def check(
+    got: Any,
+    reference: Any,
+    tolerance: float | None = None,
+    where: str = "output",
+    gaps: bool = True,
+) -> float:
+    """Return the largest relative error, or raise a mismatch that names the output.
+
+    With ``gaps``, NaN passes where the reference has it among other values.
+    """
+    return _Rule(tolerance, gaps, isinstance(reference, Array)).check(got, reference, where, False)
 
 
-def _check_numbers(got: Array, reference: Array, tolerance: float | None, where: str) -> float:
-    ours, theirs = got.values, reference.values
-    if ours.shape != theirs.shape:
-        raise _mismatch(f"{where} has shape {ours.shape}, expected {theirs.shape}")
-    if (nans := np.isnan(ours)).any():
-        raise _mismatch(f"{where} has NaN in {nans.sum()} of {nans.size} values")
-    if np.array_equal(ours, theirs):
-        return 0.0
-    if tolerance is None:
-        tolerance = _default_tolerance(got, reference)
+def has_nan(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(has_nan, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, Array):
+        return bool(np.isnan(value.values).any())
+    return type(value) is float and math.isnan(value)
 
+
+@dataclass(frozen=True)
+class _Rule:
+    tolerance: float | None
+    gaps: bool
+    #: The output is one tensor or number, so a tolerance can be meant for nothing else.
+    alone: bool
+
+    def check(self, got: Any, reference: Any, where: str, listed: bool) -> float:
+        got, reference = wrapped(_unpacked(got, reference)), wrapped(_unpacked(reference, got))
+        if isinstance(reference, Array) and isinstance(got, Array):
+            self._check_shape_and_nan(got.values, reference.values, where, listed)
+            return self._check_numbers(got, reference, where)
+        if isinstance(reference, dict) and isinstance(got, dict):
+            if missing := [key for key in reference if key not in got]:
+                raise _mismatch(f"{where} lacks the keys {reprlib.repr(missing)}")
+            if extra := [key for key in got if key not in reference]:
+                raise _mismatch(f"{where} has the extra keys {reprlib.repr(extra)}")
+            keys: Any = reference
+        elif isinstance(reference, list) and isinstance(got, list):
+            if len(got) != len(reference):
+                raise _mismatch(f"{where} has length {len(got)}, expected {len(reference)}")
+            keys = range(len(reference))
+            listed = listed or not all(map(has_nan, leaves(reference)))
+        elif isinstance(reference, Array) or isinstance(got, Array) or got != reference:
+            raise _mismatch(f"{where} is {_described(got)}, expected {_described(reference)}")
+        else:
+            return 0.0
+        worst, allowed = 0.0, _TOLERANCES["float64"] if self.tolerance is None else self.tolerance
+        for key in keys:
+            ours, theirs = got[key], reference[key]
+            if type(ours) is type(theirs) in PLAIN:  # Most pass, and need no arrays to do so.
+                if ours == theirs:
+                    continue
+                error = (
+                    abs((ours - theirs) / theirs) if type(ours) is float and theirs else math.nan
+                )
+                if error < allowed:
+                    worst = max(worst, error)
+                    continue
+            worst = max(worst, self.check(ours, theirs, f"{where}[{key!r}]", listed))
+        return worst
+
+    def _check_shape_and_nan(
+        self, ours: np.ndarray, theirs: np.ndarray, where: str, listed: bool
+    ) -> None:
+        if ours.shape != theirs.shape:
+            raise _mismatch(f"{where} has shape {ours.shape}, expected {theirs.shape}")
+        if not (nans := np.isnan(ours)).any():
+            return
+        message = f"{where} has NaN in {nans.sum()} of {nans.size} values"
+        if not self.gaps:
+            raise _mismatch(message)
+        if (nans & ~np.isnan(theirs)).any():
+            raise _mismatch(f"{message}, where the reference has a number")
+        if nans.all() and not (listed and ours.ndim == 0):
+            raise _mismatch(f"{message}, which proves nothing; leave it out, or pass check=")
+
+    def _check_numbers(self, got: Array, reference: Array, where: str) -> float:
+        ours, theirs = got.values, reference.values
+        if np.array_equal(ours, theirs):
+            return 0.0
+        tolerance, scale = self._allowed(got, reference), _scale(theirs)
+        if (found := _largest_error(ours, theirs, scale)) is None:
+            return 0.0
+        error, worst = found
+        if tolerance > 0 and error <= tolerance:
+            return error
+        index = tuple(int(i) for i in np.unravel_index(worst, ours.shape))
+        at = f"{where}{list(index)}" if index else where
+        message = f"{at} is {ours[index]!s}, expected {theirs[index]!s}: relative error {error:.2g}"
+        if abs(theirs[index].item()) < scale:
+            message += f" of the typical size {scale:.3g}"
+        message += f", above the tolerance {tolerance:g}" if tolerance else ", and must be exact"
+        if not index and reference.dtype == "float64" and 0 < tolerance < error < _SINGLE:
+            message += (
+                "; if it was computed in float32, return the tensor itself or pass tolerance="
+            )
+        if self.tolerance and not tolerance:
+            message += "; a tolerance does not cover ids or labels, so give a distance in check="
+        raise Failure("mismatch", message, known={"error": error} if np.isfinite(error) else {})
+
+    def _allowed(self, got: Array, reference: Array) -> float:
+        if self.tolerance is None:
+            if reference.values.dtype.kind in "biu":
+                return 0.0
+            # Float32 may stand in for float64. Anything coarser is lossy, and must say so.
+            ours = min(_TOLERANCES.get(got.dtype, 0.0), _SINGLE)
+            return max(_TOLERANCES.get(reference.dtype, 0.0), ours)
+        whole = all(side.values.dtype.kind in "biu" for side in (got, reference))
+        count = self.alone and reference.values.ndim == 0 and reference.dtype != "bool"
+        labels = whole and not count and reference.dtype not in _MEASURES
+        return 0.0 if labels and self.tolerance < math.inf else self.tolerance
+
+
+def _largest_error(ours: np.ndarray, theirs: np.ndarray, scale: float) -> tuple[float, int] | None:
+    """The error and its flat index, if any value differs."""
     wide = np.result_type(ours.dtype, theirs.dtype, np.float64)
-    scale, error, worst = _scale(theirs), -1.0, 0
+    error, worst = -1.0, 0
     for number, (mine, right) in enumerate(zip(_blocks(ours), _blocks(theirs), strict=True)):
         expected = right.astype(wide)
         with np.errstate(all="ignore"):
-            errors = np.abs(mine - expected) / (np.abs(expected) + scale)
+            errors = np.abs(mine - expected) / np.maximum(np.abs(expected), scale)
         errors[np.isnan(errors)] = np.inf
-        errors[mine == right] = -1  # Below any difference, even one too small for a float.
+        errors[(mine == right) | np.isnan(mine)] = -1  # Below any difference, however small.
         if errors.max() > error:
             error, worst = float(errors.max()), number * _BLOCK + int(errors.argmax())
-    if tolerance > 0 and error <= tolerance:
-        return error
-    index = tuple(int(i) for i in np.unravel_index(worst, ours.shape))
-    at = f"{where}{list(index)}" if index else where
-    limit = f"above the tolerance {tolerance:g}" if tolerance else "and must be exact"
-    if not index and reference.dtype == "float64" and 0 < tolerance < error < _SINGLE:
-        limit += "; if it was computed in float32, return the tensor itself or pass tolerance="
-    message = f"{at} is {ours[index]!s}, expected {theirs[index]!s}: relative error {error:.2g}"
-    known = {"error": error} if np.isfinite(error) else {}
-    raise Failure("mismatch", f"{message}, {limit}", known=known)
-
-
-def _default_tolerance(got: Array, reference: Array) -> float:
-    if reference.values.dtype.kind in "biu":
-        return 0.0
-    # Float32 may stand in for float64. Anything coarser is lossy, and must say so.
-    ours = min(_TOLERANCES.get(got.dtype, 0.0), _SINGLE)
-    return max(_TOLERANCES.get(reference.dtype, 0.0), ours)
+    return None if error < 0 else (error, worst)
 
 
 def _scale(reference: np.ndarray) -> float:
@@ -119,8 +190,10 @@ def _blocks(values: np.ndarray) -> Iterator[np.ndarray]:
 
 def _unpacked(value: Any, other: Any) -> Any:
     """Undo the packing of a long list when only one side could be packed."""
-    packed = isinstance(value, Array) and value.values.ndim == 1 and value.values.size > 100
+    packed = isinstance(value, Array) and value.values.ndim == 1 and value.values.size > SHORT
     if packed and isinstance(other, list):
+        if value.dtype in ("bool", "int64", "float64"):
+            return value.values.tolist()
         return [Array(np.asarray(item), value.dtype) for item in value.values]
     return value
 

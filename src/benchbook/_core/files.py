@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from benchbook._core.errors import STATUSES, NotWritten
 from benchbook._core.records import CandidateRecord, ComparisonRecord
-from benchbook._core.stats import MIN_ROUNDS
+from benchbook._core.stats import MIN_ROUNDS, RISK, rounds_needed
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**30
@@ -149,3 +149,6 @@ def _validate(record: object, prefix: str) -> None:
             raise ValueError(f"{prefix}candidates has no baseline")
         if len({tuple(map(len, c.samples)) for c in record.candidates if c.status == "ok"}) > 1:
             raise ValueError(f"{prefix}candidates do not share the same rounds")
+        rounds = [sum(map(len, c.samples)) for c in record.candidates if c.status == "ok"]
+        if not 0 < record.risk <= RISK or (rounds and rounds[0] < rounds_needed(record.risk)):
+            raise ValueError(f"{prefix}risk cannot be {record.risk}")

@@ -27,6 +27,7 @@ _FIGURES = (
     *DETAILS,
     "size_bytes",
     "placement",
+    "busy_share",
 )
 
 
@@ -80,19 +81,39 @@ class ComparisonRecord:
     notes: list[str] = field(default_factory=list)
     #: The model, where the candidates are engines that ran one.
     model: str | None = None
+    #: With no budget given, the seconds that it could take. ``budget_s`` is then those timed.
+    cap_s: float | None = None
+    #: The chance that a speed-up's interval misses, less what earlier looks at it had spent.
+    risk: float = stats.RISK
+    #: The share of the CPUs' time that went to other work, and whether that was enough to matter.
+    busy_share: float | None = None
+    busy: bool = False
 
     def rows(self) -> list[Row]:
         """The baseline is the first candidate that was timed."""
-        baseline = next((c for c in self.candidates if c.status == "ok"), self.candidates[0])
-        rows = []
+        timed = {id(c): c.rounds() for c in self.candidates if c.status == "ok"}
+        times = dict(zip(timed, stats.times([*timed.values()]) if timed else [], strict=True))
+        rows, baseline = [], list[list[float]]()
         for candidate in self.candidates:
             row: Row = {"candidate": candidate.name, "status": candidate.status}
             row |= dict.fromkeys(_FIGURES) | {"message": candidate.message}
             row |= {name: getattr(candidate, name) for name in ("error", "size_bytes", "placement")}
-            if candidate.status == "ok":
-                row |= _figures(candidate, None if candidate is baseline else baseline.rounds())
+            if rounds := timed.get(id(candidate)):
+                ratio = stats.speedup(baseline, rounds, self.risk) if baseline else None
+                row |= _figures(candidate, times[id(candidate)], ratio)
+                row["busy_share"], baseline = self.busy_share, baseline or rounds
+                if ratio and self.cap_s and row["verdict"] == "inconclusive":
+                    row["message"] = f"not settled: {_range(ratio)}"
             rows.append(row)
         return rows
+
+    def busy_warning(self) -> str | None:
+        if not self.busy or self.busy_share is None:
+            return None
+        return (
+            f"The machine was busy: other work took {self.busy_share:.0%} of its CPU time, "
+            "which can change these results. Measure again when it is quiet."
+        )
 
 
 @dataclass(frozen=True)
@@ -167,10 +188,18 @@ def plain(value: Any) -> Any:
     return getattr(value, "__name__", None) or str(value)
 
 
-def _figures(candidate: CandidateRecord, baseline: list[list[float]] | None) -> Row:
-    rounds = candidate.rounds()
-    median = stats.typical(rounds)
-    ratio = stats.speedup(baseline, rounds) if baseline else stats.Interval(1.0, 1.0, 1.0)
+def _range(ratio: stats.Interval) -> str:
+    slowest, fastest = (
+        f"{end - 1:.1%} faster" if end >= 1 else f"{1 / end - 1:.1%} slower"
+        for end in (ratio.low, ratio.high)
+    )
+    return f"the truth lies between {slowest} and {fastest}"
+
+
+def _figures(
+    candidate: CandidateRecord, median: stats.Interval, speedup: stats.Interval | None
+) -> Row:
+    ratio = speedup or stats.Interval(1.0, 1.0, 1.0)
     # The mean of a loop hides its slow calls, so only single calls give percentiles.
     samples = candidate.samples if candidate.loops == 1 else []
     calls = sorted(call for process in samples for turn in process for call in turn)
@@ -182,11 +211,11 @@ def _figures(candidate: CandidateRecord, baseline: list[list[float]] | None) -> 
         "speedup": ratio.value,
         "speedup_low": ratio.low,
         "speedup_high": ratio.high,
-        "verdict": stats.verdict(ratio) if baseline else "baseline",
+        "verdict": stats.verdict(ratio) if speedup else "baseline",
         **{f"p{percent}_s": stats.percentile(calls, percent) for percent in (50, 90, 99)},
         "slowest_s": calls[-1] if calls else None,
-        "rounds": sum(map(len, rounds)),
-        "processes": len(rounds) if candidate.isolated else 1,
+        "rounds": sum(map(len, candidate.samples)),
+        "processes": len(candidate.samples) if candidate.isolated else 1,
         "threads": candidate.threads,
         "peak_memory_bytes": candidate.peak_memory_bytes,
     }

@@ -6,12 +6,16 @@ import enum
 import numbers
 import pathlib
 import sys
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 
 _EXACT = (str, bytes, numbers.Number, datetime.date, datetime.timedelta, pathlib.PurePath)
+#: Within a list or a dict these stay as they are, which is far quicker.
+PLAIN = {bool, int, float, str, bytes, type(None)}
+#: A longer list of numbers counts as one tensor.
+SHORT = 100
 
 
 class Array(NamedTuple):
@@ -25,6 +29,12 @@ def snapshot(output: Any, where: str = "output") -> Any:
     """A deep copy made of lists, dicts, ``Array`` and values that compare exactly."""
     if isinstance(output, enum.Enum):
         return output.name
+    if type(output) in (list, tuple):
+        return _items(output, where)
+    if type(output) is dict:
+        return _entries(output, where)
+    if _is(output, "pandas.api.typing", "NAType") or _is(output, "pandas.api.typing", "NaTType"):
+        return None
     if _is(output, "pandas", "DataFrame") or _is(output, "pandas", "Series"):
         return snapshot(_labelled(output), where)
     if _is(output, "numpy.ma", "MaskedArray"):
@@ -40,9 +50,9 @@ def snapshot(output: Any, where: str = "output") -> Any:
     if isinstance(output, Set):
         return frozenset(output)
     if isinstance(output, Mapping):
-        return {key: snapshot(item, f"{where}[{key!r}]") for key, item in output.items()}
+        return _entries(output, where)
     if isinstance(output, Sequence):
-        return _packed([snapshot(item, f"{where}[{i}]") for i, item in enumerate(output)])
+        return _items(list(output), where)
     if dataclasses.is_dataclass(output):
         return snapshot({f.name: getattr(output, f.name) for f in dataclasses.fields(output)})
     raise TypeError(
@@ -75,23 +85,64 @@ def as_array(value: Any) -> Array | None:
     return None
 
 
+def leaves(value: Any) -> Iterator[Any]:
+    """What a snapshot holds, with every number as an ``Array``."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield wrapped(value)
+
+
+def wrapped(value: Any) -> Any:
+    return (as_array(value) or value) if type(value) in (bool, int, float) else value
+
+
+def _entries(output: Mapping[Any, Any], where: str) -> dict[Any, Any]:
+    return {
+        key: item if type(item) in PLAIN else snapshot(item, f"{where}[{key!r}]")
+        for key, item in output.items()
+    }
+
+
+def _items(output: Sequence[Any], where: str) -> Any:
+    kinds = set(map(type, output))
+    if len(output) > SHORT and (packed := _packed(output, kinds)):
+        return packed
+    if kinds <= PLAIN:
+        return list(output)
+    items = [x if type(x) in PLAIN else snapshot(x, f"{where}[{i}]") for i, x in enumerate(output)]
+    scalars = all(isinstance(item, Array) and item.values.ndim == 0 for item in items)
+    if len(items) > SHORT and scalars and len({item.dtype for item in items}) == 1:
+        return Array(np.array([item.values for item in items]), items[0].dtype)
+    return items
+
+
+def _packed(items: Sequence[Any], kinds: set[type]) -> Array | None:
+    """One array, if it can hold every number exactly."""
+    if not all(kind in (bool, int, float) or issubclass(kind, np.number) for kind in kinds):
+        return None
+    values = np.array(items)
+    if values.dtype.kind not in ("bi" if kinds <= {bool, int} else "iufc"):
+        return None
+    if len(kinds) > 1 and not (kinds <= {bool, int, float} and (abs(values) < 2**53).all()):
+        return None
+    return Array(values, values.dtype.name)
+
+
 def _labelled(table: Any) -> dict[str, Any]:
     """A pandas object's labels and values, with each column in its own type."""
     parts: dict[str, Any] = {"index": list(map(str, table.index))}
     if table.ndim == 1:
         return parts | {"values": table.to_numpy()}
-    columns = [column.to_numpy() for _, column in table.items()]
+    empty = table.isna().all()  # Beside columns with values, one without is no sign of a fault.
+    columns = [
+        None if blank and not empty.all() else column.to_numpy()
+        for blank, (_, column) in zip(empty, table.items(), strict=True)
+    ]
     return parts | {"columns": list(map(str, table.columns)), "values": columns}
 
 
 def _is(value: object, module: str, name: str) -> bool:
     kind = getattr(sys.modules.get(module), name, None)
     return isinstance(kind, type) and isinstance(value, kind)
-
-
-def _packed(items: list[Any]) -> Any:
-    """Long lists of scalars become one array, which is far quicker to check."""
-    scalars = all(isinstance(item, Array) and item.values.ndim == 0 for item in items)
-    if len(items) > 100 and scalars and len({item.dtype for item in items}) == 1:
-        return Array(np.array([item.values for item in items]), items[0].dtype)
-    return items

@@ -1,64 +1,97 @@
-"""Speed-ups, their intervals and verdicts, from paired rounds."""
+"""Times, speed-ups, their intervals and verdicts, from paired rounds."""
 
+import functools
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 BAND = 0.01
+#: The chance that an interval misses the truth.
+RISK = 0.05
 # With fewer rounds, even their whole range holds the median less than 95% of the time.
 MIN_ROUNDS = 6
-# Student's t at 97.5%, by degrees of freedom. In between, the larger value applies.
-_T = {1: 12.707, 2: 4.303, 3: 3.183, 4: 2.777, 5: 2.571, 6: 2.447, 7: 2.365, 9: 2.263, 19: 2.094}
+# Few enough that each outlasts a spell of the machine's drift.
+_BLOCKS = 4
+
+#: A positive value for each round, grouped by the process that gave it.
+Rounds = Sequence[Sequence[float]]
 
 
 class Interval(NamedTuple):
-    """An estimate with its 95% interval."""
+    """An estimate with its interval."""
 
     value: float
     low: float
     high: float
 
 
-def median_interval(values: Sequence[float]) -> Interval:
+def rounds_needed(risk: float) -> int:
+    return math.ceil(math.log2(2 / risk))
+
+
+def median_interval(values: Sequence[float], risk: float = RISK) -> Interval:
     """The median, between the order statistics that the sign test cannot reject."""
     n = len(values)
-    if n < MIN_ROUNDS:
-        raise ValueError(f"a 95% interval needs {MIN_ROUNDS} rounds, not {n}")
+    if n < rounds_needed(risk):
+        raise ValueError(f"a {1 - risk:.0%} interval needs {rounds_needed(risk)} rounds, not {n}")
     ordered = sorted(values)
     tail, rank = 0.0, -1
-    while tail <= 0.025:
+    while tail <= risk / 2:
         rank += 1
         ways = math.lgamma(n + 1) - math.lgamma(rank + 1) - math.lgamma(n - rank + 1)
         tail += math.exp(ways - n * math.log(2))
+    rank = max(rank, 1)
     return Interval(statistics.median(ordered), ordered[rank - 1], ordered[-rank])
 
 
-def typical(by_process: Sequence[Sequence[float]]) -> Interval:
-    """The median of positive per-round values, grouped by the process that gave them.
+def typical(by_process: Rounds, risk: float = RISK) -> Interval:
+    """The median of values that are independent from round to round, as ratios are.
 
     Rounds in one process share its memory layout and so its luck. With several processes
     the interval widens to cover a t interval on their medians too.
     """
-    logs = [[math.log(value) for value in rounds] for rounds in by_process]
-    value, low, high = median_interval([value for rounds in logs for value in rounds])
+    logs = [np.log(rounds) for rounds in by_process]
+    value, low, high = median_interval(np.concatenate(logs).tolist(), risk)
     if len(logs) > 1:
-        medians = [statistics.median(rounds) for rounds in logs]
-        t = _T[max(df for df in _T if df < len(medians))]
-        margin = t * statistics.stdev(medians) / math.sqrt(len(medians))
-        centre = statistics.fmean(medians)
-        low, high = min(low, centre - margin), max(high, centre + margin)
+        ends = _t_interval(logs, risk)
+        low, high = min(low, ends[0]), max(high, ends[1])
     return Interval(math.exp(value), math.exp(low), math.exp(high))
 
 
-def speedup(baseline: Sequence[Sequence[float]], other: Sequence[Sequence[float]]) -> Interval:
+def ratios(baseline: Rounds, other: Rounds) -> list[list[float]]:
+    return [
+        [a / b for a, b in zip(ours, theirs, strict=True)]
+        for ours, theirs in zip(baseline, other, strict=True)
+    ]
+
+
+def speedup(baseline: Rounds, other: Rounds, risk: float = RISK) -> Interval:
     """Baseline time over the other's, from their ratios within each round."""
-    return typical(
-        [
-            [a / b for a, b in zip(ours, theirs, strict=True)]
-            for ours, theirs in zip(baseline, other, strict=True)
-        ]
-    )
+    return typical(ratios(baseline, other), risk)
+
+
+def times(candidates: Sequence[Rounds]) -> list[Interval]:
+    """Each candidate's time in a typical round, so that two times divide to their speed-up.
+
+    A log time is fitted, by medians, as a candidate's effect plus a round's.
+    """
+    logs = np.log([[*itertools.chain(*rounds)] for rounds in candidates])
+    effects = np.median(logs - logs[0], axis=1)
+    level = np.median(np.median(logs - effects[:, None], axis=0))
+    fitted = []
+    for rounds, own, value in zip(candidates, logs, np.exp(effects + level).tolist(), strict=True):
+        ends = [value, *typical(rounds), *map(math.exp, _under_drift(own))]
+        fitted.append(Interval(value, min(ends), max(ends)))
+    return fitted
+
+
+def scatter(deviations: np.ndarray) -> float:
+    """A standard deviation that bursts do not sway, times what a median loses to a mean."""
+    return 1.2533 * 1.4826 * float(np.median(np.abs(deviations)))
 
 
 def verdict(ratio: Interval) -> str:
@@ -75,3 +108,37 @@ def percentile(ordered: Sequence[float], percent: int) -> float | None:
     """The nearest-rank percentile of sorted samples, if at least five lie beyond it."""
     rank = -(-len(ordered) * percent // 100)
     return ordered[rank - 1] if len(ordered) - rank >= 5 else None
+
+
+def _under_drift(logs: np.ndarray) -> list[float]:
+    """The ends of two intervals for a median, where each round resembles the one before.
+
+    Medians of consecutive blocks see slow drift under quick noise. A run that is short beside
+    its drift needs the other, which counts the rounds for what their autocorrelation leaves.
+    """
+    n, centre = len(logs), float(np.median(logs))
+    spread = scatter(logs - centre)
+    tamed = np.clip(logs - centre, -2 * spread, 2 * spread)
+    tamed -= tamed.mean()
+    seen = float(tamed[1:] @ tamed[:-1] / (tamed @ tamed or 1))
+    carried = max(seen + (2 + 6 * seen) / n, 0)  # A short series understates it.
+    worth = max(n * (1 - carried) / (1 + carried), 1)
+    margin = _student(max(round(worth), 3), RISK) * spread / math.sqrt(worth)
+    return [centre - margin, centre + margin, *_t_interval(np.array_split(logs, _BLOCKS), RISK)]
+
+
+def _t_interval(groups: Sequence[np.ndarray], risk: float) -> tuple[float, float]:
+    medians = [float(np.median(group)) for group in groups]
+    margin = _student(len(medians) - 1, risk) * statistics.stdev(medians) / math.sqrt(len(medians))
+    return statistics.fmean(medians) - margin, statistics.fmean(medians) + margin
+
+
+@functools.cache
+def _student(freedom: int, risk: float) -> float:
+    """The size that Student's t exceeds with this chance, without the cost of importing SciPy.
+
+    The angle whose tangent is t over the root of ``freedom`` has a power of its cosine as density.
+    """
+    angles = np.linspace(0, math.pi / 2, 20_001)
+    mass = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(np.interp((1 - risk) * mass[-1], mass, angles[1:]))

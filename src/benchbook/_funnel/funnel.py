@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 _IDENTITY = ("model_name", "author", "task", "params", "hash")
 _FIRST = (*_IDENTITY, *STAGES, "failed_stage", "compiler_error")
-_LAST = ("timing_error", "inputs", "target", "source", "artefacts", "machine", "measured_at")
+_ORIGIN = ("inputs", "target", "source", "artefacts", "machine", "measured_at")
+_LAST = ("timing_error", "busy_share", *_ORIGIN)
 
 
 def funnel(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchbook._core.errors import Failure, as_failure
-from benchbook._core.stats import typical
+from benchbook._core.stats import times
 from benchbook._core.threads import default_threads
 from benchbook._engines import defaults
 from benchbook._engines.engine import workload
@@ -18,7 +18,9 @@ from benchbook._funnel.columns import NOT_REACHED, STAGES
 from benchbook._funnel.stages import Stages
 from benchbook._measure import imports
 from benchbook._measure.candidates import Isolated
-from benchbook._measure.rounds import Contest, Entry
+from benchbook._measure.entry import Entry
+from benchbook._measure.referee import Referee
+from benchbook._measure.rounds import Contest
 from benchbook._models import judge
 from benchbook._models.model import Facts, Request
 from benchbook._process.cleanup import scratch
@@ -98,17 +100,20 @@ def _time(
     entries: dict[Entry, str], facts: Facts, budget: float, timeout: float, row: dict[str, Any]
 ) -> list[Failure]:
     threads = default_threads()
-    Contest(list(entries), facts.reference, budget, threads, timeout, baseline_may_fail=True).run(1)
+    referee = Referee(list(entries), facts.reference, baseline_may_fail=True)
+    (contest := Contest(referee, budget, threads, timeout)).run(1)
+    fitted = iter(times([entry.rounds for entry in referee.live]) if referee.live else [])
     untimed = []
     for entry, precision in entries.items():
         if entry.failure:
             untimed.append(f"{entry.name}: {entry.failure.message}")
             continue
-        times = typical(entry.record().rounds())
-        for suffix, seconds in zip(("", "_low", "_high"), times, strict=True):
+        for suffix, seconds in zip(("", "_low", "_high"), next(fitted), strict=True):
             row[entry.name + suffix] = float(f"{1000 * seconds:.5g}")
         row[f"{entry.name.partition('_')[0]}_precision"] = precision
+    record = contest.record()
     row["timing_error"] = "; ".join(untimed) or None
+    row["busy_share"] = record.busy_share and round(record.busy_share, 3)
     return [entry.failure for entry in entries if entry.failure]
 
 

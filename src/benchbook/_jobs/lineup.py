@@ -9,7 +9,7 @@ from benchbook._engines.engine import Engine, workload
 from benchbook._engines.plugins import Broken
 from benchbook._jobs.prepare import Prepared
 from benchbook._measure.candidates import Isolated
-from benchbook._measure.rounds import Entry
+from benchbook._measure.entry import Entry
 from benchbook._models import judge
 from benchbook._models.forms import Form
 from benchbook._models.model import Facts

@@ -5,12 +5,12 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from benchbook._core import arguments, files
 from benchbook._core.errors import BadInput, ResultWarning, require_extra
-from benchbook._core.machine import machine
-from benchbook._core.records import ComparisonRecord, PointRecord, SweepRecord, now
+from benchbook._core.records import PointRecord, SweepRecord
 from benchbook._core.threads import default_threads
 from benchbook._engines import BUILT_IN
 from benchbook._engines.engine import Engine
@@ -19,6 +19,7 @@ from benchbook._jobs.lineup import Lineup
 from benchbook._jobs.prepare import Prepared, prepare_alike
 from benchbook._measure.head_start import HeadStart
 from benchbook._measure.progress import progress
+from benchbook._measure.referee import Referee
 from benchbook._measure.rounds import Contest
 from benchbook._models import cache
 from benchbook._models.model import Request
@@ -29,7 +30,7 @@ from benchbook._report.results import Comparison, Sweep
 # An ONNX file's engines start quickly, so further processes may add only this to the wait.
 _START_ALLOWANCE_S = 1.0
 # Enough to see past the luck of one process, where a verdict on an upgrade rests on it.
-GATE_PROCESSES = 5
+_GATE_PROCESSES = 5
 _EARLY_PROCESSES = 3
 
 
@@ -48,6 +49,7 @@ def run(
     processes: int | None = None,
     timeout: float = 600,
     html: str | os.PathLike[str] | None = None,
+    _margin: float | None = None,
 ) -> Comparison | Sweep:
     """Check and time a model, or a list of them, on each engine, as ``benchbook run`` does.
 
@@ -59,7 +61,8 @@ def run(
     sources = options.named_sources(model)
     require_extra(*(module for source in sources.values() for module in source.needs()))
     slow = any(source.form == "pytorch" for source in sources.values())
-    if budget is None:
+    settle = budget is None
+    if budget is None:  # For an engine with no rival, and so no verdict.
         budget = 10 if slow else 5
     arguments.require_seconds("budget", budget)
     arguments.require_seconds("timeout", timeout)
@@ -79,8 +82,9 @@ def run(
     pythons = [interpreters.find(each) for each in listed]
     labels, versions = interpreters.describe(pythons)
     places = dict(itertools.zip_longest(labels, pythons))
-    if len(pythons) > 1:
-        processes = processes or GATE_PROCESSES
+    gated = len(pythons) > 1 or _margin is not None
+    if gated and not settle:
+        processes = processes or _GATE_PROCESSES
 
     swept = [name for name in dims or {} if len({s.dims[name] for s in sizes}) > 1]
     feeds, points = None if inputs is None else os.fspath(inputs), list[PointRecord]()
@@ -104,28 +108,28 @@ def run(
                 raise BadInput(f"no model takes the size given for {name!r}")
         for (size, models), count in itertools.product(zip(sizes, ready, strict=True), counts):
             lineup = Lineup(dict(zip(sources, models, strict=True)), places, tolerance)
+            entries = list(lineup.entries())
             contest = Contest(
-                list(lineup.entries()),
-                models[0].facts.reference,
+                Referee(entries, models[0].facts.reference, baseline_may_fail=True),
                 float(budget),
                 count,
                 timeout,
-                baseline_may_fail=True,
+                settle=settle,
+                margin=_margin,
                 single_calls=True,
                 profile=html is not None,
                 start_allowance_s=_START_ALLOWANCE_S if only_onnx else budget,
+                least_processes=_GATE_PROCESSES if gated else 1,
                 tell=tell,
             )
             if early and row is not None and not points:
-                contest.entries[row].head_start = early
-            measured_at = now()
+                entries[row].head_start = early
             contest.run(processes)
             names = ", ".join(dict.fromkeys(name for each in models for name in each.engines))
             notes = [] if engines else [f"Engines: {names}; --engines takes others."]
-            notes += [*lineup.notes(), *versions, *contest.notes]
-            rows = [entry.record() for entry in contest.entries]
+            notes += [*lineup.notes(), *versions, *contest.referee.notes]
             given = ", ".join(source.given for source in sources.values())
-            record = ComparisonRecord(rows, contest.budget, machine(), measured_at, notes, given)
+            record = replace(contest.record(), notes=notes, model=given)
             point = {name: size.dims[name] for name in swept}
             point |= {"threads": count} if len(counts) > 1 else {}
             points.append(

@@ -1,29 +1,32 @@
 """``compare``: the public way to check and time candidates against a baseline."""
 
-import dataclasses
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from benchbook._core import distance
 from benchbook._core.arguments import require_amount, require_count, require_seconds
-from benchbook._core.check import check
+from benchbook._core.check import check as check_values
 from benchbook._core.errors import STATUSES, ResultWarning
-from benchbook._core.machine import machine
-from benchbook._core.records import ComparisonRecord, now
 from benchbook._core.snapshot import snapshot
 from benchbook._core.threads import default_threads
 from benchbook._measure.candidates import Isolated
-from benchbook._measure.rounds import NO_REFERENCE, Contest, Entry
+from benchbook._measure.entry import NO_REFERENCE, Entry
+from benchbook._measure.referee import Referee
+from benchbook._measure.rounds import Contest
 from benchbook._report.results import Comparison
+
+_ALONE_S = 2.0
 
 
 def compare(
     candidates: Mapping[str, Callable[[], object] | Isolated],
-    budget: float = 2.0,
+    budget: float | None = None,
     *,
     reference: Any = None,
     tolerance: float | Mapping[str, float] | None = None,
+    check: Callable[[Any, Any], float] | None = None,
     expect: Mapping[str, str] | None = None,
     threads: int | None = None,
     processes: int | None = None,
@@ -37,22 +40,27 @@ def compare(
     :param candidates: Zero-argument callables or :class:`Isolated` ones, by name. The first
         is the baseline.
     :param budget: Seconds of timing, shared by all. Slow calls overrun it, because an
-        interval needs six rounds.
+        interval needs six rounds. By default, timing goes on until every verdict is settled,
+        for at most 60 s.
     :param reference: The right output, if the baseline's is not to be trusted as that.
     :param tolerance: The relative error allowed, for all or by name. The default suits the
         output's dtype.
+    :param check: A distance of your own, ``check(got, expected)``, in place of the relative
+        error. It gets tensors as NumPy arrays, and may not exceed ``tolerance``, or else 0.
     :param expect: Statuses that the study means to show, by name, such as ``"mismatch"``.
         The warning then comes if the status is any other.
     :param threads: Threads for each isolated candidate. The default is one for each CPU
         that this process may use.
-    :param processes: Fresh processes for each isolated candidate. The default is up to
-        eight, if they start quickly enough.
+    :param processes: Fresh processes for each isolated candidate. The default is as many as
+        the verdicts need or, with a budget, up to eight that start quickly enough.
     :param timeout: Seconds that an isolated candidate may take to build, or for one turn.
     """
     _require_candidates(candidates)
-    require_seconds("budget", budget)
-    if timeout is not None:
-        require_seconds("timeout", timeout)
+    for name, seconds in (("budget", budget), ("timeout", timeout)):
+        if seconds is not None:
+            require_seconds(name, seconds)
+    if check is not None and not callable(check):
+        raise TypeError("check must be a function of (got, expected) that returns their distance")
     for name, count in (("threads", threads), ("processes", processes)):
         if count is not None:
             require_count(name, count)
@@ -64,28 +72,31 @@ def compare(
     if wrong := [status for status in expect.values() if status not in STATUSES]:
         raise ValueError(f"expect has the status {wrong[0]!r}; choose from {', '.join(STATUSES)}")
 
+    entries: list[Entry] = []
+    for name, candidate in candidates.items():
+        judge = partial(check_values, tolerance=tolerances.get(name))
+        if check:
+            allowed, first = tolerances.get(name, 0.0), not entries
+            judge = partial(distance.judge, distance=check, tolerance=allowed, baseline=first)
+        entries.append(Entry(name, candidate, judge))
+    copy = distance.frozen if check else snapshot
+    right = NO_REFERENCE if reference is None else copy(reference, "reference")
     contest = Contest(
-        [Entry(n, c, partial(check, tolerance=tolerances.get(n))) for n, c in candidates.items()],
-        NO_REFERENCE if reference is None else snapshot(reference, "reference"),
-        float(budget),
+        Referee(entries, right, copy=copy),
+        float(budget or _ALONE_S),
         int(threads or default_threads()),
         timeout,
+        settle=budget is None,
     )
-    measured_at = now()
     contest.run(processes)
-    records = [
-        dataclasses.replace(entry.record(), expected=expect.get(entry.name, "ok"))
-        for entry in contest.entries
-    ]
-    for entry, record in zip(contest.entries, records, strict=True):
+    result = contest.record(expect)
+    for entry, record in zip(entries, result.candidates, strict=True):
         if surprise := record.surprise():
             warning = ResultWarning(surprise)
             if entry.failure and entry.failure.trace:
                 warning.add_note(entry.failure.trace)
             warnings.warn(warning, stacklevel=2)
-    return Comparison(
-        ComparisonRecord(records, contest.budget, machine(), measured_at, contest.notes)
-    )
+    return Comparison(result)
 
 
 def _require_candidates(candidates: object) -> None:

@@ -32,6 +32,7 @@ class HeadStart(ExitStack):
         self.second_hand: Worker | None = None
         for _ in range(min(count, _free_bytes() // _BYTES_EACH - 2)):
             self._start()
+        self.count = len(self._importing)
 
     def lend(self) -> Worker | None:
         return self._ready(self._importing.pop()) if len(self._importing) > 1 else None

@@ -3,7 +3,7 @@
 import math
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import repeat
 from time import perf_counter_ns
@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from benchbook._core import placement, threads
 from benchbook._core.snapshot import snapshot
-from benchbook._measure import imports
+from benchbook._measure import imports, lazy, recompiles
+from benchbook._measure.in_place import Inputs
 from benchbook._process.memory import PeakMemory
 
 
@@ -30,7 +31,7 @@ class Workload:
 
 
 class Checked(NamedTuple):
-    """One call's seconds, a snapshot of its output, and where its nodes ran."""
+    """One call's seconds, a copy of its output, and where its nodes ran."""
 
     seconds: float
     output: Any
@@ -48,13 +49,34 @@ class Stopwatch:
         self._waits = _device_waits()
         self._memory = PeakMemory()
         self._sessions: list[int] = []
+        self._inputs: Inputs | None = None
+        self._may_be_lazy = False
 
     @staticmethod
     def built(packed: bytes) -> "Stopwatch":
         build, kwargs = pickle.loads(packed)
         return Stopwatch(build(**kwargs))
 
-    def checked_call(self) -> Checked:
+    def watch_inputs(self) -> None:
+        """Before the first call. A workload's inputs are benchbook's own."""
+        self._memory.read()
+        self._inputs = None if self._workload else Inputs(self._function)
+
+    def audit_inputs(self) -> str | None:
+        inputs, self._inputs = self._inputs, None
+        return inputs.audit(self._function) if inputs else None
+
+    def find_lazy(self) -> dict[str, float]:
+        return lazy.probe(self._function) if self._may_be_lazy else {}
+
+    def compute(self, kinds: Iterable[str]) -> None:
+        """From now on, a call includes reading its results of these types."""
+        self._function = lazy.computed(self._function, kinds)
+
+    def require_compiled(self) -> str | None:
+        return recompiles.require_compiled(self._function)
+
+    def checked_call(self, copy: Callable[[Any], Any] = snapshot) -> Checked:
         placement.used.clear()
         for wait in _device_waits():
             wait()
@@ -68,7 +90,9 @@ class Stopwatch:
         self._sessions = [used.threads for used in placement.used]
         if self._workload:
             output = self._workload.outputs(output)
-        return Checked(seconds, snapshot(output), placement.combined(placement.used))
+        elif self._inputs and lazy.suspected(output):
+            self._may_be_lazy, output = True, lazy.collected(output)
+        return Checked(seconds, copy(output), placement.combined(placement.used))
 
     def profile(self) -> dict[str, float]:
         return self._workload.profile() if self._workload else {}

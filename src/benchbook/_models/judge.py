@@ -2,19 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from benchbook._core.check import check
 from benchbook._core.errors import Failure
-from benchbook._core.snapshot import Array
+from benchbook._core.snapshot import Array, leaves
 
 Outputs = dict[tuple[str, int], Any]
 
 #: A whole network in float32 gathers more rounding than one operator does.
-EXACT = 1e-3
+EXACT = 2e-3
 #: The error that is allowed to each precision by default.
 LOSS = {"fp16": 0.01, "bf16": 0.05, "int8": 0.1, "int4": 0.3}
 
@@ -24,7 +23,7 @@ def exact(got: Outputs, reference: Outputs, tolerance: float = EXACT) -> float:
     errors = [0.0]
     for key, value in got.items():
         allowed = tolerance if all(map(_is_float, leaves(reference[key]))) else None
-        errors.append(check(value, reference[key], allowed, _where(key, reference)))
+        errors.append(check(value, reference[key], allowed, _where(key, reference), gaps=False))
     return max(errors)
 
 
@@ -34,7 +33,7 @@ def lossy(got: Outputs, reference: Outputs, tolerance: float) -> float:
     for key, value in got.items():
         where, ours, theirs = _where(key, reference), [*leaves(value)], [*leaves(reference[key])]
         if all(isinstance(leaf, Array) for leaf in theirs) or len(ours) != len(theirs):
-            check(value, reference[key], math.inf, where)  # Structure, shapes and NaN.
+            check(value, reference[key], math.inf, where, gaps=False)  # Structure, shapes and NaN.
         if all(_is_float(leaf) or _is_quantized(leaf) for leaf in theirs):
             errors.append((_distance(ours, theirs, where), f"{where} is off by {{}} of its norm"))
             continue
@@ -75,14 +74,6 @@ def _distance(ours: list[Array], theirs: list[Array], where: str) -> float:
 def _where(key: tuple[str, int], reference: Outputs) -> str:
     several = (key[0], 1) in reference
     return f"{f'in sample {key[1] + 1}, ' if several else ''}output {key[0]!r}"
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value
 
 
 def _is_float(leaf: Any) -> bool:

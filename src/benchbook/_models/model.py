@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchbook._core.errors import BadInput
-from benchbook._core.snapshot import snapshot
+from benchbook._core.snapshot import leaves, snapshot
 from benchbook._models import feed_file, judge
 from benchbook._models.cache import Cache
 from benchbook._models.feeds import Given, read_feeds, read_value, refitted, split
@@ -166,7 +166,7 @@ class Model:
             if len(each.expected) > len(outputs):
                 raise BadInput(f"{each.expected[-1]}: the model has only {len(outputs)} outputs")
             for name, path in zip(list(outputs), each.expected, strict=False):
-                text = isinstance(next(judge.leaves(outputs[name]), None), str)
+                text = isinstance(next(leaves(outputs[name]), None), str)
                 _, value = read_value(path, isinstance(outputs[name], list) and not text)
                 outputs[name] = snapshot(value)
                 self._whose = "the expected ones that came with the samples"

@@ -75,13 +75,20 @@ class _Result(ABC):
                 table = table.assign(p99_s=table["p99_s"].astype(object).mask(lacking, "too few"))
         if (table["status"] == "ok").all():
             hidden = hidden | {"status"}
+        if self._comparisons() and not self._busy():
+            hidden = hidden | {"busy_share"}
         order = dict.fromkeys([*first, "candidate", *table.columns.drop("message"), "message"])
         return table[[name for name in order if name in table and name not in hidden]]
+
+    def _busy(self) -> list[str]:
+        """The warning of the busiest comparison, if any has one."""
+        records = sorted(self._comparisons(), key=lambda record: -(record.busy_share or 0))
+        return [text for record in records if (text := record.busy_warning())][:1]
 
     def _notes(self) -> list[str]:
         notes = list(dict.fromkeys(n for record in self._comparisons() for n in record.notes))
         if self._is_model() and self._lacks_p99().any():
-            notes.append("A p99 needs 500 calls, which a larger --budget gives.")
+            notes.append("A p99 needs 500 calls, which a long enough --budget gives.")
         return notes
 
     def __repr__(self) -> str:
@@ -91,7 +98,7 @@ class _Result(ABC):
             textwrap.fill(
                 text, 100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
             )
-            for text in [*self._notes(), self._caption()]
+            for text in [*self._busy(), *self._notes(), self._caption()]
         )
         return "\n".join([as_text(self._shown()), "", *lines])
 
@@ -101,7 +108,9 @@ class _Result(ABC):
         notes = "".join(f"<li>{html.escape(note)}</li>" for note in self._notes())
         notes = notes and f'<ul class="bb-notes">{notes}</ul>'
         caption = html.escape(self._caption())
-        return f'{as_html(self._shown())}{notes}<p class="bb-caption"><small>{caption}</small></p>'
+        busy = "".join(f'<p class="bb-busy"><strong>{text}</strong></p>' for text in self._busy())
+        table = as_html(self._shown())
+        return f'{table}{busy}{notes}<p class="bb-caption"><small>{caption}</small></p>'
 
 
 class Comparison(_Result):
@@ -145,7 +154,7 @@ class Comparison(_Result):
             if row["status"] != "ok":
                 cause = f"{row['status']}: {row['message']}"
                 sentences.append(f"{row['candidate']} has no result ({cause}).")
-        return " ".join(sentences)
+        return " ".join([*sentences, *self._busy()])
 
     def plot(self, y: str = "median_s", **options: Any) -> Axes:
         """Draw a bar for each candidate, with the options of :func:`benchbook.page.plot`."""
@@ -245,7 +254,8 @@ def _verdict(row: Row) -> str:
     said = {"same": "the same within 1%", "inconclusive": "not clearly different"}
     value, low, high = (units.ratio(row[f"speedup{end}"]) for end in ("", "_low", "_high"))
     verdict = said.get(row["verdict"], row["verdict"])
-    return f"{row['candidate']} is {verdict}, at {value} the speed ({low} to {high})"
+    doubt = f", and {row['message']}" if row["message"] else ""
+    return f"{row['candidate']} is {verdict}, at {value} the speed ({low} to {high}){doubt}"
 
 
 def _method(comparisons: list[ComparisonRecord]) -> str:
@@ -254,6 +264,8 @@ def _method(comparisons: list[ComparisonRecord]) -> str:
         return ""
     rounds = _span([sum(map(len, c.samples)) for c in timed])
     text = f"Medians of {rounds} paired rounds, with 95% intervals."
+    if caps := [record.cap_s for record in comparisons if record.cap_s]:
+        text += f" Timing stops when the verdicts are settled, or at a cap of {max(caps):g} s."
     if processes := [len(c.samples) for c in timed if c.isolated]:
         threads = _span([c.threads for c in timed if c.threads]) or "not known"
         text += f" Processes for each isolated candidate: {_span(processes)}; threads: {threads}."

@@ -2,11 +2,12 @@
 
 import io
 import re
+from typing import Any
 
 import pandas as pd
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def as_csv(table: pd.DataFrame, missing: str = "") -> bytes:
@@ -22,7 +23,7 @@ def as_csv(table: pd.DataFrame, missing: str = "") -> bytes:
 def as_xlsx(table: pd.DataFrame) -> bytes:
     buffer = io.BytesIO()
     with pd.ExcelWriter(buffer, engine="openpyxl") as writer:
-        table.replace(_NOT_IN_XML, " ", regex=True).to_excel(
+        table.astype(object).map(_printable).rename(columns=_printable).to_excel(
             writer, sheet_name="results", index=False, freeze_panes=(1, 0)
         )
         for row in writer.sheets["results"].iter_rows():
@@ -30,3 +31,7 @@ def as_xlsx(table: pd.DataFrame) -> bytes:
                 if cell.data_type in ("f", "e"):  # openpyxl took the text for a formula or error.
                     cell.data_type = "s"
     return buffer.getvalue()
+
+
+def _printable(value: Any) -> Any:
+    return _NOT_IN_XML.sub(" ", str(value)) if _NOT_IN_XML.search(str(value)) else value

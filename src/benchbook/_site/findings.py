@@ -9,10 +9,16 @@ from docutils import nodes
 from sphinx.config import Config
 from sphinx.util.docutils import SphinxDirective
 
+_CAVEATS = {
+    "quick": "From a quick run, at small sizes.",
+    "busy": "The machine was busy, which can change this result.",
+}
 
-def write(script: Path, finding: str, quick: bool) -> None:
+
+def write(script: Path, finding: str, quick: bool, busy: bool) -> None:
     """``script`` is the gallery's copy of the study, which lies beside its page."""
-    script.with_suffix(".finding").write_text(json.dumps({"text": finding, "quick": quick}))
+    found = {"text": finding, "quick": quick, "busy": busy}
+    script.with_suffix(".finding").write_text(json.dumps(found))
 
 
 def read(page: Path) -> dict[str, Any] | None:
@@ -42,10 +48,9 @@ class Studies(SphinxDirective):
             name = PurePosixPath(*page.relative_to(source).parts)
             words = nodes.container("", *self.parse_text_to_nodes(f":doc:`/{name}`"))
             words += nodes.paragraph(text=found["text"], classes=["tex2jax_ignore"])
-            if found["quick"]:
-                words += nodes.paragraph(
-                    text="From a quick run, at small sizes.", classes=["bb-caption"]
-                )
+            for mark, caveat in _CAVEATS.items():
+                if found.get(mark):
+                    words += nodes.paragraph(text=caveat, classes=["bb-caption"])
             card = nodes.container("", words, classes=["bb-study"])
             if (page.parent / "images" / f"sphx_glr_{page.name}_001.png").exists():
                 thumbnail = f"/{name.parent}/images/thumb/sphx_glr_{page.name}_thumb.png"

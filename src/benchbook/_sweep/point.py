@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from benchbook._core.arguments import quick
 from benchbook._core.errors import Failure, ResultWarning
 from benchbook._core.machine import Machine, installed, machine
 from benchbook._core.records import PointRecord, now, plain
@@ -58,7 +59,8 @@ def setting() -> Setting:
     # Visible memory moves by a few pages from one boot to the next.
     steady = dataclasses.replace(here, memory_bytes=round(here.memory_bytes / 2**30))
     devices = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return Setting(here, repr((steady, sorted(installed().items()), default_threads(), devices)))
+    identity = repr((steady, sorted(installed().items()), default_threads(), devices))
+    return Setting(here, f"{identity} quick" if quick() else identity)
 
 
 class ThisMachine:

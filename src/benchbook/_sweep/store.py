@@ -32,7 +32,7 @@ class Store:
             raise OSError(f"the store {folder} must be a writable folder: {error}") from None
 
     def get(self, key: str, setting: Setting) -> PointRecord | None:
-        """The stored result, if it was a success and its source files are unchanged."""
+        """The stored result, if it was a whole success and its source files are unchanged."""
         path = self._path(key, setting)
         try:
             stored = files.read(path, {"point": Outcome})
@@ -45,7 +45,9 @@ class Store:
             text = f"{error}. It is kept as .damaged, and its point runs again"
             warnings.warn(text, ResultWarning, stacklevel=2)
             return None
-        if stored.record.status != "ok" or stored.record.surprises():
+        candidates = stored.record.comparison.candidates if stored.record.comparison else []
+        lacking = any(candidate.status == "unavailable" for candidate in candidates)
+        if stored.record.status != "ok" or stored.record.surprises() or lacking:
             return None
         current = self._current.setdefault(setting.identity, {})
         if unseen := stored.sources.keys() - current.keys():

@@ -1,0 +1,140 @@
+"""How long to time, and in how many processes: a given budget, or until the verdicts settle."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from benchbook._core import stats
+
+#: Seconds from the first round to the last, with the starts of further processes.
+CAP_S = 60.0
+#: Two processes give too wide an interval.
+MIN_PROCESSES = 3
+
+_FIRST_LOOK_S, _GROWTH = 1.0, 1.5
+# Each look at the verdicts spends this share of the risk that is left. The last spends it all.
+_SPENDING = 0.2
+# A process's luck is taken to be at least the first. Until it is measured, it may be the second.
+_LEAST_LUCK, _UNSEEN_LUCK = 0.007, 0.05
+
+#: Runs rounds for some seconds, but at least so many of them, and returns the seconds taken.
+Timer = Callable[[float, int], float]
+
+
+class Question(NamedTuple):
+    """It is settled once the interval of these ratios holds none of the edges."""
+
+    ratios: list[list[float]]
+    edges: tuple[float, ...]
+
+
+@dataclass
+class Budget:
+    """Set seconds, shared evenly among set processes."""
+
+    seconds: float
+    processes: int
+    spent: float = 0.0
+    started: int = 0
+    done: bool = False
+    risk: float = stats.RISK
+
+    def stay(self, time: Timer, start_s: float) -> None:
+        share = (self.seconds - self.spent) / (self.processes - self.started)
+        self.spent += time(share, _rounds_each(self.processes))
+        self.started += 1
+        self.done = self.started == self.processes
+
+
+@dataclass
+class Settling:
+    """Repeated confidence intervals: the risks of all the looks add up to that of one interval.
+
+    So every look's interval holds the truth together, and it is safe to stop at any of them.
+    """
+
+    questions: Callable[[], list[Question]]
+    #: Seconds since the first round.
+    clock: Callable[[], float]
+    #: No verdict is taken from fewer processes.
+    processes: int
+    may_add: bool
+    spent: float = 0.0
+    started: int = 0
+    done: bool = False
+    #: That of the intervals to report. Until it is done, all that is left.
+    risk: float = stats.RISK
+    _next_look_s: float = 0.0
+
+    def stay(self, time: Timer, start_s: float) -> None:
+        """Do the timing that the running processes are worth. Others would take ``start_s``."""
+        before = self.spent
+        self.started += 1
+        self.spent += time(_FIRST_LOOK_S / self.processes, _rounds_each(self.processes))
+        while self.processes > 1:
+            here = self.spent - before
+            if (more := self._worth_s(start_s, here) - here) < 0.1 * here:
+                break
+            self.spent += time(min(more, here), 1)
+        if self.started < self.processes:
+            return
+        if self.started > 1 and not self.may_add:  # No more could mend their spread: look once.
+            self.done = True
+            return
+        while (left := CAP_S - self.clock()) > 0 and (questions := self.questions()):
+            rounds, wanted = _count(questions[0]), max(MIN_PROCESSES - self.started, 1)
+            room = self.may_add and left > wanted * (start_s + 2 * self.spent / rounds)
+            if rounds < stats.rounds_needed(self.risk * _SPENDING):
+                self.spent += time(0, 1)
+            elif self.started > 1 and not room:
+                self.spent += time(left, 1)
+            elif self._look(questions, _UNSEEN_LUCK if room and self.started == 1 else 0):
+                break
+            elif room:
+                self.processes = max(self.processes, MIN_PROCESSES)
+                return
+            else:
+                self.spent += time(min(self.spent, left), 1)
+        self.done = True
+
+    def _look(self, questions: list[Question], luck: float) -> bool:
+        if self.spent < self._next_look_s:
+            return False
+        self._next_look_s, risk = _GROWTH * self.spent, self.risk * _SPENDING
+        for ratios, edges in questions:
+            _, low, high = stats.typical(ratios, risk)
+            if any(low / (1 + luck) <= edge <= high * (1 + luck) for edge in edges):
+                self.risk -= risk
+                return False
+        self.risk = risk
+        return True
+
+    def _worth_s(self, start_s: float, here: float) -> float:
+        """Seconds in one process, past which its luck is more of the doubt than its rounds are."""
+        to_come = max(self.processes - self.started, 0)
+        share = (CAP_S - self.clock() + here - to_come * start_s) / (to_come + 1)
+        worth = 0.0
+        for question in self.questions():
+            logs = [np.log(rounds) for rounds in question.ratios]
+            medians = np.array([np.median(rounds) for rounds in logs])
+            noise = stats.scatter(np.concatenate([np.diff(rounds) for rounds in logs])) ** 2 / 2
+            luck = medians.var(ddof=len(logs) > 1) - np.mean([noise / len(x) for x in logs])
+            noise *= self.spent / _count(question)  # The variance of a second's median.
+            gap = np.abs(np.log(question.edges) - np.median(np.concatenate(logs))).min()
+            # A wide gap needs little precision. Set processes cannot be traded for rounds.
+            enough = noise / max(gap / (10 if self.may_add else 20), _LEAST_LUCK / 3) ** 2
+            # The split of time between starting and timing that leaves the least variance.
+            best = math.sqrt(start_s * noise / max(luck, _LEAST_LUCK**2))
+            worth = max(worth, min(enough, best) if self.may_add else enough)
+        return min(worth, share)
+
+
+def _rounds_each(processes: int) -> int:
+    return max(2, math.ceil(stats.MIN_ROUNDS / processes))
+
+
+def _count(question: Question) -> int:
+    return sum(map(len, question.ratios))
