@@ -1,4 +1,4 @@
-"""How often a budget's verdict on a loop is right, on a quiet machine and beside a bursty one, with peers."""
+"""Verdicts on a Python loop within a budget, on a quiet and a bursty machine, beside peers'."""
 
 import contextlib
 import subprocess

@@ -59,6 +59,14 @@ def test_rounding_passes_and_one_wrong_value_fails_at_any_scale(exponent, place)
     [
         (f32(1, np.nan), f32(1, 2), "NaN in 1 of 2"),
         (f32(np.nan), f32(np.nan), "NaN"),
+        (f32(1, np.nan), f32(np.nan, 1), "where the reference has a number"),
+        (f32(1, 1), f32(np.nan, 1), "expected nan"),
+        (f32(np.nan, 1), f32(np.nan, 2), r"output\[1\] is 1.0"),
+        ([np.nan] * 3, [np.nan] * 3, "proves nothing"),
+        ({"loss": np.nan, "step": 1}, {"loss": np.nan, "step": 1}, "proves nothing"),
+        ([2**53 + 1, *[0.5] * 200], [2**53, *[0.5] * 200], "must be exact"),
+        ([2**63 + 1, *[-1] * 200], [2**63, *[-1] * 200], "expected"),
+        ([(7, 0.5)] * 200, [(7, 0.5)] * 199 + [(7, 0.6)], r"output\[199\]\[1\]"),
         (f32(np.inf), f32(1), "is inf, expected 1.0"),
         (f32(1), f32(-np.inf), "expected -inf"),
         (np.ones((200, 1)), np.ones(200), r"shape \(200, 1\), expected \(200,\)"),
@@ -103,6 +111,12 @@ def test_a_wrong_answer_is_refused_by_name(got, reference, message):
         (torch.tensor([1.01]).bfloat16(), torch.tensor([1.0]).bfloat16()),
         (torch.eye(2).to_sparse(), np.eye(2)),
         ([1, 2], (1, 2)),
+        (f32(np.nan, 1), f32(np.nan, 1.0000001)),
+        ([np.nan, 1.0], [np.nan, 1.0]),
+        ([{"mean": np.nan, "day": 1}] * 2, [{"mean": np.nan, "day": 1}] * 2),
+        (pd.DataFrame({"a": [1], "b": [np.nan]}), pd.DataFrame({"a": [1], "b": [np.nan]})),
+        (pd.Series(["a", pd.NA], dtype="string"), pd.Series(["a", pd.NA], dtype="string")),
+        (list(np.arange(200, dtype=np.float32)), np.arange(200.0)),
         ([1.0, *range(200)], [1, *range(200)]),
         ({decimal.Decimal(1)}, {decimal.Decimal(1)}),
     ],
@@ -134,3 +148,38 @@ def test_paddle_tensors_are_checked_by_value():
         return bb.compare(candidates, 0.02, expect={"wrong": "mismatch"})
 
     assert list(bb.sweep(study, [{}]).table["status"]) == ["ok", "ok", "ok", "mismatch"]
+
+
+@given(st.floats(1e-6, 1e6), st.floats(-1, 3).filter(lambda x: abs(x) > 1e-3), st.integers(0, 3))
+def test_the_error_is_the_one_that_a_reader_works_out(right, off, form):
+    shape = [float, lambda x: [x], lambda x: [x] * 200, lambda x: np.full((3, 2), x)][form]
+    got, reference = shape(right * (1 + off)), shape(right)
+    assert error(got, reference, abs(off) * 1.001) == pytest.approx(abs(off))
+    with pytest.raises(Failure, match="above the tolerance"):
+        error(got, reference, abs(off) * 0.999)
+
+
+def test_a_value_near_zero_says_what_its_error_is_a_share_of():
+    with pytest.raises(Failure, match=r"error 0\.1 of the typical size 10,"):
+        error(f32(1, 10, 10), f32(0, 10, 10))
+
+
+@pytest.mark.parametrize(
+    "form", [np.array, list, torch.tensor, np.int32, lambda x: x * 60, lambda x: (x[0], 0.5)]
+)
+def test_a_tolerance_does_not_excuse_ids(form):
+    with pytest.raises(Failure, match=r"must be exact.*check="):
+        error(form([5001, 7]), form([5000, 7]), 0.05)
+
+
+@pytest.mark.parametrize("form", [lambda x: np.uint8([x]), lambda x: np.int16([x]), int])
+def test_a_tolerance_covers_pixels_sound_and_a_lone_count(form):
+    assert error(form(101), form(100), 0.05) == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize("item", [1, 0.5, np.float32(1), "a", (1, 0.5), {"id": 1}])
+def test_a_long_list_is_checked_without_an_array_for_each_item(item, monkeypatch):
+    made, array = [], np.array
+    monkeypatch.setattr(np, "array", lambda *a, **k: made.append(1) or array(*a, **k))
+    assert error([item] * 5000, [item] * 5000) == 0
+    assert len(made) <= 2

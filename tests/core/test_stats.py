@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.signal
 import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
@@ -72,3 +73,25 @@ def test_a_verdict_needs_the_whole_interval(low, high, verdict):
 def test_a_percentile_needs_samples_beyond_it():
     assert stats.percentile(range(1, 501), 99) == 495
     assert stats.percentile(range(499), 99) is None
+
+
+@given(st.lists(st.tuples(*[st.floats(1e-7, 10)] * 3), min_size=6, max_size=40))
+def test_times_divide_to_the_speedups_and_lie_in_their_intervals(rounds):
+    candidates = [[list(times)] for times in zip(*rounds, strict=True)]
+    fitted = stats.times(candidates)
+    for own, time in zip(candidates, fitted, strict=True):
+        assert time.low <= time.value <= time.high
+        assert fitted[0].value / time.value == pytest.approx(
+            stats.speedup(candidates[0], own).value
+        )
+
+
+@pytest.mark.parametrize("carried", [0, 0.65, 0.9])
+@pytest.mark.parametrize("rounds", [30, 300])
+def test_a_times_interval_holds_under_drift_without_being_useless(carried, rounds):
+    shocks = np.random.default_rng(0).normal(0, 0.05 * (1 - carried**2) ** 0.5, (300, 100 + rounds))
+    series = np.exp(scipy.signal.lfilter([1], [1, -carried], shocks))[:, 100:]
+    _, low, high = np.transpose([stats.times([[times]])[0] for times in series])
+    assert np.mean((low <= 1) & (high >= 1)) >= 0.9
+    error = np.log(np.median(series, axis=1)).std()
+    assert np.median(np.log(high / low)) < 8 * error

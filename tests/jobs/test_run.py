@@ -1,5 +1,6 @@
 """``benchbook run`` on ONNX files."""
 
+import json
 import os
 import pty
 import shutil
@@ -13,7 +14,7 @@ import pytest
 
 import benchbook as bb
 from benchbook._core.records import CandidateRecord, ComparisonRecord
-from benchbook._jobs.gate import slower
+from benchbook._jobs.gate import doubts, slower
 
 QUICK = ("--budget", "0.02", "--processes", "1")
 
@@ -155,6 +156,31 @@ def test_the_gate_trips_when_an_upgrade_loses_a_device():
         CandidateRecord("new", "unavailable", counterpart="old"),
     ]
     assert "new no longer runs" in slower(ComparisonRecord(rows, 1, bb.machine(), ""), 3)[0]
+
+
+def test_a_gate_that_compared_nothing_fails(dense, command):
+    if bb.machine().gpus:
+        pytest.skip("needs a machine with no NVIDIA GPU")
+    status, _, err = command("run", dense, *QUICK, "--engines", "ort,ort-cuda", "--fail-slower", 3)
+    assert status == 1
+    assert "ort-cuda was not compared" in err
+    assert "compared nothing" in err
+
+
+def test_the_gate_says_when_an_interval_spans_its_limit():
+    times = {"old": [1] * 6, "new": [1.01, *[1.2] * 5]}
+    rows = [CandidateRecord(name, "ok", samples=[[[t] for t in times[name]]]) for name in times]
+    (said,) = doubts(ComparisonRecord(rows, 1, bb.machine(), ""), 3)
+    assert said == "new takes 1.0% to 20.0% longer than old, which may be beyond the 3% allowed"
+
+
+def test_with_no_budget_the_gate_settles_in_five_processes_or_more(dense, write_model, command):
+    chain = " ".join(f"h{n + 1} = Tanh(h{n})" for n in range(500))
+    graph = f"(float[64, 64] h0) => (float[64, 64] h500) {{ {chain} }}"
+    slow = write_model(graph, "slow.onnx")
+    status, out, err = command("run", dense, slow, "--engines", "ort", "--fail-slower", 3, "--json")
+    assert (status, "beyond the 3% allowed" in err) == (1, True)
+    assert json.loads(out)[1]["processes"] >= 5
 
 
 def test_a_tripped_gate_exits_1_with_the_cause(dense, command, tmp_path):

@@ -1,33 +1,19 @@
+import dataclasses
 import itertools
 import random
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
+import torch
 
 import benchbook as bb
-from benchbook._measure import timing
 
 
 def rows(result):
     return result.table.set_index("candidate")
-
-
-@pytest.fixture
-def taking(monkeypatch):
-    """Functions that take a set time on a clock of their own, so that no test races the machine."""
-    now = [0]
-    monkeypatch.setattr(timing, "perf_counter_ns", lambda: now[0])
-    monkeypatch.setattr("benchbook._measure.rounds.perf_counter", lambda: now[0] / 1e9)
-
-    def make(seconds):
-        def call():
-            now[0] += round(1e9 * (seconds() if callable(seconds) else seconds))
-            return 1
-
-        return call
-
-    return make
 
 
 def test_the_table_gives_times_speedups_and_verdicts(taking):
@@ -160,6 +146,8 @@ def test_returning_nothing_is_said_to_check_nothing():
         ({"a": int}, {"budget": 0}, "budget must be a positive"),
         ({"a": int}, {"budget": float("nan")}, "budget must be a positive"),
         ({"a": int}, {"budget": "2"}, "budget must be a number"),
+        ({"a": int}, {"check": 0.1}, "check must be a function"),
+        ({"a": int, "b": int}, {"check": np.allclose}, "must return one number.*not True"),
         ({"a": int}, {"tolerance": -1}, "tolerance must be"),
         ({"a": int}, {"tolerance": {"b": 1}}, "names 'b'"),
         ({"a": int}, {"expect": {"a": "wrong"}}, "choose from"),
@@ -170,3 +158,60 @@ def test_returning_nothing_is_said_to_check_nothing():
 def test_bad_arguments_are_named(candidates, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         bb.compare(candidates, **options)
+
+
+def test_a_rolling_mean_is_timed_with_its_leading_nan_and_says_so():
+    series = pd.Series(range(1000), dtype=float)
+    candidates = {
+        "mean": lambda: series.rolling(5).mean(),
+        "sum": lambda: series.rolling(5).sum() / 5,
+        "early": lambda: series.rolling(5, min_periods=1).mean(),
+    }
+    result = bb.compare(candidates, 0.02, expect={"early": "mismatch"})
+    assert list(result.table["status"]) == ["ok", "ok", "mismatch"]
+    assert "The reference holds NaN" in repr(result)
+
+
+@dataclasses.dataclass
+class Ranking:
+    ids: object
+
+
+def lost_share(got, expected):
+    assert type(got.ids) is np.ndarray
+    return 1 - len({*got.ids} & {*expected.ids}) / len(expected.ids)
+
+
+def test_a_distance_of_the_users_own_decides_and_is_the_error():
+    ids = {
+        "exact": [1, 2, 3, 4],
+        "shuffled": [4, 3, 2, 1],
+        "near": [1, 2, 3, 9],
+        "far": [1, 7, 8, 9],
+    }
+    candidates = {name: lambda v=v: Ranking(torch.tensor(v)) for name, v in ids.items()}
+    tolerance = {"near": 0.3, "far": 0.3}
+    table = bb.compare(
+        candidates, 0.01, check=lost_share, tolerance=tolerance, expect={"far": "mismatch"}
+    ).table
+    assert list(table["error"]) == [0, 0, 0.25, 0.75]
+    assert table["message"][3] == "check= gives a distance of 0.75, above the tolerance 0.3"
+
+
+def test_a_distance_takes_any_type_from_an_isolated_candidate_and_a_reference():
+    def build(value):
+        return lambda: scipy.sparse.eye(3, format="csr") * value
+
+    candidates = {"a": bb.Isolated(build, value=1.0), "b": bb.Isolated(build, value=1.5)}
+    options = {"reference": scipy.sparse.eye(3), "tolerance": 1, "processes": 1}
+    result = bb.compare(candidates, 0.01, check=lambda a, b: abs(a - b).max(), **options)
+    assert list(result.table["error"]) == [0, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("check", "status", "said"),
+    [(lambda a, b: np.nan, "mismatch", "of NaN"), (lambda a, b: a / 0, "failed", "check= raised")],
+)
+def test_a_distance_that_gives_no_number_passes_nothing(check, status, said):
+    result = bb.compare({"a": lambda: 1, "b": lambda: 2}, 0.01, check=check, expect={"b": status})
+    assert said in result.table["message"][1]

@@ -94,3 +94,9 @@ def test_a_script_prints_and_keeps_files_out_of_its_folder(runs, tmp_path, monke
 def test_a_download_needs_a_plain_file_name(runs, name):
     with pytest.raises(ValueError, match="must be a file name"):
         page.download(runs, name)
+
+
+def test_control_characters_anywhere_leave_a_workbook_that_opens():
+    table = pd.DataFrame({"\x1b[1mloss": [0.5], "=a": [("x", "y")], "b": ["\x00\uffff"]})
+    head, row = openpyxl.load_workbook(io.BytesIO(spreadsheets.as_xlsx(table))).active.values
+    assert (head, row) == ((" [1mloss", "=a", "b"), (0.5, "('x', 'y')", "  "))

@@ -183,3 +183,33 @@ def test_an_import_that_leads_to_another_file_is_measured_again(tmp_path, monkey
         (folder / "checkout.py").write_text(f"VALUE = {value}")
         monkeypatch.syspath_prepend(folder)
         assert bb.sweep(study, [{}], tmp_path / "store").table["y"][0] == value
+
+
+def test_quick_and_full_runs_keep_their_own_results(tmp_path, monkeypatch):
+    def study():
+        from benchbook import page
+
+        return {"size": 10 if page.quick() else 1000}
+
+    found = []
+    for quick in "1010":
+        monkeypatch.setenv("BENCHBOOK_QUICK", quick)
+        found += bb.sweep(study, [{}], store=tmp_path).table[["size", "reused"]].to_numpy().tolist()
+    assert found == [[10, False], [1000, False], [10, True], [1000, True]]
+
+
+def test_a_point_with_an_unavailable_candidate_runs_again(tmp_path):
+    def study(device):
+        def accelerated():
+            if not os.path.exists(device):
+                raise bb.Unavailable("no device")
+            return 0
+
+        return bb.compare({"cpu": int, "accelerated": accelerated}, 0.01)
+
+    found, device = [], tmp_path / "device"
+    for _ in range(3):
+        row = bb.sweep(study, [{"device": str(device)}], store=tmp_path / "store").table.iloc[1]
+        found.append((row.status, row.reused))
+        device.touch()
+    assert found == [("unavailable", False), ("ok", False), ("ok", True)]

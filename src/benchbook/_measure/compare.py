@@ -41,7 +41,7 @@ def compare(
         is the baseline.
     :param budget: Seconds of timing, shared by all. Slow calls overrun it, because an
         interval needs six rounds. By default, timing goes on until every verdict is settled,
-        for at most 60 s.
+        for at most 30 s a candidate and 3 minutes in all.
     :param reference: The right output, if the baseline's is not to be trusted as that.
     :param tolerance: The relative error allowed, for all or by name. The default suits the
         output's dtype.

@@ -86,10 +86,11 @@ def _costs(value: Any) -> tuple[float, float, float]:
     read_s, values = _timed(lambda: _read(value))
     if _is_dask(value) or hasattr(value, "block_until_ready"):
         return read_s + _NOISE_S, 0, math.inf
-    # A container that hands out the same objects again holds them, however slow it is to walk.
+    # A container that hands out the same objects again, and at little cost each, holds them.
     if isinstance(values, list):
         again_s, again = _timed(lambda: _read(value))
-        if all(map(operator.is_, values, again)) and read_s < _COPIES * again_s:
+        quick = read_s < min(_COPIES * again_s, _NOISE_S * len(values))
+        if quick and all(map(operator.is_, values, again)):
             return 0, 0, 0
     copy_s, _ = _timed(values.copy)
     own = "__array__" in getattr(value, "__dict__", ())

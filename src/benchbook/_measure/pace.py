@@ -9,11 +9,10 @@ import numpy as np
 
 from benchbook._core import stats
 
-#: Seconds from the first round to the last, with the starts of further processes.
-CAP_S = 60.0
 #: Two processes give too wide an interval.
 MIN_PROCESSES = 3
 
+_CAP_EACH_S, _LONGEST_CAP_S = 30.0, 180.0
 _FIRST_LOOK_S, _GROWTH = 1.0, 1.5
 # Each look at the verdicts spends this share of the risk that is left. The last spends it all.
 _SPENDING = 0.2
@@ -62,6 +61,7 @@ class Settling:
     #: No verdict is taken from fewer processes.
     processes: int
     may_add: bool
+    cap_s: float
     spent: float = 0.0
     started: int = 0
     done: bool = False
@@ -84,7 +84,7 @@ class Settling:
         if self.started > 1 and not self.may_add:  # No more could mend their spread: look once.
             self.done = True
             return
-        while (left := CAP_S - self.clock()) > 0 and (questions := self.questions()):
+        while (left := self.cap_s - self.clock()) > 0 and (questions := self.questions()):
             rounds, wanted = _count(questions[0]), max(MIN_PROCESSES - self.started, 1)
             room = self.may_add and left > wanted * (start_s + 2 * self.spent / rounds)
             if rounds < stats.rounds_needed(self.risk * _SPENDING):
@@ -115,13 +115,14 @@ class Settling:
     def _worth_s(self, start_s: float, here: float) -> float:
         """Seconds in one process, past which its luck is more of the doubt than its rounds are."""
         to_come = max(self.processes - self.started, 0)
-        share = (CAP_S - self.clock() + here - to_come * start_s) / (to_come + 1)
+        share = (self.cap_s - self.clock() + here - to_come * start_s) / (to_come + 1)
         worth = 0.0
         for question in self.questions():
             logs = [np.log(rounds) for rounds in question.ratios]
             medians = np.array([np.median(rounds) for rounds in logs])
             noise = stats.scatter(np.concatenate([np.diff(rounds) for rounds in logs])) ** 2 / 2
-            luck = medians.var(ddof=len(logs) > 1) - np.mean([noise / len(x) for x in logs])
+            # Few medians scatter widely by chance, so only a clear excess counts as luck.
+            luck = medians.var(ddof=len(logs) > 1) - 1.5 * np.mean([noise / len(x) for x in logs])
             noise *= self.spent / _count(question)  # The variance of a second's median.
             gap = np.abs(np.log(question.edges) - np.median(np.concatenate(logs))).min()
             # A wide gap needs little precision. Set processes cannot be traded for rounds.
@@ -130,6 +131,11 @@ class Settling:
             best = math.sqrt(start_s * noise / max(luck, _LEAST_LUCK**2))
             worth = max(worth, min(enough, best) if self.may_add else enough)
         return min(worth, share)
+
+
+def cap_for(candidates: int) -> float:
+    """Seconds from the first round to the last, with the starts of further processes."""
+    return min(_CAP_EACH_S * candidates, _LONGEST_CAP_S)
 
 
 def _rounds_each(processes: int) -> int:

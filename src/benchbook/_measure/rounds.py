@@ -17,7 +17,7 @@ from benchbook._measure import imports
 from benchbook._measure.candidates import Isolated, IsolatedRunner, LocalRunner
 from benchbook._measure.entry import Entry
 from benchbook._measure.load import Load
-from benchbook._measure.pace import CAP_S, MIN_PROCESSES, Budget, Question, Settling
+from benchbook._measure.pace import MIN_PROCESSES, Budget, Question, Settling, cap_for
 from benchbook._measure.referee import Referee
 from benchbook._measure.timing import Stopwatch
 from benchbook._process.cleanup import scratch
@@ -70,9 +70,7 @@ class Contest:
                     entry.folder = folders.enter_context(scratch())
             while not self._pace.done:
                 with ExitStack() as runners:
-                    started = perf_counter()
-                    self._start(runners)
-                    start_s = perf_counter() - started
+                    start_s = self._start(runners)
                     if not self._live:
                         return
                     if not self._pace.started:
@@ -87,7 +85,7 @@ class Contest:
                     self._finish(last=self._pace.done)
 
     def record(self, expect: Mapping[str, str] | None = None) -> ComparisonRecord:
-        settled = isinstance(self._pace, Settling)
+        cap_s = self._pace.cap_s if isinstance(self._pace, Settling) else None
         rows = [
             replace(entry.record(), expected=(expect or {}).get(entry.name, "ok"))
             for entry in self.referee.entries
@@ -95,11 +93,11 @@ class Contest:
         threads = (entry.threads or self.threads * entry.isolated for entry in self._live)
         return ComparisonRecord(
             rows,
-            self._pace.spent if settled else self.budget,
+            self._pace.spent if cap_s else self.budget,
             machine(),
             self._measured_at,
             self.referee.notes,
-            cap_s=CAP_S if settled else None,
+            cap_s=cap_s,
             risk=self._pace.risk,
             busy_share=self._load.share,
             busy=self._load.matters(max(threads, default=1)),
@@ -109,8 +107,9 @@ class Contest:
     def _live(self) -> list[Entry]:
         return self.referee.live
 
-    def _start(self, runners: ExitStack) -> None:
-        """Start, check and warm up each candidate, one at a time."""
+    def _start(self, runners: ExitStack) -> float:
+        """Start, check and warm up each candidate. Return the seconds that those left took."""
+        started = perf_counter()
         warm_up_s, first = min(0.05, self.budget / 50), not self._pace.started
         # The process that starts first tends to be a little slower, so they take that in turns.
         order = -1 if self._pace.started % 2 else 1
@@ -123,8 +122,10 @@ class Contest:
         for entry in self._live if together else []:
             with self.referee.attempt(entry):
                 entry.runner.ask(Stopwatch.peak_memory)  # Any request waits for the build.
+        start_s = perf_counter() - started
         for entry in self._live[::order]:
             self.tell(f"starting {entry.name}")
+            started = perf_counter()
             with self.referee.attempt(entry):
                 if not (entry.isolated or first):
                     continue
@@ -132,6 +133,8 @@ class Contest:
                     self._launch(entry, runners)
                 (self.referee.admit if first else self.referee.readmit)(entry)
                 entry.call_s = min(entry.call_s, entry.runner.ask(Stopwatch.warm_up, warm_up_s))
+                start_s += (perf_counter() - started) * entry.isolated
+        return start_s
 
     def _launch(self, entry: Entry, runners: ExitStack) -> None:
         if not isinstance(entry.candidate, Isolated):
@@ -152,9 +155,8 @@ class Contest:
             return Budget(self.budget, count)
         if isolated and not asked:
             count = max(min(count, MIN_PROCESSES), self.least_processes)
-        began = perf_counter()
-        may_add = isolated and not asked
-        return Settling(self._questions, lambda: perf_counter() - began, count, may_add)
+        began, may_add, cap_s = perf_counter(), isolated and not asked, cap_for(len(self._live))
+        return Settling(self._questions, lambda: perf_counter() - began, count, may_add, cap_s)
 
     def _affordable(self, start_s: float) -> int:
         allowance = self.start_allowance_s or _START_ALLOWANCE * self.budget
