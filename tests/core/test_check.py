@@ -65,6 +65,7 @@ def test_rounding_passes_and_one_wrong_value_fails_at_any_scale(exponent, place)
         ([np.nan] * 3, [np.nan] * 3, "proves nothing"),
         ({"loss": np.nan, "step": 1}, {"loss": np.nan, "step": 1}, "proves nothing"),
         ([2**53 + 1, *[0.5] * 200], [2**53, *[0.5] * 200], "must be exact"),
+        ([*[10**9] * 200, 0.9], [*[10**9] * 200, 0.5], "is 0.9"),
         ([2**63 + 1, *[-1] * 200], [2**63, *[-1] * 200], "expected"),
         ([(7, 0.5)] * 200, [(7, 0.5)] * 199 + [(7, 0.6)], r"output\[199\]\[1\]"),
         (f32(np.inf), f32(1), "is inf, expected 1.0"),
@@ -164,17 +165,21 @@ def test_a_value_near_zero_says_what_its_error_is_a_share_of():
         error(f32(1, 10, 10), f32(0, 10, 10))
 
 
-@pytest.mark.parametrize(
-    "form", [np.array, list, torch.tensor, np.int32, lambda x: x * 60, lambda x: (x[0], 0.5)]
-)
-def test_a_tolerance_does_not_excuse_ids(form):
+@pytest.mark.parametrize("form", [np.array, list, torch.tensor, np.int32, lambda x: x * 60, max])
+def test_a_tolerance_for_floats_does_not_excuse_ids(form):
     with pytest.raises(Failure, match=r"must be exact.*check="):
-        error(form([5001, 7]), form([5000, 7]), 0.05)
+        error((form([5001, 7]), 0.5), (form([5000, 7]), 0.5), 0.05)
 
 
-@pytest.mark.parametrize("form", [lambda x: np.uint8([x]), lambda x: np.int16([x]), int])
-def test_a_tolerance_covers_pixels_sound_and_a_lone_count(form):
-    assert error(form(101), form(100), 0.05) == pytest.approx(0.01)
+def test_integers_alone_are_each_held_to_their_own_size():
+    assert error({"counts": [1010, 7]}, {"counts": [1000, 7]}, 0.05) == pytest.approx(0.01)
+    with pytest.raises(Failure, match=r"output\[1\] is 9, expected 7"):
+        error(np.array([29000, 9]), np.array([29000, 7]), 0.05)
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.int8, np.int16, np.uint16])
+def test_a_tolerance_covers_pixels_and_sound(kind):
+    assert error((kind([1, 100]), 0.5), (kind([0, 100]), 0.5), 0.05) == pytest.approx(0.01)
 
 
 @pytest.mark.parametrize("item", [1, 0.5, np.float32(1), "a", (1, 0.5), {"id": 1}])

@@ -32,7 +32,7 @@ def alone(monkeypatch):
 
     monkeypatch.setattr(psutil, "cpu_times", cpu_times)
     monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: [0, 1])
-    monkeypatch.setattr(load, "_quota", lambda: None)
+    monkeypatch.setattr(load, "_container", lambda: (None, 0))
     return stolen
 
 
@@ -73,7 +73,12 @@ def test_time_that_the_host_steals_counts(alone):
     assert "The machine was busy" in result.summary()
 
 
-def test_under_a_quota_others_have_the_spare_cpus(alone, monkeypatch):
+@pytest.mark.parametrize("within", [0, 0.4])
+def test_under_a_quota_only_work_in_the_container_counts_while_cpus_are_spare(
+    alone, monkeypatch, within
+):
     alone[0] = 0.3
-    monkeypatch.setattr(load, "_quota", lambda: 1)
-    assert bb.compare({"a": spin}, 0.5).table["busy_share"][0] == 0
+    monkeypatch.setattr(
+        load, "_container", lambda: (1, time.process_time() + within * time.monotonic())
+    )
+    assert bb.compare({"a": spin}, 0.5).table["busy_share"][0] == pytest.approx(within, abs=0.05)

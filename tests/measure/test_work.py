@@ -4,6 +4,7 @@ import functools
 import random
 import time
 import types
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
 import dask
@@ -43,6 +44,7 @@ LAZY = {
     "dask": blocks,
     "delayed": lambda: dask.delayed(slowly)(3),
     "nested": lambda: {"x": (1, blocks())},
+    "in a subclass": lambda: defaultdict(list, x=deque([blocks()])),
     "array protocol": Deferred,
     "sequence": Mapped,
 }
@@ -84,32 +86,20 @@ def sort_array(data):
     return int(data[0])
 
 
-def drain(data):
-    while len(data) > 1:
-        data.pop()
-    return 0
-
-
 @pytest.mark.parametrize(
-    ("make", "change", "said"),
-    [
-        (list, sort_list, "reordered"),
-        (np.array, sort_array, "reordered"),
-        (torch.tensor, sort_array, "reordered"),
-        (list, drain, "shortened"),
-    ],
+    ("make", "change"), [(list, sort_list), (np.array, sort_array), (torch.tensor, sort_array)]
 )
 @pytest.mark.parametrize("how", ["closure", "partial", "attribute"])
-def test_a_call_that_leaves_itself_less_to_do_is_refused_and_undone(make, change, said, how):
+def test_a_call_that_leaves_itself_less_to_do_is_refused_and_undone(make, change, how):
     data = make(shuffled())
-    holder = types.SimpleNamespace(data=data)
+    holder = types.SimpleNamespace(_data=data)
     call = {
         "closure": lambda: change(data),
         "partial": functools.partial(change, data),
-        "attribute": lambda: change(holder.data),
+        "attribute": lambda: change(holder._data),
     }[how]
     table = bb.compare({"a": lambda: 0, "b": call}, 0.01, expect={"b": "mismatch"}).table
-    assert f"is {said} by the first call" in table["message"][1]
+    assert "it reorders its input" in table["message"][1]
     assert np.array_equal(data, shuffled())
 
 
@@ -117,7 +107,7 @@ def test_an_isolated_baseline_that_sorts_its_input_is_refused():
     def build():
         return random.Random(0).sample(range(50_000), 50_000).sort
 
-    with pytest.raises(bb.BaselineError, match="copy it inside the call"):
+    with pytest.raises(bb.BaselineError, match="copy that inside the call"):
         bb.compare({"a": bb.Isolated(build)}, 0.01)
 
 
@@ -140,12 +130,31 @@ def test_buffers_state_and_copies_are_fair():
     assert np.array_equal(out, 2 * x)
 
 
+@pytest.mark.parametrize("kind", [list, deque, set, Counter])
+def test_a_queue_that_is_emptied_once_gets_a_note_and_is_not_refilled(kind):
+    pending, items = kind(range(1000)), []
+
+    def count():
+        items.extend(pending)
+        pending.clear()
+        return len(items)
+
+    assert "its first call shortens 'pending'" in repr(bb.compare({"a": count}, 0.01))
+    assert (len(pending), len(items)) == (0, 1000)
+
+
+def test_an_iterator_is_refused_under_a_distance_too():
+    with pytest.raises(bb.BaselineError, match="map has not done its work"):
+        bb.compare({"a": lambda: map(abs, range(9))}, 0.01, check=lambda a, b: 0)
+
+
 def test_a_table_that_is_filled_once_is_left_filled():
     table, ready = np.zeros(100), []
 
     def look_up():
         if not ready:
             table[:] = np.arange(100)
+            table.flags.writeable = False
             ready.append(True)
         return table[7]
 

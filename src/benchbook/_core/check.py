@@ -4,6 +4,7 @@ import math
 import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ _TOLERANCES = {
     "float16": 2e-2,
     "bfloat16": 0.1,
 }
-# These hold pixels, sound and quantized values. Wider integers are ids, labels and indices.
-_MEASURES = ("int8", "uint8", "int16")
+# These hold pixels, sound and quantized values. Wider integers may be ids, labels or indices.
+_MEASURES = ("int8", "uint8", "int16", "uint16")
 
 
 def check(
@@ -36,7 +37,7 @@ def check(
 
     With ``gaps``, NaN passes where the reference has it among other values.
     """
-    return _Rule(tolerance, gaps, isinstance(reference, Array)).check(got, reference, where, False)
+    return _Rule(tolerance, gaps, reference).check(got, reference, where, False)
 
 
 def has_nan(value: Any) -> bool:
@@ -51,8 +52,12 @@ def has_nan(value: Any) -> bool:
 class _Rule:
     tolerance: float | None
     gaps: bool
-    #: The output is one tensor or number, so a tolerance can be meant for nothing else.
-    alone: bool
+    whole_reference: Any
+
+    @cached_property
+    def _meant_for_floats(self) -> bool:
+        parts = leaves(self.whole_reference)
+        return any(isinstance(x, Array) and x.values.dtype.kind in "fc" for x in parts)
 
     def check(self, got: Any, reference: Any, where: str, listed: bool) -> float:
         got, reference = wrapped(_unpacked(got, reference)), wrapped(_unpacked(reference, got))
@@ -77,12 +82,13 @@ class _Rule:
         worst, allowed = 0.0, _TOLERANCES["float64"] if self.tolerance is None else self.tolerance
         for key in keys:
             ours, theirs = got[key], reference[key]
-            if type(ours) is type(theirs) in PLAIN:  # Most pass, and need no arrays to do so.
+            if (
+                type(ours) in PLAIN and type(theirs) in PLAIN
+            ):  # Most pass, and need no arrays to do so.
                 if ours == theirs:
                     continue
-                error = (
-                    abs((ours - theirs) / theirs) if type(ours) is float and theirs else math.nan
-                )
+                floats = type(ours) is type(theirs) is float and theirs
+                error = abs((ours - theirs) / theirs) if floats else math.nan
                 if error < allowed:
                     worst = max(worst, error)
                     continue
@@ -108,7 +114,10 @@ class _Rule:
         ours, theirs = got.values, reference.values
         if np.array_equal(ours, theirs):
             return 0.0
-        tolerance, scale = self._allowed(got, reference), _scale(theirs)
+        whole = all(side.dtype.kind in "biu" for side in (ours, theirs))
+        may_be_ids = whole and reference.dtype not in _MEASURES
+        tolerance = self._allowed(got, reference, may_be_ids)
+        scale = 1.0 if may_be_ids else _scale(theirs)  # They have no rounding to excuse.
         if (found := _largest_error(ours, theirs, scale)) is None:
             return 0.0
         error, worst = found
@@ -117,27 +126,25 @@ class _Rule:
         index = tuple(int(i) for i in np.unravel_index(worst, ours.shape))
         at = f"{where}{list(index)}" if index else where
         message = f"{at} is {ours[index]!s}, expected {theirs[index]!s}: relative error {error:.2g}"
-        if abs(theirs[index].item()) < scale:
+        if abs(theirs[index].item()) < scale and not may_be_ids:
             message += f" of the typical size {scale:.3g}"
         message += f", above the tolerance {tolerance:g}" if tolerance else ", and must be exact"
         if not index and reference.dtype == "float64" and 0 < tolerance < error < _SINGLE:
             message += (
                 "; if it was computed in float32, return the tensor itself or pass tolerance="
             )
-        if self.tolerance and not tolerance:
-            message += "; a tolerance does not cover ids or labels, so give a distance in check="
+        if self.tolerance and may_be_ids:
+            message += "; for integers that may rightly differ, give a distance in check="
         raise Failure("mismatch", message, known={"error": error} if np.isfinite(error) else {})
 
-    def _allowed(self, got: Array, reference: Array) -> float:
+    def _allowed(self, got: Array, reference: Array, may_be_ids: bool) -> float:
         if self.tolerance is None:
             if reference.values.dtype.kind in "biu":
                 return 0.0
             # Float32 may stand in for float64. Anything coarser is lossy, and must say so.
             ours = min(_TOLERANCES.get(got.dtype, 0.0), _SINGLE)
             return max(_TOLERANCES.get(reference.dtype, 0.0), ours)
-        whole = all(side.values.dtype.kind in "biu" for side in (got, reference))
-        count = self.alone and reference.values.ndim == 0 and reference.dtype != "bool"
-        labels = whole and not count and reference.dtype not in _MEASURES
+        labels = may_be_ids and (reference.dtype == "bool" or self._meant_for_floats)
         return 0.0 if labels and self.tolerance < math.inf else self.tolerance
 
 

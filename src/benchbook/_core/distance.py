@@ -2,9 +2,10 @@
 
 import io
 import math
+import numbers
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cloudpickle
@@ -21,6 +22,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kinds = tuple(getattr(sys.modules.get(module), name, ()) for module, name in _TENSORS)
         if isinstance(value, kinds) and (array := as_array(value)):
             return np.asarray, (array.values,)
+        if isinstance(value, Iterator):
+            raise TypeError(f"a {type(value).__name__} has not done its work yet; return a list")
         return super().reducer_override(value)
 
 
@@ -47,7 +50,7 @@ def judge(
     except Exception as error:
         failure = as_failure(error)
         raise Failure("failed", f"check= raised {failure.message}", failure.trace) from error
-    if found.size != 1 or found.dtype.kind not in "iuf":
+    if found.size != 1 or found.dtype == bool or not isinstance(found.item(), numbers.Real):
         what = f"an array of shape {found.shape}" if found.size != 1 else repr(found.item())
         raise TypeError(f"check must return one number, which is 0 for equal outputs, not {what}")
     apart = float(found.item())

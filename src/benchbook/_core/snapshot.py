@@ -119,15 +119,13 @@ def _items(output: Sequence[Any], where: str) -> Any:
 
 
 def _packed(items: Sequence[Any], kinds: set[type]) -> Array | None:
-    """One array, if it can hold every number exactly."""
-    if not all(kind in (bool, int, float) or issubclass(kind, np.number) for kind in kinds):
+    """One array, if it can hold every number in its own type."""
+    kind, *others = kinds
+    if others or not (kind in (bool, int, float, complex) or issubclass(kind, np.number)):
         return None
     values = np.array(items)
-    if values.dtype.kind not in ("bi" if kinds <= {bool, int} else "iufc"):
-        return None
-    if len(kinds) > 1 and not (kinds <= {bool, int, float} and (abs(values) < 2**53).all()):
-        return None
-    return Array(values, values.dtype.name)
+    exact = values.dtype.kind in ("i" if kind is int else "biufc")
+    return Array(values, values.dtype.name) if exact else None
 
 
 def _labelled(table: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from benchbook._core.snapshot import snapshot
 from benchbook._core.threads import default_threads
 from benchbook._measure.candidates import Isolated
 from benchbook._measure.entry import NO_REFERENCE, Entry
+from benchbook._measure.lazy import collected
 from benchbook._measure.referee import Referee
 from benchbook._measure.rounds import Contest
 from benchbook._report.results import Comparison
@@ -80,7 +81,7 @@ def compare(
             judge = partial(distance.judge, distance=check, tolerance=allowed, baseline=first)
         entries.append(Entry(name, candidate, judge))
     copy = distance.frozen if check else snapshot
-    right = NO_REFERENCE if reference is None else copy(reference, "reference")
+    right = NO_REFERENCE if reference is None else copy(collected(reference), "reference")
     contest = Contest(
         Referee(entries, right, copy=copy),
         float(budget or _ALONE_S),

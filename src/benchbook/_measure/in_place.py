@@ -12,11 +12,12 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchbook._core.errors import Failure
+from benchbook._core.snapshot import PLAIN
 
 _CONTAINERS = (list, deque, set, dict)
 # Less data is state, not input. The other limits keep the search and its copies quick.
@@ -28,59 +29,68 @@ class _Items:
     """What a container holds now."""
 
     def __init__(self, data: Any, _: contextlib.ExitStack) -> None:
-        self._data, self._held = data, list(data.items() if isinstance(data, dict) else data)
-        self._keys = [key for key, _ in self._held] if isinstance(data, dict) else self._held
+        self.data, self._held = data, list(data)
 
     def holds(self) -> bool:
-        same = all(map(operator.is_, self._data, self._keys))
-        return same and len(self._data) == len(self._keys)
+        return len(self.data) == len(self._held) and all(map(operator.is_, self.data, self._held))
 
     def change(self) -> str | None:
-        if (added := len(self._data) - len(self._keys)) != 0:
-            return None if added > 0 else "shortened"
-        moved = sorted(map(id, self._data)) == sorted(map(id, self._keys))
-        return "reordered" if moved else "overwritten"
+        if len(self.data) < len(self._held):
+            return "shortens"
+        moved = sorted(map(id, self.data)) == sorted(map(id, self._held))
+        return "reorders" if moved and type(self.data) in (list, deque) else None
 
     def restore(self) -> None:
-        self._data.clear()
-        getattr(self._data, "extend" if hasattr(self._data, "extend") else "update")(self._held)
+        self.data.clear()
+        self.data.extend(self._held)
 
 
 class _Values:
     """What an array holds now. The copy is on disk, so that the peak memory leaves it out."""
 
     def __init__(self, data: Any, files: contextlib.ExitStack) -> None:
-        self._data, self._digest = data, _digest(data)
+        self.data, self._digest = data, _digest(data)
         self._file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         np.save(self._file, _view(data))
 
     def holds(self) -> bool:
-        return _digest(self._data) == self._digest
+        return _digest(self.data) == self._digest
 
     def change(self) -> str | None:
-        before, now = self._held(), _view(self._data)
-        if before.shape != now.shape:
+        before, now = self._held(), _view(self.data)
+        if (before.shape, before.dtype) != (now.shape, now.dtype):
             return None
         moved = np.array_equal(np.sort(before, None), np.sort(now, None), equal_nan=True)
-        return "reordered" if moved else "overwritten"
+        return "reorders" if moved else None
 
     def restore(self) -> None:
-        if isinstance(self._data, np.ndarray):
-            np.copyto(self._data, self._held())
+        if isinstance(self.data, np.ndarray):
+            np.copyto(self.data, self._held())
         else:
-            self._data.data.copy_(sys.modules["torch"].from_numpy(self._held()))
+            self.data.data.copy_(sys.modules["torch"].from_numpy(self._held()))
 
     def _held(self) -> np.ndarray:
         self._file.seek(0)
         return np.asarray(np.load(self._file))
 
 
+class _Change(NamedTuple):
+    name: str
+    verb: str
+    before: _Items | _Values
+    after: _Items | _Values
+
+
 class Inputs:
-    """The data that a function can reach by name, as it is before the first call."""
+    """The data that a function can reach by name, as it is before the first call.
+
+    Only an order is ever put back. Other changes may go with state that is out of sight, as
+    a cache's do.
+    """
 
     def __init__(self, function: Callable[[], object]) -> None:
         self._files, room = contextlib.ExitStack(), _MOST_BYTES
-        self._before: list[tuple[str, Any, _Items | _Values]] = []
+        self._before: list[tuple[str, _Items | _Values]] = []
         for name, data in _reachable(function):
             with contextlib.suppress(Exception):  # Such as a tensor that NumPy cannot view.
                 listed = isinstance(data, _CONTAINERS)
@@ -88,55 +98,55 @@ class Inputs:
                 size = count * (8 if listed else _view(data).itemsize)
                 if count >= _LEAST_ITEMS and size <= room:
                     room -= size
-                    kept = (_Items if listed else _Values)(data, self._files)
-                    self._before.append((name, data, kept))
+                    self._before.append((name, (_Items if listed else _Values)(data, self._files)))
 
     def audit(self, function: Callable[[], object]) -> str | None:
         """After the first call, raise a mismatch, or return what the reader should know."""
-        with self._files, contextlib.suppress(OSError):
-            changed = [(n, d, k, k.change()) for n, d, k in self._before if not k.holds()]
-            self._before = []
-            changed = [each for each in changed if each[-1]]
-            after = [type(kept)(data, self._files) for _, data, kept, _ in changed]
-            if changed:
-                function()
-            # What changes at every call is state, as a model's weights are.
-            once = [(*each, now) for each, now in zip(changed, after, strict=True) if now.holds()]
-            once.sort(key=lambda each: each[3] == "overwritten")
-            if not once:
+        with self._files:
+            changes = []
+            for name, kept in self._before:
+                with contextlib.suppress(Exception):
+                    if not kept.holds() and (verb := kept.change()):
+                        changes.append(
+                            _Change(name, verb, kept, type(kept)(kept.data, self._files))
+                        )
+            if not changes:
                 return None
-            name, _, _, change, _ = once[0]
-            saving = _saving(function, [each[2] for each in once], [each[4] for each in once])
-            what = f"its input {name!r} is {change} by the first call"
-            if saving < _LESS_WORK:
-                return (
-                    f"{what}, so later calls are timed on that" if change == "reordered" else None
+            slow = _seconds(function) > 0.1
+            moved = [each for each in changes if each.verb == each.before.change() == "reorders"]
+            # What changes at every call is state, as a queue of batches is.
+            changes = [change for change in changes if change.after.holds()]
+            if moved and (saving := _saving(function, moved, 1 if slow else 3)) > _LESS_WORK:
+                for change in moved:
+                    change.before.restore()
+                raise Failure(
+                    "mismatch",
+                    f"it reorders its input {moved[0].name!r}, and is {saving:.1f} times as quick "
+                    "on the changed data; copy that inside the call, in every candidate",
                 )
-            what += f", which takes {saving:.1f} times as long as calls on the changed data"
-            if change == "overwritten":  # It may be a cache, which is fair.
-                return what
-            for _, _, kept, _, _ in once:
-                kept.restore()
-            raise Failure("mismatch", f"{what}; copy it inside the call, in every candidate")
-        return None
+        if not changes:
+            return None
+        what = f"its first call {changes[0].verb} {changes[0].name!r}"
+        return f"{what}; if that is an input, later calls are timed on the changed data"
 
 
-def _saving(function: Callable[[], object], before: list[Any], after: list[Any]) -> float:
-    """How many times as long a call takes on the data as it was. It is left as it is."""
-    best = [math.inf, math.inf]
-    try:
-        for _, (side, state) in itertools.product(range(3), enumerate((before, after))):
-            for kept in state:
-                kept.restore()
-            start = perf_counter()
-            function()
-            best[side] = min(best[side], perf_counter() - start)
-    except Exception:  # The data goes with other state, which was not put back.
-        return 1
-    finally:
-        for kept in after:
-            kept.restore()
-    return best[0] / (best[1] + _NOISE_S)
+def _saving(function: Callable[[], object], changes: list[_Change], trials: int) -> float:
+    """How many times as long a call takes on the data in its first order."""
+    before_s = after_s = math.inf
+    for _ in range(trials):
+        for change in changes:
+            change.before.restore()
+        before_s = min(before_s, _seconds(function))
+        for change in changes:
+            change.after.restore()
+        after_s = min(after_s, _seconds(function))
+    return before_s / (after_s + _NOISE_S)
+
+
+def _seconds(function: Callable[[], object]) -> float:
+    start = perf_counter()
+    function()
+    return perf_counter() - start
 
 
 def _reachable(function: Callable[[], object]) -> Iterator[tuple[str, Any]]:
@@ -144,7 +154,7 @@ def _reachable(function: Callable[[], object]) -> Iterator[tuple[str, Any]]:
     queue, seen = deque[tuple[str, Any]]([("self", function)]), dict[int, Any]()
     while queue and len(seen) < _MOST_OBJECTS:
         name, value = queue.popleft()
-        if id(value) not in seen:
+        if id(value) not in seen and type(value) not in PLAIN:
             seen[id(value)] = value
             if issubclass(type(value), (_CONTAINERS, arrays)):
                 yield name, value
@@ -171,12 +181,14 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from value.keywords.items()
     elif isinstance(value, types.MethodType | types.BuiltinMethodType):
         yield from (("self", getattr(value, part, None)) for part in ("__self__", "__func__"))
-    elif isinstance(value, dict) and len(value) < _LEAST_ITEMS:
+    elif isinstance(value, dict):
         yield from ((f"{name}[{key!r}]", item) for key, item in value.items())
-    elif isinstance(value, list | tuple) and len(value) < _LEAST_ITEMS:
+    elif isinstance(value, list | tuple):
         yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
-    elif isinstance(value, types.SimpleNamespace) or not _is_library(type(value).__module__):
-        yield from ((f"{name}.{key}", item) for key, item in vars(value).items() if key[0] != "_")
+    elif isinstance(value, types.SimpleNamespace) or not _is_library(
+        value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
+    ):
+        yield from ((f"{name}.{key}", x) for key, x in vars(value).items() if key[:2] != "__")
 
 
 def _is_library(module: str) -> bool:

@@ -3,8 +3,10 @@
 import math
 import operator
 import sys
+from collections import UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from time import perf_counter
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,17 @@ import numpy as np
 from benchbook._core.snapshot import PLAIN
 
 # Their values exist once the call has returned, and its device has been waited for.
-_EAGER = {"numpy", "pandas", "torch", "paddle", "onnxruntime"}
+_EAGER = {
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "polars",
+    "xarray",
+    "cupy",
+    "torch",
+    "paddle",
+    "onnxruntime",
+}
 # Reading values that exist costs no more than a few copies of them. Where a read dwarfs the
 # call, though, even a cheap one is all the work that there is.
 _COPIES, _DWARFS, _NOISE_S = 5, 20, 2e-5
@@ -27,6 +39,7 @@ def suspected(output: Any) -> bool:
 def probe(function: Callable[[], object]) -> dict[str, float]:
     """The lazy types in what a function returns, with the seconds that reading them takes."""
     call_s, quickest, found = math.inf, dict[str, list[float]](), dict[str, float]()
+    enough = perf_counter() + 0.5
     for _ in range(3):
         seconds, output = _timed(function)
         call_s, costs = min(call_s, seconds), dict[str, np.ndarray]()
@@ -34,6 +47,8 @@ def probe(function: Callable[[], object]) -> dict[str, float]:
             costs[_kind(value)] = costs.get(_kind(value), 0) + np.array(_costs(value))
         for kind, cost in costs.items():
             quickest[kind] = np.minimum(quickest.get(kind, cost), cost).tolist()
+        if perf_counter() > enough:
+            break
     for kind, (read_s, copy_s, weight) in quickest.items():
         if read_s > _NOISE_S and weight > call_s * (1 if read_s > _COPIES * copy_s else _DWARFS):
             found[kind] = read_s
@@ -56,25 +71,33 @@ def computed(function: Callable[[], object], kinds: Iterable[str]) -> Callable[[
 
 def collected(output: Any) -> Any:
     """With Dask's collections computed, and together, so that what they share is done once."""
-    lazy = any(map(_is_dask, _suspects(output)))
-    return sys.modules["dask"].compute(output)[0] if lazy else output
+    if any(map(_is_dask, _suspects(output))):
+        (output,) = sys.modules["dask"].compute(output)
+        sys.modules["dask"].compute(*filter(_is_dask, _suspects(output)))  # In other containers.
+    return output
 
 
-def _suspects(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        if not set(map(type, items)) <= PLAIN:
-            for item in items:
-                yield from _suspects(item)
-    elif hasattr(type(value), "__dataclass_fields__") and not hasattr(value, "__array__"):
-        yield from _suspects([getattr(value, name) for name in value.__dataclass_fields__])
-    elif hasattr(value, "__array__"):
-        if not _EAGER & set(map(_home, type(value).__mro__)):
+def _suspects(output: Any) -> Iterator[Any]:
+    stack, seen = [output], dict[int, Any]()
+    while stack:
+        if id(value := stack.pop()) in seen:
+            continue
+        seen[id(value)], kind = value, type(value)
+        if _is_dask(value):
             yield value
-    elif _is_dask(value) or (
-        isinstance(value, Sequence | Mapping) and _home(type(value)) not in sys.stdlib_module_names
-    ):
-        yield value
+        elif isinstance(value, dict | UserDict):
+            stack += (item for item in value.values() if type(item) not in PLAIN)
+        elif isinstance(value, list | tuple | deque | UserList):
+            stack += (item for item in value if type(item) not in PLAIN)
+        elif hasattr(value, "__array__"):
+            if not _EAGER & set(map(_home, kind.__mro__)):
+                yield value
+        elif hasattr(kind, "__dataclass_fields__"):
+            stack += (getattr(value, name, None) for name in kind.__dataclass_fields__)
+        elif isinstance(value, SimpleNamespace):
+            stack.append(vars(value))
+        elif isinstance(value, Sequence | Mapping) and _home(kind) not in sys.stdlib_module_names:
+            yield value
 
 
 def _home(kind: type) -> str:

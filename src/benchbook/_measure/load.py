@@ -21,6 +21,9 @@ class _Reading(NamedTuple):
     clock_s: float
     #: CPU seconds outside this process, with those that the host took away.
     elsewhere_s: float
+    #: Those within the container, and the CPUs that its quota allows.
+    beside_s: float
+    quota: float
     helpers: dict[int, float]
     cpus: int
 
@@ -43,9 +46,11 @@ class Load:
             # A helper that has ended has moved all its time to its parent's count.
             counted = (p for p in before.helpers if p in after.helpers or not psutil.pid_exists(p))
             helped = sum(after.helpers.values()) - sum(before.helpers[pid] for pid in counted)
-            self._cpus = min(after.cpus, _quota() or after.cpus)
-            spare = (after.cpus - self._cpus) * seconds  # Under a quota, others use these first.
-            self._others_s += max(after.elsewhere_s - before.elsewhere_s - helped - spare, 0)
+            self._cpus = min(after.cpus, after.quota)
+            others = after.elsewhere_s - before.elsewhere_s
+            if spare := (after.cpus - self._cpus) * seconds:  # Other containers use these first.
+                others = max(others - spare, after.beside_s - before.beside_s)
+            self._others_s += max(others - helped, 0)
             self._doubt_s += 2 * _TICK_S * (after.cpus**0.5 + len(after.helpers) ** 0.5)
             self._seconds += seconds
 
@@ -69,7 +74,9 @@ class Load:
             spent = time.process_time() + sum(me.cpu_times()[2:4])
         except (OSError, psutil.Error):
             return None
-        return _Reading(time.perf_counter(), work - spent, helpers, len(cpus)) if work else None
+        quota, used = _container()
+        counts = (work - spent, used - spent, quota or len(cpus))
+        return _Reading(time.perf_counter(), *counts, helpers, len(cpus)) if work else None
 
     def _helpers(self, me: psutil.Process, workers: Set[int]) -> dict[int, float]:
         """The CPU seconds of the workers, and of the pools that a candidate may use.
@@ -87,9 +94,10 @@ class Load:
         return used
 
 
-def _quota() -> float | None:
+def _container() -> tuple[float | None, float]:
+    """Its quota in CPUs, and the CPU seconds that it has used."""
     if sys.platform != "linux":
-        return None
+        return None, 0.0
     import proclimits
 
-    return proclimits.get_cpu_limit()
+    return proclimits.get_cpu_limit(), proclimits.get_cpu_usage() or 0.0

@@ -24,10 +24,14 @@ Timer = Callable[[float, int], float]
 
 
 class Question(NamedTuple):
-    """It is settled once the interval of these ratios holds none of the edges."""
+    """Where the median of these ratios lies among the edges."""
 
     ratios: list[list[float]]
     edges: tuple[float, ...]
+
+    def settled(self, risk: float, luck: float = 0.0) -> bool:
+        _, low, high = stats.typical(self.ratios, risk)
+        return not any(low / (1 + luck) <= edge <= high * (1 + luck) for edge in self.edges)
 
 
 @dataclass
@@ -104,11 +108,9 @@ class Settling:
         if self.spent < self._next_look_s:
             return False
         self._next_look_s, risk = _GROWTH * self.spent, self.risk * _SPENDING
-        for ratios, edges in questions:
-            _, low, high = stats.typical(ratios, risk)
-            if any(low / (1 + luck) <= edge <= high * (1 + luck) for edge in edges):
-                self.risk -= risk
-                return False
+        if not all(question.settled(risk, luck) for question in questions):
+            self.risk -= risk
+            return False
         self.risk = risk
         return True
 
@@ -126,7 +128,13 @@ class Settling:
             noise *= self.spent / _count(question)  # The variance of a second's median.
             gap = np.abs(np.log(question.edges) - np.median(np.concatenate(logs))).min()
             # A wide gap needs little precision. Set processes cannot be traded for rounds.
-            enough = noise / max(gap / (10 if self.may_add else 20), _LEAST_LUCK / 3) ** 2
+            enough = (
+                noise
+                / max(
+                    gap / (10 if self.may_add else 20 * max(5 - self.processes, 1)), _LEAST_LUCK / 3
+                )
+                ** 2
+            )
             # The split of time between starting and timing that leaves the least variance.
             best = math.sqrt(start_s * noise / max(luck, _LEAST_LUCK**2))
             worth = max(worth, min(enough, best) if self.may_add else enough)

@@ -83,6 +83,10 @@ class Contest:
                         entry.rounds.append([])
                     self._pace.stay(self._time, start_s + self._import_s())
                     self._finish(last=self._pace.done)
+        limited = self.settle and processes and self._pace.started > 1
+        if limited and not all(question.settled(self._pace.risk) for question in self._questions()):
+            advice = "leave their number unset, and it grows as needed"
+            self.referee.notes.append(f"{processes} processes left a verdict unsettled; {advice}.")
 
     def record(self, expect: Mapping[str, str] | None = None) -> ComparisonRecord:
         cap_s = self._pace.cap_s if isinstance(self._pace, Settling) else None
