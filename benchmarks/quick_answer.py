@@ -45,10 +45,17 @@ def row(what, times, at_most):
 
 
 snapshot_download(MODEL, allow_patterns=["config.json", "model.safetensors"])
-first, script, later = [], [], []
-for _ in range(BLOCKS):  # The machine drifts, so the script runs between the two.
+RUN, first, script, later, settled = ("-m", "benchbook", "run"), [], [], [], []
+for _ in range(BLOCKS):  # The machine drifts, so the script runs between the others.
     with tempfile.TemporaryDirectory() as cache:
-        first.append(seconds("-m", "benchbook", "run", BENCHBOOK_CACHE=cache))
+        first.append(seconds(*RUN, "--budget=10", BENCHBOOK_CACHE=cache))
         script.append(seconds("-c", SCRIPT))
-        later.append(seconds("-m", "benchbook", "run", BENCHBOOK_CACHE=cache))
-report([row("the first run, over the script", first, 1.5), row("a later run", later, 1.0)])
+        later.append(seconds(*RUN, "--budget=10", BENCHBOOK_CACHE=cache))
+        settled.append(seconds(*RUN, BENCHBOOK_CACHE=cache))
+report(
+    [
+        row("the first run, timing for as long as the script", first, 1.5),
+        row("a later run, likewise", later, 1.0),
+        row("a later run with no budget", settled, 1.0),
+    ]
+)

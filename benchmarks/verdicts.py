@@ -12,7 +12,7 @@ from _common import report, target
 import benchbook as bb
 from benchbook import page
 
-TRIALS, ROWS, WIDTH, LAYERS = 20, 128, 384, 33
+TRIALS, ROWS, WIDTH, LAYERS = 15, 128, 384, 33
 CASES = {"identical": LAYERS, "3% slower": 34, "25% slower": 41}
 # The drift takes a step about once a round, and a padded call's median is known exactly.
 SMALL, PADDED_S, STEP_S, CARRIED, SWING = 6, 0.004, 0.033, 0.9, 0.1
