@@ -96,7 +96,8 @@ for engine in ("ONNX Runtime", "PyTorch"):
     base, ours = bb.Isolated(network, engine=engine, layers=LAYERS), []
     for _, (case, layers) in itertools.product(range(TRIALS), CASES.items()):
         other = bb.Isolated(network, engine=engine, layers=layers)
-        ours.append({"engine": engine, "case": case} | trial(base, other))
+        ours.append(row := {"engine": engine, "case": case} | trial(base, other))
+        print(f"{engine}, {case}: {row['verdict']}, after {row['wait_s']:.0f} s", flush=True)
     table, rows = pd.DataFrame(ours), rows + ours
     said = {case: table["verdict"][table["case"] == case] for case in CASES}
     alarms = 100 * said["identical"].isin(["faster", "slower"]).mean()
