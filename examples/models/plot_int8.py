@@ -184,4 +184,4 @@ folder.cleanup()
 # vector also depends a little on its neighbours there.
 #
 # For your own model and samples, run
-# ``benchbook run model.onnx --engines ort,ort-int8 --inputs samples.npz``.
+# ``benchbook tune MODEL --inputs samples.txt -o fast``.

@@ -25,8 +25,10 @@ if _TYPE_CHECKING:
     from benchbook._report.results import Comparison as Comparison
     from benchbook._report.results import Sweep as Sweep
     from benchbook._report.results import load as load
+    from benchbook._report.tuning import Tuning as Tuning
     from benchbook._sweep.sweep import grid as grid
     from benchbook._sweep.sweep import sweep as sweep
+    from benchbook._tune.tune import tune as tune
 
 # Names load on first use, because every worker process pays for this import.
 _HOMES = {
@@ -37,6 +39,7 @@ _HOMES = {
     "OrtBinding": "_ort.binding",
     "ResultWarning": "_core.errors",
     "Sweep": "_report.results",
+    "Tuning": "_report.tuning",
     "Unavailable": "_core.errors",
     "compare": "_measure.compare",
     "dashboard": "_funnel.dashboard",
@@ -52,6 +55,7 @@ _HOMES = {
     "run": "_jobs.run",
     "sweep": "_sweep.sweep",
     "torch_device": "_core.cuda",
+    "tune": "_tune.tune",
 }
 __all__ = [*_HOMES, "page"]
 

@@ -95,12 +95,19 @@ def parser() -> argparse.ArgumentParser:
         add("--dim NAME=N", "a free size; repeat a name to sweep it", "dims", action="append")
         add("--shape INPUT=1,576", "an input's whole shape", "shapes", action="append")
 
+    def inputs(add: Callable[..., object]) -> None:
+        add(
+            "--inputs PATH",
+            "your samples: .txt, .csv, .jsonl, .npz, or a folder of images or arrays",
+        )
+        add("--column NAME", "the column of texts; give it twice for pairs", action="append")
+
     add = command(_run)
     kinds = "an .onnx file, a saved Paddle model, a Hugging Face id or folder, or file.py:function"
     add("MODEL", kinds, "model", nargs="+")
     add("--engines A,B", "the baseline first; benchbook engines lists them")
     sizes(add)
-    add("--inputs PATH", "your samples: .npz, a test_data_set_0 folder, or a folder of them")
+    inputs(add)
     add("--calibrate", "quantize statically, on half of the samples")
     add("--tolerance ERROR", "the error allowed to lossy engines and other models", type=float)
     add("--threads N", "repeat it to sweep", type=int, action="append")
@@ -110,6 +117,24 @@ def parser() -> argparse.ArgumentParser:
     add("--processes N", "fresh processes for each engine", type=int)
     add("--timeout S", "seconds for any one step (default 600)", type=float)
     add("-o --output FILE", "save the results as JSON, with every sample")
+    add("--html FILE", "write a page to share")
+    add("--json", "print the table as JSON", "as_json")
+
+    add = command(_tune)
+    add("MODEL", kinds, "model")
+    add("-o --output FOLDER", "where to write the model, with its predict.py", required=True)
+    inputs(add)
+    add("--agree PERCENT", "how many of the answers must stay (default 99)", type=float)
+    add("--task KIND", "labels, tags, embeddings, score or other (default: what the model shows)")
+    add("--engines A,B", "those to try (default: all that can be shipped)")
+    add(
+        "--tolerance ERROR",
+        "for the task 'other', how far an output may be off (default 0.05)",
+        type=float,
+    )
+    add("--threads N", "the most threads to use", type=int)
+    add("--budget S", "seconds of timing for the finalists (default: until settled)", type=float)
+    add("--timeout S", "seconds for any one step (default 600)", type=float)
     add("--html FILE", "write a page to share")
     add("--json", "print the table as JSON", "as_json")
 
@@ -178,6 +203,15 @@ def _run(
         for text in dict.fromkeys(unproven + tripped):
             print(f"benchbook run: {text}", file=sys.stderr)
     return int(bool(tripped) or any(c.surprise() for record in records for c in record.candidates))
+
+
+def _tune(as_json: bool = False, **options: Any) -> int:
+    """Find the fastest form of your model that keeps its answers, and write it to a folder."""
+    result = bb.tune(**options)
+    print(json.dumps(result._rows(), indent=1) if as_json else result)
+    if as_json:
+        print(result.summary(), file=sys.stderr)
+    return int("engines" in options and bool(result._failures()))
 
 
 def _funnel(**options: Any) -> int:

@@ -17,7 +17,7 @@ from benchbook._report.units import duration
 
 __all__ = ["download", "duration", "embed", "finding", "plot", "quick", "show", "tradeoff"]
 
-_Result = _results.Comparison | _results.Sweep
+_Result = _results._Result
 
 
 def show(*items: _Result | _pd.DataFrame | _Axes | _Figure | str) -> None:

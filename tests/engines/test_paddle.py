@@ -144,3 +144,16 @@ def test_the_funnel_finds_them_and_times_paddle_too(saved, command, tmp_path):
     assert [row["model_name"] for row in table] == ["json/inference", "pdmodel/inference"]
     assert all(row["assembles"] == "True" and row["params"] == "256" for row in table)
     assert all(float(row["paddle_latency"]) > 0 for row in table)
+
+
+def test_a_paddle_winner_ships_in_its_own_form(saved, tmp_path, monkeypatch):
+    import benchbook as bb
+
+    def ranking(search, final):
+        search.finalists[:] = [trial := search.trials[-1]]
+        final.candidates[:] = search.bench.final([search.trials[0], trial]).candidates
+        return [trial]
+
+    monkeypatch.setattr("benchbook._tune.tune._ranking", ranking)
+    bb.tune(saved / "json", output=tmp_path / "fast", engines="paddle", budget=0.05, threads=1)
+    assert {"model.json", "model.pdiparams"} < set(os.listdir(tmp_path / "fast"))

@@ -63,7 +63,7 @@ def test_a_study_runs_as_a_script():
     assert Path(re.search("Plot: (.*)", done.stdout)[1]).read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("name", ["int8", "engines"])
+@pytest.mark.parametrize("name", ["int8", "int8_rescue", "engines"])
 def test_with_no_hub_a_study_says_so_and_goes_on(name, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))

@@ -49,8 +49,14 @@ def test_the_commands_run(page, dense, command, tmp_path, monkeypatch):
         Path(name).symlink_to(sys.prefix)
     # A small model in a folder of that name stands in for the download.
     config = transformers.DistilBertConfig(dim=8, n_layers=1, n_heads=1, hidden_dim=8)
-    transformers.DistilBertModel(config).save_pretrained("distilbert/distilbert-base-uncased")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghij"]
+    Path("reviews.txt").write_text("\n".join(words[5:]))
+    for name in ("", "-finetuned-sst-2-english"):
+        tokenizer = transformers.BertTokenizer({word: n for n, word in enumerate(words)})
+        for part in (transformers.DistilBertModel(config), tokenizer):
+            part.save_pretrained(f"distilbert/distilbert-base-uncased{name}")
     brief = {"run": ["--budget", 0.05, "--processes", 1], "funnel": ["--budget", 0.05]}
+    brief["tune"] = ["--budget", 0.05, "--engines", "ort", "--threads", 1]
     for arguments in commands(page):
         status, out, err = command(*arguments, *brief.get(arguments[0], []))
         # One short process for each can trip a gate by its luck.

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from benchbook._core.errors import STATUSES, NotWritten
-from benchbook._core.records import CandidateRecord, ComparisonRecord
+from benchbook._core.records import CandidateRecord, ComparisonRecord, TuningRecord
 from benchbook._core.stats import MIN_ROUNDS, RISK, rounds_needed
 
 FORMAT_VERSION = 1
@@ -142,6 +142,7 @@ def _validate(record: object, prefix: str) -> None:
     if isinstance(record, CandidateRecord) and record.status == "ok":
         turns = [turn for process in record.samples for turn in process]
         whole = all(record.samples) and all(turn and min(turn) > 0 for turn in turns)
+        whole = whole and record.mix > 0 and not any(len(turn) % record.mix for turn in turns)
         if len(turns) < MIN_ROUNDS or not whole:
             raise ValueError(f"{prefix}samples must hold {MIN_ROUNDS} or more rounds of times")
     if isinstance(record, ComparisonRecord):
@@ -152,3 +153,10 @@ def _validate(record: object, prefix: str) -> None:
         rounds = [sum(map(len, c.samples)) for c in record.candidates if c.status == "ok"]
         if not 0 < record.risk <= RISK or (rounds and rounds[0] < rounds_needed(record.risk)):
             raise ValueError(f"{prefix}risk cannot be {record.risk}")
+    if isinstance(record, TuningRecord):
+        finalists = [trial for trial in record.trials if not trial.heat]
+        whole = all((len(t.agreement), len(t.answers)) == (3, 2) for t in finalists)
+        names, first = {trial.name for trial in finalists}, record.final.candidates[0]
+        same = names == {candidate.name for candidate in record.final.candidates}
+        if not (whole and same and record.chosen in names and first.status == "ok"):
+            raise ValueError(f"{prefix}trials do not match the final")

@@ -2,7 +2,6 @@
 
 import numbers
 import os
-import statistics
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -56,10 +55,12 @@ class CandidateRecord:
     operators: dict[str, float] = field(default_factory=dict)
     #: In a comparison of interpreters, the row of the same work in the first one.
     counterpart: str | None = None
+    #: The samples of a turn are passes over this many different calls.
+    mix: int = 1
 
     def rounds(self) -> list[list[float]]:
         """Each round's median, by process."""
-        return [[statistics.median(turn) for turn in process] for process in self.samples]
+        return [[stats.of_turn(turn, self.mix) for turn in process] for process in self.samples]
 
     def surprise(self) -> str | None:
         """What to warn of, if this is not the status that the study expected."""
@@ -103,7 +104,8 @@ class ComparisonRecord:
                 row |= _figures(candidate, times[id(candidate)], ratio)
                 row["busy_share"], baseline = self.busy_share, baseline or rounds
                 if ratio and self.cap_s and row["verdict"] == "inconclusive":
-                    row["message"] = f"not settled: {_range(ratio)}"
+                    said = (f"not settled: {_range(ratio)}", candidate.message)
+                    row["message"] = "; ".join(filter(None, said))
             rows.append(row)
         return rows
 
@@ -162,6 +164,55 @@ class SweepRecord:
     """A sweep's points, in the order that they were asked for."""
 
     points: list[PointRecord]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A sample whose answer changes: where it is, how it starts, and what becomes of it."""
+
+    place: str
+    text: str
+    change: str
+    held_out: bool
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    """A configuration that was tried. A finalist has its times in the final, and so no heat."""
+
+    name: str
+    heat: ComparisonRecord | None
+    lossy: bool
+    spared: list[str]
+    dropped: str | None
+    #: The share of the answers that stay, and the ends of its interval.
+    agreement: list[float] = field(default_factory=list)
+    #: How many change, and of how many, in so many samples.
+    answers: list[int] = field(default_factory=list)
+    samples: int = 0
+    held_out: bool = False
+    #: In either part. Only the first are kept.
+    changes: list[Change] = field(default_factory=list)
+    changed_samples: int = 0
+
+
+@dataclass(frozen=True)
+class TuningRecord:
+    """A search. The float model comes first, in the final and among the trials."""
+
+    final: ComparisonRecord
+    trials: list[TrialRecord]
+    chosen: str
+    folder: str
+    files: list[str]
+    #: The share of the answers that must stay, and what those are.
+    goal: float
+    unit: str
+    #: The squared error of the outputs with each layer alone in int8, the largest first.
+    harm: dict[str, float]
+    #: What it would take to prove the goal, at the rate that was seen or else with no changes.
+    samples_needed: int | None = None
+    if_none_change: bool = False
 
 
 def now() -> str:

@@ -62,6 +62,13 @@ def typical(by_process: Rounds, risk: float = RISK) -> Interval:
     return Interval(math.exp(value), math.exp(low), math.exp(high))
 
 
+def of_turn(samples: Sequence[float], mix: int) -> float:
+    """A turn's typical time. Where each pass holds a mix of calls, a pass counts by its mean."""
+    return statistics.median(
+        samples if mix == 1 else np.reshape(samples, (-1, mix)).mean(1).tolist()
+    )
+
+
 def ratios(baseline: Rounds, other: Rounds) -> list[list[float]]:
     return [
         [a / b for a, b in zip(ours, theirs, strict=True)]
@@ -87,6 +94,22 @@ def times(candidates: Sequence[Rounds]) -> list[Interval]:
         ends = [value, *typical(rounds), *map(math.exp, _under_drift(own))]
         fitted.append(Interval(value, min(ends), max(ends)))
     return fitted
+
+
+def share_interval(share: float, count: float, risk: float = RISK) -> Interval:
+    """Clopper and Pearson's, for a share of ``count`` independent trials, whole or not."""
+
+    def least(hits: float) -> float:
+        if hits <= 0:
+            return 0.0
+        # A beta distribution's quantile, on a grid that is finest near 0 and 1.
+        edges = np.sin(np.linspace(0, math.pi / 2, 20_001)) ** 2
+        middles = (edges[1:] + edges[:-1]) / 2
+        logs = (hits - 1) * np.log(middles) + (count - hits) * np.log1p(-middles)
+        mass = np.cumsum(np.exp(logs - logs.max()) * np.diff(edges))
+        return float(np.interp(risk / 2 * mass[-1], mass, edges[1:]))
+
+    return Interval(share, least(share * count), 1 - least((1 - share) * count))
 
 
 def scatter(deviations: np.ndarray) -> float:

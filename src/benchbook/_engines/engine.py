@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchbook._core.arguments import require_amount
 from benchbook._core.errors import Failure, Unavailable, missing_extra
@@ -61,6 +61,18 @@ class Standard(Engine):
     present: Callable[[], bool] = _always
 
 
+class Recipe(NamedTuple):
+    """How ``predict.py`` runs an engine without benchbook.
+
+    ``code`` has imports, a blank line, and a ``run(feed)`` that gives the first output.
+    """
+
+    code: str
+    packages: str
+    #: It is slow to start, so ``tune`` tries it only if this engine comes close.
+    after: str | None = None
+
+
 @dataclass(frozen=True)
 class Loaded:
     """What ``load`` may return, to keep ``feed`` and ``read`` out of the timed ``run``."""
@@ -77,28 +89,33 @@ class Loaded:
         return self.read(self.run(self.feed(inputs)))
 
 
-def workload(engine: Engine, path: str, feeds: str, names: Sequence[str]) -> Workload:
-    """The first feed is timed, and all are checked."""
+def workload(
+    engine: Engine, path: str, feeds: str, names: Sequence[str], timed: Sequence[int] = (0,)
+) -> Workload:
+    """The feeds with these numbers are timed, and all are checked."""
     engine.require()
     if not callable(function := engine.load(path, default_threads())):
         raise TypeError(f"load must return a function, not {type(function).__name__}")
     loaded = function if isinstance(function, Loaded) else Loaded(lambda f: function(dict(f)))
-    first = loaded.feed(next(feed_file.read(feeds))[1])
+    ready = {n: loaded.feed(feed) for n, feed in feed_file.read(feeds) if n in timed}
+    calls = [partial(loaded.run, ready[number]) for number in timed]
 
-    def outputs(timed: Any) -> dict[tuple[str, int], Any]:
-        found = {}
+    def outputs(first: Any) -> dict[tuple[str, int], Any]:
+        found = named(timed[0], loaded.read(first))
         for number, feed in feed_file.read(feeds):
-            values = loaded(feed) if number else loaded.read(timed)
-            if not isinstance(values, list | tuple):
-                raise TypeError(f"it must return a list of outputs, not {type(values).__name__}")
-            if len(values) != len(names):
-                raise Failure("mismatch", f"it gives {len(values)} outputs, expected {len(names)}")
-            for name, value in zip(names, values, strict=True):
-                found[name, number] = copy.deepcopy(value)  # The next call may reuse its buffer.
+            found |= named(number, loaded(feed)) if number != timed[0] else {}
         return found
 
-    profile = partial(loaded.profile, first) if loaded.profile else dict
-    return Workload(partial(loaded.run, first), outputs, profile, loaded.threads)
+    def named(number: int, values: Any) -> dict[tuple[str, int], Any]:
+        if not isinstance(values, list | tuple):
+            raise TypeError(f"it must return a list of outputs, not {type(values).__name__}")
+        if len(values) != len(names):
+            raise Failure("mismatch", f"it gives {len(values)} outputs, expected {len(names)}")
+        # The next call may reuse its buffers.
+        return {(name, number): copy.deepcopy(v) for name, v in zip(names, values, strict=True)}
+
+    profile = partial(loaded.profile, ready[timed[len(timed) // 2]]) if loaded.profile else dict
+    return Workload(calls[0], outputs, profile, loaded.threads, calls)
 
 
 def imported(module: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from benchbook._core.errors import Unavailable
 from benchbook._core.machine import architecture
-from benchbook._engines.engine import PROFILED_CALLS, Engine, Loaded, Standard
+from benchbook._engines.engine import PROFILED_CALLS, Engine, Loaded, Recipe, Standard
 from benchbook._models.inputs import Feed
 from benchbook._models.judge import LOSS
 from benchbook._ort.binding import OrtBinding
@@ -79,3 +79,25 @@ ENGINES = {
         "onnx-fixed", tolerance=0.05, column="qnn", device="qnn", present=_has_npu, **_on("qnn")
     ),
 }
+
+_CODE = """
+import onnxruntime
+
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = THREADS
+{before}session = onnxruntime.InferenceSession(str(HERE / MODEL), options, {providers})
+{after}names = [each.name for each in session.get_inputs()]
+
+
+def run(feed):
+    return session.run(None, {{name: feed[name] for name in names if name in feed}})[0]
+"""
+_ON_CUDA = _CODE.format(
+    before="onnxruntime.preload_dlls()\n",
+    providers='[("CUDAExecutionProvider", {"use_tf32": 0})]',
+    after='assert "CUDAExecutionProvider" in session.get_providers(), "CUDA did not start"\n',
+)
+RECIPES = dict.fromkeys(
+    ["ort", "ort-int8", "ort-int4", "ort-fp16"],
+    Recipe(_CODE.format(before="", providers='["CPUExecutionProvider"]', after=""), "onnxruntime"),
+) | {"ort-cuda": Recipe(_ON_CUDA, "onnxruntime-gpu[cuda,cudnn]")}

@@ -7,7 +7,14 @@ from functools import partial
 from typing import Any
 
 from benchbook._core.errors import BadInput, Unavailable
-from benchbook._engines.engine import PROFILED_CALLS, Engine, Loaded, imported, require_bfloat16
+from benchbook._engines.engine import (
+    PROFILED_CALLS,
+    Engine,
+    Loaded,
+    Recipe,
+    imported,
+    require_bfloat16,
+)
 from benchbook._models.inputs import Feed
 from benchbook._models.judge import LOSS
 
@@ -24,14 +31,17 @@ def _require_bfloat16() -> None:
     require_bfloat16()
 
 
-def load(path: str, threads: int, precision: str = "f32") -> Loaded:
-    settings = {
+def _settings(precision: str) -> dict[str, Any]:
+    return {
         "INFERENCE_PRECISION_HINT": precision,  # Its default is bfloat16, where the CPU has that.
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         "KV_CACHE_PRECISION": precision,
-        "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # Or it would hold itself to the physical cores.
     }
+
+
+def load(path: str, threads: int, precision: str = "f32") -> Loaded:
+    settings = _settings(precision) | {"INFERENCE_NUM_THREADS": threads}
     model = _compiled(path, settings)
     if (found := model.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != precision:
         raise Unavailable(f"OpenVINO would compute in {found} here, not in {precision}")
@@ -86,4 +96,28 @@ ENGINES = {
     "openvino-bf16": Engine(
         "onnx", partial(load, precision="bf16"), LOSS["bf16"], _require_bfloat16
     ),
+}
+
+_CODE = """
+
+sys.modules.setdefault("openvino.tools.ovc", None)  # Its converter would send telemetry.
+import openvino
+
+settings = {{
+{settings}    "INFERENCE_NUM_THREADS": THREADS,
+}}
+model = openvino.Core().compile_model(HERE / MODEL, "CPU", settings)
+
+
+def run(feed):
+    ports = enumerate(model.inputs)
+    named = {{n: feed[name] for n, port in ports for name in port.names & feed.keys()}}
+    return model(named, share_inputs=True)[0]
+"""
+RECIPES = {
+    name: Recipe(
+        _CODE.format(settings="".join(f"    {k!r}: {v!r},\n" for k, v in _settings(p).items())),
+        "openvino",
+    )
+    for name, p in (("openvino", "f32"), ("openvino-bf16", "bf16"))
 }

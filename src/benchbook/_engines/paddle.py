@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from benchbook._core.errors import Unavailable
-from benchbook._engines.engine import Engine, Loaded, Standard, imported
+from benchbook._engines.engine import Engine, Loaded, Recipe, Standard, imported
 from benchbook._models.inputs import Feed
 
 
@@ -36,4 +36,27 @@ def _require_onednn() -> None:
 ENGINES = {
     "paddle": Standard("paddle", load, require=partial(imported, "paddle"), column="paddle"),
     "paddle-onednn": Engine("paddle", partial(load, onednn=True), require=_require_onednn),
+}
+
+_CODE = """
+from paddle import inference
+
+weights = HERE / "model.pdiparams"
+config = inference.Config(str(HERE / MODEL), str(weights) if weights.exists() else "")
+config.disable_gpu()
+config.disable_glog_info()
+config.set_cpu_math_library_num_threads(THREADS)
+config.{switch}_onednn()
+model = inference.create_predictor(config)
+
+
+def run(feed):
+    for name in model.get_input_names():
+        model.get_input_handle(name).copy_from_cpu(feed[name])
+    model.run()
+    return model.get_output_handle(model.get_output_names()[0]).copy_to_cpu()
+"""
+RECIPES = {
+    "paddle": Recipe(_CODE.format(switch="disable"), "paddlepaddle"),
+    "paddle-onednn": Recipe(_CODE.format(switch="enable"), "paddlepaddle"),
 }

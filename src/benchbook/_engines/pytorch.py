@@ -9,7 +9,14 @@ from typing import Any
 from benchbook._core.cuda import torch_device
 from benchbook._core.errors import NO_COMPILER, NO_TRITON, Unavailable
 from benchbook._core.machine import compiler
-from benchbook._engines.engine import PROFILED_CALLS, Engine, Loaded, Standard, require_bfloat16
+from benchbook._engines.engine import (
+    PROFILED_CALLS,
+    Engine,
+    Loaded,
+    Recipe,
+    Standard,
+    require_bfloat16,
+)
 from benchbook._models.judge import LOSS
 from benchbook._models.source import identify
 
@@ -112,4 +119,41 @@ ENGINES = {
     "eager-cuda": _engine(device="cuda"),
     "inductor": _engine(compiled=True),
     "inductor-cuda": _engine(device="cuda", compiled=True),
+}
+
+_CODE = """
+import torch
+
+torch.set_num_threads(THREADS)
+program = torch.export.load(HERE / MODEL)
+{setup}
+
+
+def run(feed):
+    with torch.no_grad(){context}:
+        output = model([torch.from_numpy(feed[name]){moved} for name in INPUTS])[0]
+    return (output.float() if output.dtype == torch.bfloat16 else output).numpy(force=True)
+"""
+_ON_CUDA = """torch.backends.cudnn.allow_tf32 = False
+from torch.export.passes import move_to_device_pass
+
+program = move_to_device_pass(program, "cuda")
+"""
+
+
+def _recipe(setup: str = "", after: str | None = None, context: str = "") -> Recipe:
+    moved = ".cuda()" * (setup == _ON_CUDA)
+    setup += f"model = {'torch.compile(program.module())' if after else 'program.module()'}"
+    return Recipe(_CODE.format(setup=setup, context=context, moved=moved), "torch", after)
+
+
+RECIPES = {
+    "eager": _recipe(),
+    "eager-bf16": _recipe(
+        "torch.autocast_increment_nesting()  # So that the cast weights outlive each call.\n",
+        context=', torch.autocast("cpu", torch.bfloat16)',
+    ),
+    "eager-cuda": _recipe(_ON_CUDA),
+    "inductor": _recipe(after="eager"),
+    "inductor-cuda": _recipe(_ON_CUDA, after="eager-cuda"),
 }

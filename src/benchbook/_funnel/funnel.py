@@ -15,7 +15,7 @@ from benchbook._core.records import PointRecord
 from benchbook._funnel.columns import NOT_REACHED, REPORT_VERSION, STAGES
 from benchbook._funnel.passage import passage
 from benchbook._jobs.options import sizes_to_try
-from benchbook._models.model import Request
+from benchbook._models.facts import Request
 from benchbook._models.source import GENERIC, IGNORE, Source, discover, short_names
 from benchbook._ort.providers import PROVIDERS, advice
 from benchbook._process.worker import call_once

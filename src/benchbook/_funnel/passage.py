@@ -22,7 +22,7 @@ from benchbook._measure.entry import Entry
 from benchbook._measure.referee import Referee
 from benchbook._measure.rounds import Contest
 from benchbook._models import judge
-from benchbook._models.model import Facts, Request
+from benchbook._models.facts import Facts, Request
 from benchbook._process.cleanup import scratch
 from benchbook._process.worker import Worker
 from benchbook._sweep.point import Unfinished
@@ -48,7 +48,8 @@ def passage(
                 imports.from_workers |= worker.call(imports.loaded)
                 row["hash"] = hashlib.sha256(f"{digest} {facts.inputs}".encode()).hexdigest()[:8]
                 row |= {"task": facts.task, "params": facts.parameters}
-                row |= {"inputs": facts.inputs, "sized": facts.sized}
+                inputs = "; ".join(filter(None, [facts.inputs, facts.leeway.caveat]))
+                row |= {"inputs": inputs, "sized": facts.sized}
                 for stage in STAGES:
                     worker.timeout = max(deadline - time.monotonic(), 0.01)
                     made[stage] = worker.ask(getattr(Stages, stage))
@@ -80,7 +81,8 @@ def _entries(
         half = made.get("onnx_converted") if engine.device != "cpu" else None
         precision = "as stored" if facts.precision else "fp32"
         precision = "fp16" if half or (engine.tolerance and not facts.precision) else precision
-        rule = judge.exact if precision == "fp32" else partial(judge.lossy, tolerance=tolerance)
+        allowed, loses = (judge.EXACT, False) if precision == "fp32" else (tolerance, True)
+        rule = partial(judge.judge, tolerance=allowed, loses=loses, leeway=facts.leeway)
         path, loads = facts.own.path, {"latency": engine.load}
         if engine.form.startswith("onnx"):
             if not plain:

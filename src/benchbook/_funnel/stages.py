@@ -9,7 +9,8 @@ import onnxruntime
 from benchbook._core.errors import Failure
 from benchbook._core.snapshot import snapshot
 from benchbook._models import convert, judge, onnx_file
-from benchbook._models.model import Facts, Model, Request
+from benchbook._models.facts import Facts, Request
+from benchbook._models.model import Model
 from benchbook._ort.providers import is_real
 from benchbook._ort.session import quiet_session, taken
 
@@ -85,7 +86,6 @@ class Stages:
     def _judge(self, session: Any, lossy: bool) -> None:
         outputs = session.run(None, taken(session, self._feed))
         got = snapshot({(n, 0): v for n, v in zip(self._facts.names, outputs, strict=True)})
-        if lossy or self._facts.precision:
-            judge.lossy(got, self._facts.reference, self._tolerance)
-        else:
-            judge.exact(got, self._facts.reference)
+        lossy = lossy or bool(self._facts.precision)
+        allowed = self._tolerance if lossy else judge.EXACT
+        judge.judge(got, self._facts.reference, allowed, lossy, self._facts.leeway)

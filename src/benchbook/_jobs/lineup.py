@@ -1,7 +1,7 @@
 """Turn prepared models into a contest's entries: what each is checked against, and how closely."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from benchbook._core.errors import Failure
@@ -11,11 +11,11 @@ from benchbook._jobs.prepare import Prepared
 from benchbook._measure.candidates import Isolated
 from benchbook._measure.entry import Entry
 from benchbook._models import judge
+from benchbook._models.agreement import ENOUGH, Tally
+from benchbook._models.facts import Facts
 from benchbook._models.forms import Form
-from benchbook._models.model import Facts
-
-# Two kernels for one quantized file differ by whole steps.
-_COARSE = 0.02
+from benchbook._models.leeway import Outputs
+from benchbook._models.mix import describe_mix, mix
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,26 @@ class Lineup:
     #: Each interpreter, by the suffix of its rows.
     pythons: dict[str, str | None]
     tolerance: float | None
+    _agreements: dict[str, Tally] = field(default_factory=dict)
 
     def entries(self) -> Iterator[Entry]:
         for name, prepared, engine in self._rows():
             limit, lossy = self._allowed(engine, prepared.facts)
-            rule = partial(judge.lossy if lossy else judge.exact, tolerance=limit)
+            facts, timed = self._judge_of(prepared.facts), self._timed(prepared.facts)
+            rule = partial(self._judge, name, facts, limit, lossy)
             form = engine.failure if isinstance(engine, Broken) else prepared.forms[engine.form]
             for suffix, python in self.pythons.items():
                 entry = Entry(name + suffix, int, rule, python)
-                entry.reference = self._judge_of(prepared.facts).reference
+                entry.reference, entry.message, entry.mix = (
+                    facts.reference,
+                    facts.leeway.caveat,
+                    len(timed),
+                )
                 if len(self.pythons) > 1:
                     entry.counterpart = name + next(iter(self.pythons))
                 if isinstance(form, Form):
                     where = {"path": form.path, "feeds": form.feeds, "names": prepared.facts.names}
-                    entry.candidate = Isolated(workload, engine=engine, **where)
+                    entry.candidate = Isolated(workload, engine=engine, timed=timed, **where)
                     entry.size_bytes = form.size
                 entry.failure = form if isinstance(form, Failure) else None
                 yield entry
@@ -48,11 +54,38 @@ class Lineup:
         common = {text for texts in said.values() for text in texts}.intersection(*said.values())
         notes = [t if t in common else f"{name}: {t}" for name in said for t in said[name]]
         allowed = {name: self._allowed(engine, p.facts) for name, p, engine in self._rows()}
-        notes += self._checks()
+        notes += [*self._mixes(), *self._checks()]
         if lossy := [f"{name} {limit:g}" for name, (limit, loses) in allowed.items() if loses]:
             meaning = "A lossy engine's error is a share of the output's norm, or of its labels"
             notes.append(f"{meaning}. Tolerances: {', '.join(lossy)}; --tolerance sets them.")
+        for name, tally in self._agreements.items():
+            (_, low, high), unit = tally.interval(), self._first.answers().unit
+            notes.append(f"{name} keeps {tally.share:.1%} of the {unit} ({low:.1%} to {high:.1%}).")
+        notes += ["benchbook tune finds the fastest file that keeps them."] * bool(self._agreements)
         return list(dict.fromkeys(notes))
+
+    def _judge(
+        self, name: str, facts: Facts, limit: float, lossy: bool, got: Outputs, reference: Outputs
+    ) -> float | None:
+        if lossy and name not in self._agreements and facts is self._first:
+            task, numbers = facts.answers(), sorted({number for _, number in got})
+            alike = judge.outline(got) == judge.outline(reference)
+            if task.kind != "other" and alike and len(numbers) >= ENOUGH:
+                self._agreements[name] = task.tally(got, reference, numbers, facts.samples.places)
+        return judge.judge(got, reference, limit, lossy, facts.leeway)
+
+    def _timed(self, facts: Facts) -> list[int]:
+        """All rows do the same work, and an NPU takes only the first feed's sizes."""
+        if any(engine.form == "onnx-fixed" for _, _, engine in self._rows()):
+            return [0]
+        return mix((self._first if len(facts.shapes) == len(self._first.shapes) else facts).shapes)
+
+    def _mixes(self) -> Iterator[str]:
+        for facts in (each.facts for each in self.models.values() if each.facts.shapes[1:]):
+            how = f"the first is timed: {facts.inputs}."
+            if (timed := self._timed(facts))[1:]:
+                how = f"a time is {describe_mix(facts.shapes, timed)}"
+            yield f"Errors are on {len(facts.shapes):,} of your samples, and {how}"
 
     @property
     def _first(self) -> Facts:
@@ -78,11 +111,10 @@ class Lineup:
         losses = [] if engine.tolerance is None else [engine.tolerance]
         if (other := self._judge_of(facts)) is not facts:
             precisions = filter(None, (facts.precision, other.precision))
-            losses += [max(judge.LOSS[precision], _COARSE) for precision in precisions]
+            losses += [max(judge.LOSS[precision], judge.COARSE) for precision in precisions]
         if losses:
             return (max(losses) if self.tolerance is None else self.tolerance), True
-        exact = _COARSE if facts.precision else judge.EXACT
-        return max(exact, self.tolerance or 0), bool(facts.precision)
+        return judge.strictest(facts.precision, self.tolerance)
 
     def _checks(self) -> Iterator[str]:
         first, *others = self.models

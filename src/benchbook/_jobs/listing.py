@@ -25,6 +25,14 @@ def listing() -> list[dict[str, Any]]:
     return [row for rows in groups for row in rows] + clashes
 
 
+def absences(engines: dict[str, Engine]) -> dict[str, str]:
+    """What each of the built-in ones among them needs, if it cannot run here."""
+    wanted = ({name: e for name, e in runtime.items() if name in engines} for runtime in RUNTIMES)
+    with ThreadPoolExecutor(default_threads()) as pool:
+        rows = [row for rows in pool.map(_rows, filter(None, wanted)) for row in rows]
+    return {row["name"]: row["message"] for row in rows if not row["available"]}
+
+
 def _plugin(name: str, reference: str) -> list[dict[str, Any]]:
     engine = plugins.stand_in(reference, _TIMEOUT)
     if isinstance(engine, plugins.Broken) and engine.failure:

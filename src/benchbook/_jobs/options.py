@@ -76,8 +76,6 @@ def chosen_engines(
 
 
 def require_inputs(inputs: Any, calibrate: bool, sized: bool, engines: Iterable[Engine]) -> None:
-    if inputs is not None and not os.path.exists(inputs):
-        raise BadInput(f"there is no file or folder {os.fspath(inputs)}")
     if inputs is not None and sized:
         raise BadInput("the samples of --inputs have their own sizes; leave out --dim and --shape")
     if calibrate and (inputs is None or all(engine.form != "onnx-int8" for engine in engines)):

@@ -12,8 +12,9 @@ from benchbook._engines import defaults
 from benchbook._engines.engine import Engine
 from benchbook._engines.plugins import Broken
 from benchbook._measure.head_start import HeadStart
+from benchbook._models.facts import Facts, Request
 from benchbook._models.forms import Form
-from benchbook._models.model import Facts, Model, Request
+from benchbook._models.model import Model
 from benchbook._process.worker import Worker
 
 

@@ -17,12 +17,13 @@ from benchbook._engines.engine import Engine
 from benchbook._jobs import interpreters, options
 from benchbook._jobs.lineup import Lineup
 from benchbook._jobs.prepare import Prepared, prepare_alike
+from benchbook._jobs.samples import read_samples
 from benchbook._measure.head_start import HeadStart
 from benchbook._measure.progress import progress
 from benchbook._measure.referee import Referee
 from benchbook._measure.rounds import Contest
 from benchbook._models import cache
-from benchbook._models.model import Request
+from benchbook._models.facts import Request
 from benchbook._models.source import Source
 from benchbook._process.cleanup import scratch
 from benchbook._report.results import Comparison, Sweep
@@ -41,6 +42,7 @@ def run(
     dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: str | os.PathLike[str] | None = None,
+    column: str | Sequence[str] | None = None,
     calibrate: bool = False,
     tolerance: float | None = None,
     threads: int | Sequence[int] | None = None,
@@ -76,6 +78,7 @@ def run(
     counts = options.counts("threads", default_threads() if threads is None else threads)
     sizes, kept = options.sizes_to_try(dims, shapes), cache.configured()
     options.require_inputs(inputs, calibrate, bool(dims or shapes), (chosen or {}).values())
+    samples = read_samples(inputs, column)
     if html is not None:
         arguments.require_writable(html, inputs, *(f for s in sources.values() for f in s.files()))
     listed = [python] if isinstance(python, str | Path) else python
@@ -101,7 +104,10 @@ def run(
         ready: list[list[Prepared]] = []
         for size in sizes:  # All come first, so that a size that is refused costs no measurement.
             several = len(sources) > 1
-            requests = [Request(s, size, feeds, calibrate, several, kept) for s in sources.values()]
+            requests = [
+                Request(s, size, feeds, calibrate, several, kept, samples=samples)
+                for s in sources.values()
+            ]
             ready.append(prepare_alike(requests, chosen, folder, timeout, None if ready else early))
             known = {name for prepared in ready[-1] for name in prepared.facts.sized}
             for name in sorted({*size.dims, *size.shapes} - known):

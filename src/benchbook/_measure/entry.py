@@ -19,13 +19,15 @@ class Entry:
 
     name: str
     candidate: Callable[[], object] | Isolated
-    #: Returns an output's error against the reference, or raises a mismatch.
-    judge: Callable[[Any, Any], float]
+    #: Returns an output's error against the reference, if it has one, or raises a mismatch.
+    judge: Callable[[Any, Any], float | None]
     python: str | None = None
     #: What it is checked against, if not the contest's reference.
     reference: Any = NO_REFERENCE
     head_start: HeadStart | None = None
     counterpart: str | None = None
+    #: What its check leaves unproven.
+    message: str | None = None
     size_bytes: int | None = None
     runner: LocalRunner | IsolatedRunner = field(init=False)
     folder: str = ""
@@ -36,6 +38,9 @@ class Entry:
     placement: str | None = None
     operators: dict[str, float] = field(default_factory=dict)
     loops: int = 1
+    mix: int = 1
+    #: Its own count of threads, if not the contest's, and the count that it then ran on.
+    given: int | None = None
     threads: int | None = None
     peak_memory_bytes: int | None = None
     samples: list[list[list[float]]] = field(default_factory=list)

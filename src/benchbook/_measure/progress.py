@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterator
 
 
@@ -11,11 +12,27 @@ def progress(name: str, done: int, total: int) -> Iterator[Callable[[str | None]
 
     It shows on a terminal or in a notebook. Anywhere else it would end up in a page or a log.
     """
-    terminal = getattr(sys.stderr, "isatty", bool)()
-    if done == total or not (terminal or type(sys.stderr).__module__.startswith("ipykernel")):
+    if done == total or not _watched():
         yield str
         return
     from tqdm import tqdm
 
     with tqdm(desc=name, initial=done, total=total, unit="point", leave=False) as bar:
         yield lambda text: bar.set_postfix_str(text) if text else bar.update()
+
+
+def steps(name: str) -> Callable[[str], None]:
+    """For long work of unknown length: gives a function that prints a step, and the time so far."""
+    start = time.monotonic()
+
+    def tell(text: str) -> None:
+        minutes, seconds = divmod(int(time.monotonic() - start), 60)
+        if _watched():
+            print(f"{name} {minutes}:{seconds:02} {text}", file=sys.stderr, flush=True)
+
+    return tell
+
+
+def _watched() -> bool:
+    terminal = getattr(sys.stderr, "isatty", bool)()
+    return bool(terminal or type(sys.stderr).__module__.startswith("ipykernel"))

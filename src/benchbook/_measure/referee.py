@@ -106,7 +106,8 @@ class Referee:
 
     def _check(self, entry: Entry, output: Any) -> None:
         reference = self.reference if entry.reference is NO_REFERENCE else entry.reference
-        entry.error = max(entry.error or 0.0, entry.judge(output, reference))
+        if (error := entry.judge(output, reference)) is not None:
+            entry.error = max(entry.error or 0.0, error)
 
     def _examine_baseline(self, baseline: Entry) -> None:
         output = self._output(baseline)

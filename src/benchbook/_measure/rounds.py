@@ -2,7 +2,6 @@
 
 import math
 import random
-import statistics
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -147,7 +146,12 @@ class Contest:
         waiting = entry.head_start.workers if entry.head_start else []
         started = waiting.pop() if waiting else None
         entry.runner = IsolatedRunner(
-            entry.candidate, self.threads, entry.folder, self.timeout, entry.python, started
+            entry.candidate,
+            entry.given or self.threads,
+            entry.folder,
+            self.timeout,
+            entry.python,
+            started,
         )
         runners.callback(entry.runner.close)
         entry.runner.begin()
@@ -215,7 +219,7 @@ class Contest:
                     with self.referee.attempt(entry):
                         turn = entry.runner.ask(Stopwatch.turn, entry.loops, turn_s, lead_in_s)
                         entry.samples[-1].append(turn)
-                        entry.rounds[-1].append(statistics.median(turn))
+                        entry.rounds[-1].append(stats.of_turn(turn, entry.mix))
                 rounds, elapsed = rounds + 1, perf_counter() - start
         return elapsed
 
@@ -242,7 +246,7 @@ class Contest:
 
     def _read_threads(self, entry: Entry) -> None:
         entry.threads = count = entry.runner.ask(Stopwatch.threads, entry.isolated)
-        if count not in (None, self.threads):
+        if count not in (None, given := entry.given or self.threads):
             threads = "1 thread" if count == 1 else f"{count} threads"
-            note = f"{entry.name} ran on {threads}, though it was given {self.threads}."
+            note = f"{entry.name} ran on {threads}, though it was given {given}."
             self.referee.notes.append(note)

@@ -3,7 +3,7 @@
 import math
 import pickle
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from time import perf_counter_ns
@@ -25,6 +25,8 @@ class Workload:
     outputs: Callable[[Any], object]
     profile: Callable[[], dict[str, float]] = dict
     threads: int | None = None
+    #: If the work is a mix of calls, they are timed in place of that one, in whole passes.
+    mix: Sequence[Callable[[], object]] = ()
 
     def __call__(self) -> object:
         return self.call()
@@ -103,19 +105,23 @@ class Stopwatch:
         Untimed calls fill the ``lead_in``, to wake threads and refill caches.
         """
         if lead_in:
-            self.turn(loops, lead_in)
-        function, waits = self._function, self._waits
-        samples = []
+            self._time([self._function], loops, lead_in)
+        mix = self._workload.mix if self._workload else ()
+        return self._time(mix or [self._function], loops, seconds)
+
+    def _time(self, mix: Sequence[Callable[[], object]], loops: int, seconds: float) -> list[float]:
+        waits, samples = self._waits, []
         end = perf_counter_ns() + seconds * 1e9
         while True:
-            calls = repeat(None, loops)
-            start = perf_counter_ns()
-            for _ in calls:
-                function()
-            for wait in waits:
-                wait()
-            stop = perf_counter_ns()
-            samples.append(max(stop - start, 1) / (loops * 1e9))
+            for function in mix:
+                calls = repeat(None, loops)
+                start = perf_counter_ns()
+                for _ in calls:
+                    function()
+                for wait in waits:
+                    wait()
+                stop = perf_counter_ns()
+                samples.append(max(stop - start, 1) / (loops * 1e9))
             if stop >= end:
                 return samples
 
@@ -124,7 +130,7 @@ class Stopwatch:
         best, loops = math.inf, 1
         end = perf_counter_ns() + seconds * 1e9
         while True:
-            (each,) = self.turn(loops, 0)
+            each = sum(times := self.turn(loops, 0)) / len(times)
             best = min(best, each)
             if perf_counter_ns() >= end:
                 return best

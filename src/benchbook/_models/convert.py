@@ -1,4 +1,4 @@
-"""Write a model again with fixed sizes, in int8 or in float16."""
+"""Write a model again with fixed sizes, in int4 or in float16."""
 
 import tempfile
 from collections.abc import Sequence
@@ -11,16 +11,14 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from benchbook._core.errors import BadInput, Failure, Unavailable
-from benchbook._core.machine import architecture, cpu_features
 from benchbook._models import onnx_file
 from benchbook._models.inputs import Feed
-from benchbook._ort.session import quiet_session
+from benchbook._ort.session import quiet_session, taken
 
 _HALF_MAX = 65504.0
 # From here down a value is a mask's filling, which does its job just as well when clamped.
 _MASK = -1e9
 _BLOCK = 32
-_QUANTIZED = ("MatMul", "Gemm", "Conv", "Gather", "Attention", "LSTM")
 
 
 def fixed(original: Path, target: Path, feed: Feed) -> None:
@@ -59,52 +57,12 @@ def saving(original: Path, target: Path, level: Any) -> Any:
     return options
 
 
-def int8(original: Path, target: Path, calibration: Sequence[Feed]) -> str:
-    """Quantize statically if there are samples to calibrate on, and say what was done."""
-    from onnxruntime import quantization
-
-    model = _whole(original, "int8")
-    operators = {node.op_type for node in onnx_file.nodes(model)}
-    _require_float(model)
-    if not operators.intersection(_QUANTIZED):
-        raise Unavailable(
-            f"it has none of the operators that are quantized: {', '.join(_QUANTIZED)}"
-        )
-    # Without VNNI, x86 adds pairs of products in 16 bits, which full weights can overflow.
-    narrow = architecture() == "x86_64" and not any("vnni" in f for f in cpu_features())
-    options: dict[str, Any] = {"per_channel": True, "reduce_range": narrow}
-    if calibration:
-        pending = iter(calibration)
-
-        class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
-            def get_next(self) -> Feed | None:
-                return next(pending, None)
-
-        quantization.quantize_static(
-            model,
-            target,
-            Reader(),
-            op_types_to_quantize=list(_QUANTIZED[:3]),
-            activation_type=quantization.QuantType.QUInt8,
-            **options,
-        )
-        how = f"static, calibrated on {len(calibration)} of the samples, which the check leaves out"
-    else:
-        extra = {"EnableSubgraph": True, "DefaultTensorType": TensorProto.FLOAT}
-        extra["MatMulConstBOnly"] = onnx_file.parameters(model) > 0
-        quantization.quantize_dynamic(model, target, extra_options=extra, **options)
-        how = "dynamic (convolutions suit --calibrate better)" if "Conv" in operators else "dynamic"
-    if onnx_file.precision(onnx_file.read(target)) != "int8":
-        raise Unavailable("the quantizer found no float32 weights to quantize")
-    return f"int8 is {how}{', with 7-bit weights as this CPU lacks VNNI' if narrow else ''}."
-
-
 def int4(original: Path, target: Path) -> str:
     """Only the weights of matrix products."""
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    model = _whole(original, "int4")
-    _require_float(model)
+    model = whole(original, "int4")
+    require_float(model)
     _as_matmuls(model.graph)
     # The quantizer would take weights of any type, and spares nodes by their names.
     others = {t.name for t in model.graph.initializer if t.data_type != TensorProto.FLOAT}
@@ -149,7 +107,7 @@ def _as_matmuls(graph: onnx.GraphProto) -> None:
     graph.node.extend(nodes)
 
 
-def _require_float(model: onnx.ModelProto) -> None:
+def require_float(model: onnx.ModelProto) -> None:
     if onnx_file.precision(model) in ("int8", "int4"):
         raise Unavailable("the model is already quantized")
 
@@ -159,7 +117,7 @@ def fp16(original: Path, target: Path, feeds: Sequence[Feed]) -> str:
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    model = _whole(original, "float16")
+    model = whole(original, "float16")
     for tensor in onnx_file.constants(model):
         if tensor.data_type == TensorProto.FLOAT:
             _require_range(f"the weight {tensor.name!r}", numpy_helper.to_array(tensor))
@@ -180,7 +138,7 @@ def fp16(original: Path, target: Path, feeds: Sequence[Feed]) -> str:
     )
 
 
-def _whole(original: Path, precision: str) -> onnx.ModelProto:
+def whole(original: Path, precision: str) -> onnx.ModelProto:
     if (size := onnx_file.size(original)) >= onnx_file.MAX_BYTES:
         raise BadInput(
             f"at {size / 1e9:.1f} GB, it is over the 2 GB limit to convert to {precision}"
@@ -218,7 +176,8 @@ def _require_range_of_activations(model: onnx.ModelProto, feeds: Sequence[Feed])
     del model.graph.output[count:]
     names = [output.name for output in session.get_outputs() if output.type == "tensor(float)"]
     for feed in feeds:
-        values = dict(zip(names, session.run(names, feed), strict=True)) if names else {}
+        found = session.run(names, taken(session, feed)) if names else []
+        values = dict(zip(names, found, strict=True))
         for name, value in (feed | values).items():
             if getattr(value, "dtype", None) == np.float32:
                 _require_range(f"the value {name!r}", value)

@@ -1,5 +1,6 @@
 """Read the user's samples, and fit them to the model's inputs."""
 
+import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from benchbook._core.errors import BadInput
 from benchbook._models.inputs import Feed, Input, fits, require_fit
 
-_MAX_FEEDS = 10_000
+MAX_FEEDS = 10_000
 
 
 class Given(NamedTuple):
@@ -19,6 +20,30 @@ class Given(NamedTuple):
 
     feed: Feed
     expected: list[Path]
+
+
+def holds_arrays(path: Path) -> bool:
+    """Whether it is for ``read_feeds``, as opposed to texts or images."""
+    if path.is_dir():
+        patterns = ("[!.]*.[nN][pP][yzYZ]", "input_*.pb", "*/input_*.pb")
+        return any(any(path.glob(pattern)) for pattern in patterns)
+    if path.suffix.lower() in (".npz", ".npy", ".xlsx") or not path.is_file():
+        return path.suffix.lower() != ".xlsx" and path.is_file()
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return file.read(6).startswith((b"PK\x03\x04", b"\x93NUMPY"))
+    return False
+
+
+def by_row(given: list[Given], inputs: Sequence[Input]) -> list[Given]:
+    """One batch as a sample for each row, if the model takes a single row."""
+    feed = given[0].feed
+    used = [each for each in inputs if each.name in feed and np.ndim(feed[each.name])]
+    single = all(not i.containers and fits(i, (1, *feed[i.name].shape[1:])) for i in used)
+    if given[1:] or given[0].expected or not single or len({len(feed[i.name]) for i in used}) != 1:
+        return given
+    if (count := len(feed[used[0].name])) > MAX_FEEDS:
+        raise BadInput(f"the inputs hold more than the limit of {MAX_FEEDS:,} samples")
+    return [Given(feed | {i.name: feed[i.name][n : n + 1] for i in used}, []) for n in range(count)]
 
 
 def read_feeds(location: str, inputs: Sequence[Input]) -> list[Given]:
@@ -36,11 +61,11 @@ def read_feeds(location: str, inputs: Sequence[Input]) -> list[Given]:
             arrays = _from_folder(path, inputs) if path.is_dir() else _from_file(path)
             feeds = _unstacked(_named(arrays, inputs), inputs)
             expected = _ordered(list(path.glob("output_*.pb")))
-            given += [Given(_fitted(feed, inputs), expected) for feed in feeds]
+            given += [Given(fitted_to(feed, inputs), expected) for feed in feeds]
         except BadInput as error:
             raise BadInput(f"{path}: {error}") from None
-        if len(given) > _MAX_FEEDS:
-            raise BadInput(f"{top} holds more than the limit of {_MAX_FEEDS:,} samples")
+        if len(given) > MAX_FEEDS:
+            raise BadInput(f"{top} holds more than the limit of {MAX_FEEDS:,} samples")
     if not given:
         raise BadInput(f"{top} holds no samples: no .npz or .npy file, and no input_0.pb")
     return given
@@ -56,7 +81,7 @@ def split(given: list[Given], inputs: Sequence[Input]) -> tuple[list[Given], lis
         ]
         used = [each for each in inputs if each.name in feed]
         if all(i.name in half and fits(i, half[i.name].shape) for half in halves for i in used):
-            given = [Given(_fitted(half, inputs), []) for half in halves]
+            given = [Given(fitted_to(half, inputs), []) for half in halves]
     if len(given) < 2:
         raise BadInput("--calibrate needs two samples or more, to keep some apart for the check")
     return given[::2], [each.feed for each in given[1::2]]
@@ -67,7 +92,7 @@ def refitted(feed: Feed, inputs: Sequence[Input]) -> Feed:
     held = {each.name: feed[each.name] for each in inputs if each.containers and each.name in feed}
     plain = [each for each in inputs if each.name not in held]
     arrays = _named({name: value for name, value in feed.items() if name not in held}, plain)
-    fitted = _fitted(arrays, plain)
+    fitted = fitted_to(arrays, plain)
     if any((fitted[name].dtype.kind == "f") != (arrays[name].dtype.kind == "f") for name in fitted):
         raise BadInput("one takes floats where the other takes integers")
     return fitted | held
@@ -151,11 +176,11 @@ def _unstacked(arrays: Feed, inputs: Sequence[Input]) -> list[Feed]:
             parts[each.name] = arrays[each.name].reshape(parts[name].shape)
     if len(counts := {len(array) for array in parts.values()}) != 1:
         return [arrays]
-    count = min(counts.pop(), _MAX_FEEDS + 1)
+    count = min(counts.pop(), MAX_FEEDS + 1)
     return [arrays | {name: array[n, ...] for name, array in parts.items()} for n in range(count)]
 
 
-def _fitted(feed: Feed, inputs: Sequence[Input]) -> Feed:
+def fitted_to(feed: Feed, inputs: Sequence[Input]) -> Feed:
     fitted: Feed = {}
     for each in (each for each in inputs if each.name in feed):
         value = feed[each.name]

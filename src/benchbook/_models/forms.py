@@ -24,14 +24,41 @@ class Form(NamedTuple):
     cached: bool = False
 
 
+def converted(
+    form: str,
+    original: Path,
+    target: Path,
+    feeds: Sequence[Feed],
+    calibration: Sequence[Feed],
+    spared: Sequence[str] = (),
+) -> list[str]:
+    """Write an ONNX file in another form, and return the notes on that."""
+    from benchbook._models import convert, int8
+
+    if form == "onnx-int8":
+        return [int8.write(original, target, calibration, spared)]
+    if form == "onnx-int4":
+        return [convert.int4(original, target)]
+    if form == "onnx-fp16":
+        return [convert.fp16(original, target, feeds)]
+    convert.fixed(original, target, feeds[0])
+    return []
+
+
 class Writer:
     """``onnx`` comes from the model's own form, and every other from ``onnx``."""
 
     def __init__(
-        self, opened: Opened, feeds: list[Feed], calibration: list[Feed], folder: Path
+        self,
+        opened: Opened,
+        feeds: list[Feed],
+        calibration: list[Feed],
+        others: list[Feed],
+        folder: Path,
     ) -> None:
+        """An export takes the sizes of the ``others`` too."""
         self._opened, self._feeds, self._calibration = opened, feeds, calibration
-        self._folder = folder
+        self._all, self._folder = feeds + calibration + others, folder
 
     def write(self, form: str, original: Form, cache: Cache | None) -> Form:
         path, feeds = self._folder / f"{form.removeprefix('onnx-')}.onnx", original.feeds
@@ -54,18 +81,11 @@ class Writer:
     def _convert(self, form: str, original: Path, target: Path) -> list[str]:
         if form == "onnx":
             assert self._opened.export
-            self._opened.export(self._feeds + self._calibration, target)
+            self._opened.export(self._all, target)
             return []
-        from benchbook._models import convert
-
-        if form == "onnx-int8":
-            return [convert.int8(original, target, self._calibration)]
-        if form == "onnx-int4":
-            return [convert.int4(original, target)]
-        if form == "onnx-fp16":
-            return [convert.fp16(original, target, self._feeds)]
-        convert.fixed(original, target, self._feeds[0])
-        return []
+        notes = converted(form, original, target, self._feeds, self._calibration)
+        calibrated = form == "onnx-int8" and self._calibration
+        return notes + (["The check leaves out the samples that calibrate."] if calibrated else [])
 
     def key(self, form: str) -> str | None:
         if not self._origin:
@@ -79,10 +99,9 @@ class Writer:
     @cached_property
     def _origin(self) -> str | None:
         """All that every form depends on. benchbook's version does not move with its code."""
-        feeds = self._feeds + self._calibration
-        if not (model := self._opened.digest(feeds)):
+        if not (model := self._opened.digest(self._all)):
             return None
-        shapes = sorted({repr(outline(feed)) for feed in feeds})
+        shapes = sorted({repr(outline(feed)) for feed in self._all})
         code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
         here = (architecture(), cpu_features(), sorted(installed().items()))
         return hashlib.sha256(repr((model, shapes, code, here)).encode()).hexdigest()

@@ -15,6 +15,8 @@ Feed = dict[str, Any]
 # Lengths to try for a free size. Models fail past their tables, or short of their windows.
 _LENGTHS = (128, 16, 512, 16000, 1)
 _MAX_VALUES = 2**30
+#: The name of an input that says how much of another counts.
+LENGTH = re.compile(r"^(?!.*(max|min|past|total|new|cache))(|.*[_.]|seq)len(gth)?s?$", re.I)
 _WORDS = ("the", "model", "runs", "a", "good", "test", "every", "day")
 
 
@@ -81,10 +83,11 @@ def guesses(inputs: Sequence[Input], sizes: Sizes, usual: Mapping[str, int]) -> 
             raise BadInput(f"an input of over {_MAX_VALUES:,} values is past the limit")
         for cautious in (False, True)[: 2 if any(i.example is None for i in inputs) else 1]:
             random = np.random.default_rng(0)
-            yield {
+            feed = {
                 each.name: _wrapped(each.containers, _values(each, shape, cautious, random))
                 for each, shape in zip(inputs, shapes, strict=True)
             }
+            yield feed | _lengths(inputs, feed)
 
 
 def outline(feed: Feed) -> dict[str, object]:
@@ -223,6 +226,28 @@ def _values(
         values[values == each.last] = 0
         values[..., -1:] = each.last
     return np.asarray(values)
+
+
+def _lengths(inputs: Sequence[Input], feed: Feed) -> Feed:
+    """Each length input, set to the whole of the input whose name is most like its own."""
+    plain = [each for each in inputs if not each.containers]
+    lengths = [i for i in plain if LENGTH.search(i.name) and feed[i.name].dtype.kind in "iuf"]
+    others, found = [i for i in plain if i not in lengths and feed[i.name].ndim], {}
+    for each in lengths if others else []:
+        stem = re.sub(r"[_.]?len(gth)?s?$", "", each.name) or "?"
+        main = max(others, key=lambda i: (i.name.startswith(stem), feed[i.name].size))
+        shape, values = feed[main.name].shape, feed[each.name]
+        free = [axis for axis, dim in enumerate(main.dims or ()) if not isinstance(dim, int)]
+        axes = [axis for axis in free if shape[axis] != values.size] or range(len(shape))
+        axis = max(axes, key=lambda axis: shape[axis])
+        if main.example is not None and each.example is not None:
+            # An example's lengths stand, unless the axis that they count has been resized.
+            counted = (a for a, size in enumerate(main.example.shape) if size >= each.example.max())
+            axis = next((a for a in counted if a and shape[a] != main.example.shape[a]), -1)
+        if axis >= 0 and values.size in (1, *shape):
+            # Lengths that are floats are shares of the whole.
+            found[each.name] = np.full_like(values, 1 if values.dtype.kind == "f" else shape[axis])
+    return found
 
 
 def _wrapped(containers: Sequence[str], values: np.ndarray) -> Any:

@@ -9,13 +9,34 @@ import numpy as np
 from benchbook._core.check import check
 from benchbook._core.errors import Failure
 from benchbook._core.snapshot import Array, leaves
-
-Outputs = dict[tuple[str, int], Any]
+from benchbook._models.leeway import Leeway, Outputs
 
 #: A whole network in float32 gathers more rounding than one operator does.
 EXACT = 2e-3
+#: Two kernels for one quantized file differ by whole steps.
+COARSE = 0.02
 #: The error that is allowed to each precision by default.
 LOSS = {"fp16": 0.01, "bf16": 0.05, "int8": 0.1, "int4": 0.3}
+
+
+def strictest(coarse: object, tolerance: float | None) -> tuple[float, bool]:
+    """What an exact engine is allowed, and whether as a lossy one. The user can only loosen it."""
+    return max(COARSE if coarse else EXACT, tolerance or 0), bool(coarse)
+
+
+def judge(
+    got: Outputs, reference: Outputs, tolerance: float, loses: bool, leeway: Leeway
+) -> float | None:
+    """The error in what may not rightly differ, or None if that proves nothing."""
+    got, reference, alone = leeway.align(got, reference, tolerance, reorder=loses)
+    if alone > tolerance:
+        message = (
+            f"{alone:.0%} of the finds are not in both it and the reference, above the tolerance "
+            f"{tolerance:g}; scores near a threshold can rightly do that, and --tolerance allows it"
+        )
+        raise Failure("mismatch", message, known={"error": alone})
+    error = max(alone, (lossy if loses else exact)(got, reference, tolerance))
+    return None if leeway.caveat and not error else error
 
 
 def exact(got: Outputs, reference: Outputs, tolerance: float = EXACT) -> float:
@@ -72,7 +93,7 @@ def _distance(ours: list[Array], theirs: list[Array], where: str) -> float:
 
 
 def _where(key: tuple[str, int], reference: Outputs) -> str:
-    several = (key[0], 1) in reference
+    several = key[1] or (key[0], 1) in reference
     return f"{f'in sample {key[1] + 1}, ' if several else ''}output {key[0]!r}"
 
 

@@ -82,7 +82,7 @@ def precision(model: onnx.ModelProto) -> str | None:
     operators = " ".join({node.op_type for node in nodes(model)})
     found = {
         "int4": "NBits" in operators or types & {TensorProto.INT4, TensorProto.UINT4},
-        "int8": re.search("uantize|QLinear", operators),
+        "int8": re.search("uantize|QLinear|Integer", operators),
         "bf16": TensorProto.BFLOAT16 in types,
         "fp16": TensorProto.FLOAT16 in types,
     }

@@ -1,11 +1,16 @@
 """Open a user's ONNX file in ONNX Runtime, which gives its reference outputs."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+from onnx import TensorProto, helper
 
 from benchbook._core.errors import BadInput
 from benchbook._models import onnx_file
-from benchbook._models.opened import Opened
+from benchbook._models.inputs import Feed
+from benchbook._models.opened import JITTER, Opened, Traits
 from benchbook._models.source import Source
 from benchbook._ort.session import quiet_session
 
@@ -32,10 +37,14 @@ def open_model(source: Source, folder: Path) -> Opened:
                 "upgrade the runtime, or export to an older version"
             )
         raise BadInput(f"{source.given}: {cause}") from None
-    names = [output.name for output in session.get_outputs()]
+    within = (node for function in model.functions for node in function.node)
+    operators = " ".join({node.op_type for node in [*onnx_file.nodes(model), *within]})
+    random = bool(re.search("Random|Bernoulli|Multinomial", operators))
+    selects = bool(re.search("NonZero|NonMaxSuppression|Compress|Unique", operators))
+    ranks = "TopK" in operators
     return Opened(
         onnx_file.inputs(model),
-        lambda feed: dict(zip(names, session.run(None, feed), strict=True)),
+        _runner(session),
         "ONNX Runtime's on the CPU",
         str(path),
         onnx_file.parameters(model),
@@ -44,4 +53,36 @@ def open_model(source: Source, folder: Path) -> Opened:
         precision=precision,
         task=next((p.value for p in model.metadata_props if p.key == "task"), None),
         notes=notes,
+        traits=lambda _: Traits(random, selects, _untied(path, folder) if ranks else None),
     )
+
+
+def _untied(path: Path, folder: Path) -> Callable[[Feed], dict[str, Any]] | None:
+    """Each TopK of the main graph takes its indices from slightly shaken scores."""
+    model, nodes = onnx_file.load(path), []
+    for node in model.graph.node:
+        nodes.append(node)
+        if node.op_type == "TopK":
+            scores, indices = node.input[0], node.output[1]
+            plain, factor, offset, scaled, shaken, *unused = (f"{indices}/{n}" for n in range(7))
+            nodes += [
+                helper.make_node("Cast", [scores], [plain], to=TensorProto.FLOAT),
+                helper.make_node("RandomUniformLike", [plain], [factor], low=1.0, high=1 + JITTER),
+                helper.make_node("RandomUniformLike", [plain], [offset], high=1e-30),
+                helper.make_node("Mul", [plain, factor], [scaled]),
+                helper.make_node("Add", [scaled, offset], [shaken]),
+                helper.make_node("TopK", [shaken, *node.input[1:]], [unused[0], indices]),
+            ]
+            nodes[-1].attribute.extend(node.attribute)
+            node.output[1] = unused[1]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    try:
+        return _runner(quiet_session(onnx_file.save(model, folder / "untied.onnx", path)))
+    except BadInput:  # It is then held to its own order.
+        return None
+
+
+def _runner(session: Any) -> Callable[[Feed], dict[str, Any]]:
+    names = [output.name for output in session.get_outputs()]
+    return lambda feed: dict(zip(names, session.run(None, feed), strict=True))

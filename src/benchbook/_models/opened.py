@@ -3,9 +3,32 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchbook._models.inputs import Feed, Input
+
+#: Scores this close, as a share of their size, count as tied: rounding can swap them.
+JITTER = 2e-5
+
+
+class Traits(NamedTuple):
+    """Which operators it has, of those whose results may rightly differ."""
+
+    random: bool = False
+    thresholds: bool = False
+    #: If it ranks scores, this runs it with their ties broken at random.
+    untied: Callable[[Feed], dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What a model's config says of its use."""
+
+    #: What its first output is: one of ``agreement.TASKS``.
+    gives: str | None = None
+    labels: dict[int, str] = field(default_factory=dict)
+    #: The most tokens that it takes.
+    longest: int | None = None
 
 
 @dataclass(frozen=True)
@@ -27,3 +50,5 @@ class Opened:
     usual: dict[str, int] = field(default_factory=dict)
     task: str | None = None
     notes: list[str] = field(default_factory=list)
+    traits: Callable[[Feed], Traits] = lambda _: Traits()
+    purpose: Purpose = field(default_factory=Purpose)

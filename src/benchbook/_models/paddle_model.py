@@ -17,7 +17,7 @@ from paddle import inference
 from benchbook._core.errors import BadInput, Unavailable, missing_extra
 from benchbook._core.threads import default_threads
 from benchbook._models.inputs import Feed, Input
-from benchbook._models.opened import Opened
+from benchbook._models.opened import Opened, Traits
 from benchbook._models.source import Source, paddle_weights, refuse_pointer
 
 # It aborts its process at an operator that it lacks. Its default optimizer installs packages.
@@ -49,6 +49,7 @@ def open_model(source: Source, folder: Path) -> Opened:
     rows = {ids.get_defining_op().attrs().get("name"): table.shape[0] for ids, table in lookups}
     halves = (_HALVES[w.dtype.name] for w in weights if w.dtype.name in _HALVES)
     quantized = any("quantize" in op.name() for op in operations)
+    selects = any(re.search("nms|nonzero|masked_select|unique", op.name()) for op in operations)
     return Opened(
         [_input(op, rows) for op in sorted(fed, key=lambda op: op.attrs().get("col", 0))],
         predictor(path, default_threads(), onednn=False),
@@ -59,6 +60,7 @@ def open_model(source: Source, folder: Path) -> Opened:
         sum(file.stat().st_size for file in files),
         partial(_export, path),
         "int8" if quantized else next(halves, None),
+        traits=lambda _: Traits(thresholds=selects),
     )
 
 

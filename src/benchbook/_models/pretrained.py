@@ -1,6 +1,7 @@
 """A Hugging Face model for text, vision or speech, and the inputs that its config implies."""
 
 import inspect
+import re
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,15 @@ import torch
 import transformers
 
 from benchbook._core.errors import BadInput
+from benchbook._models.checkpoint import OWN_FUNCTION, Checkpoint
 from benchbook._models.inputs import Input
+from benchbook._models.opened import Purpose
+from benchbook._models.sentence_encoder import SentenceEncoder
 from benchbook._models.source import Source
 from benchbook._models.torch_model import TorchModel
 
 _FLOAT, _INT = np.dtype("float32"), np.dtype("int64")
+_SENTENCES = "sentence_bert_config.json"
 _TASKS = {
     "input_ids": "text",
     "pixel_values": "vision",
@@ -22,7 +27,8 @@ _TASKS = {
 
 
 def from_pretrained(source: Source) -> TorchModel:
-    module, missing = _load(source)
+    checkpoint = Checkpoint(source.location, source.given)
+    module, notes = _load(source, checkpoint)
     accepted = inspect.signature(module.forward).parameters
     inputs, usual = _inputs(module, set(accepted))
     task = " and ".join(_TASKS[each.name] for each in inputs if each.name in _TASKS)
@@ -33,39 +39,109 @@ def from_pretrained(source: Source) -> TorchModel:
         )
     inputs += [Input(n, None, None, optional=True) for n in accepted if n not in _names(inputs)]
     fixed = {"use_cache": False} if "use_cache" in accepted else {}
-    notes = [f"It was loaded as {type(module).__name__}, in float32."]
-    if missing:
-        notes.append(f"Its files lack {len(missing)} of its weight tensors, which are random.")
-    return TorchModel(module, lambda m, given: m(**given, **fixed), inputs, usual, task, notes)
+    loaded, gives, longest = (
+        f"It was loaded as {type(module).__name__}",
+        _gives(module),
+        _longest(module),
+    )
+    labels = dict(module.config.id2label or {}) if "Classification" in loaded else {}
+    if checkpoint.steps[1:]:
+        module, gives = SentenceEncoder(module, checkpoint), "embeddings"
+        steps = [
+            f"{' and '.join(module.modes)} pooling",
+            *(kind for kind, _ in checkpoint.steps[2:]),
+        ]
+        loaded += f" with its sentence-transformers steps ({', '.join(steps)})"
+    settings = checkpoint.steps and checkpoint.settings(f"{checkpoint.subfolder}/{_SENTENCES}")
+    longest = (settings or {}).get("max_seq_length") or longest
+    notes = [f"{loaded}, in float32.", *notes, *checkpoint.notes()]
+    return TorchModel(
+        module,
+        lambda m, given: m(**given, **fixed),
+        inputs,
+        usual,
+        task,
+        notes,
+        Purpose(gives, labels, longest),
+    )
+
+
+def _gives(module: Any) -> str:
+    name, config = type(module).__name__, module.config
+    if "Classification" in name and config.num_labels == 1:
+        return "score"
+    if "Classification" in name:
+        kinds = {"regression": "other", "multi_label_classification": "tags"}
+        return kinds.get(config.problem_type, "labels")
+    if re.search("LMHead|For.*(LM|QuestionAnswering|CTC|Generation|MultipleChoice)", name):
+        return "labels"
+    return "embeddings" if name.endswith("Model") and not config.is_encoder_decoder else "other"
+
+
+def _longest(module: Any) -> int | None:
+    positions = getattr(module.config, "max_position_embeddings", None)
+    table = getattr(getattr(module.base_model, "embeddings", None), "position_embeddings", None)
+    skipped = getattr(table, "padding_idx", None)  # Some count positions from after this.
+    return (
+        positions - (0 if skipped is None else skipped + 1) if positions and positions > 0 else None
+    )
 
 
 def _names(inputs: list[Input]) -> list[str]:
     return [each.name for each in inputs]
 
 
-def _load(source: Source) -> tuple[Any, list[str]]:
-    options = {"trust_remote_code": False}
+def _load(source: Source, checkpoint: Checkpoint) -> tuple[Any, list[str]]:
+    """The model, and notes on how it differs from its files."""
     try:
+        checkpoint.require_runnable()
+        options: dict[str, Any] = {"trust_remote_code": False, "subfolder": checkpoint.subfolder}
         config = transformers.AutoConfig.from_pretrained(source.location, **options)
         config._attn_implementation = None  # A config may name kernels to fetch and run.
         config.use_cache, config.return_dict = False, True
-        kind: Any = getattr(transformers, next(iter(config.architectures or ()), "-"), None)
-        if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
+        named = next(iter(config.architectures or ()), "-")
+        kind: Any = getattr(transformers, named, None)
+        known = isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
+        if not known or (checkpoint.steps[1:] and not named.endswith("EncoderModel")):
             kind = transformers.AutoModel
         module, report = kind.from_pretrained(
             source.location, config=config, dtype=torch.float32, output_loading_info=True, **options
         )
+    except BadInput:
+        raise
     except Exception as error:  # The hub's client, safetensors and transformers each have kinds.
-        first = " ".join(str(error).strip().partition("\n")[0].split())[:300]
-        if "custom code" in str(error):
-            raise BadInput(f"{source.given} needs its own code, which is never run") from None
-        if source.kind == "hub" and isinstance(error, OSError) and "file named" not in first:
+        cause = " ".join(str(error).split())
+        if "custom code" in cause:
+            raise BadInput(
+                f"{source.given} needs its own code, which is never run; {OWN_FUNCTION}"
+            ) from None
+        if source.kind == "hub" and "file named" in cause:
+            raise BadInput(
+                f"{source.given} has no PyTorch weights; if it has an .onnx file, download the "
+                "repository and pass that file"
+            ) from None
+        if source.kind == "hub" and isinstance(error, OSError):
+            first = " ".join(str(error).strip().partition("\n")[0].split())
             raise BadInput(
                 f"{source.given} is not a file or folder here, and it cannot be fetched from the "
                 f"Hugging Face hub; check the id and the network ({first})"
             ) from None
-        raise BadInput(f"cannot load {source.given}: {first}") from None
-    return module, list(report["missing_keys"])
+        raise BadInput(f"cannot load {source.given}: {cause[:1500]}") from None
+    notes = []
+    if not known and named != "-":
+        notes.append(
+            f"transformers has no {named}, so only its base model is run. To run it whole, "
+            f"{OWN_FUNCTION}."
+        )
+    for text, keys in (
+        ("Its files lack {} of its weight tensors, which are random", report["missing_keys"]),
+        ("Its files hold {} tensors that are not run", report["unexpected_keys"]),
+    ):
+        if names := sorted(k for k in keys if not (checkpoint.steps[1:] and "pooler" in k)):
+            notes.append(
+                f"{text.format(len(names))}: {', '.join(names[:3])}{', …' if names[3:] else '.'}"
+            )
+    return module, notes
 
 
 def _inputs(module: Any, accepted: set[str]) -> tuple[list[Input], dict[str, int]]:

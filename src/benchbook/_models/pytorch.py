@@ -29,6 +29,7 @@ from benchbook._models.torch_model import (
     plain,
     tensors,
 )
+from benchbook._models.torch_traits import traits
 
 _COARSE = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
@@ -36,9 +37,13 @@ _COARSE = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 def open_model(source: Source, folder: Path) -> Opened:
     model = load(source)
     weights: list[torch.Tensor] = list(getattr(model.module, "parameters", list)())
+
+    def run(feed: Feed) -> dict[str, Any]:
+        return arrays(model.call(model.module, tensors(feed)))
+
     return Opened(
         model.inputs,
-        lambda feed: arrays(model.call(model.module, tensors(feed))),
+        run,
         "eager PyTorch's",
         f"{source.location}:{source.function}" if source.function else source.location,
         sum(weight.numel() for weight in weights),
@@ -49,6 +54,8 @@ def open_model(source: Source, folder: Path) -> Opened:
         model.usual,
         model.task,
         model.notes,
+        partial(traits, run),
+        model.purpose,
     )
 
 

@@ -9,13 +9,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchbook._core.errors import BadInput
+from benchbook._models.checkpoint import OTHER_KINDS
 
 #: A folder that holds this file is not searched for models.
 IGNORE = ".benchbook-ignore"
 #: Names of files that say nothing of the model.
 GENERIC = ("model", "inference")
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-_FILE_LIKE = (".onnx", ".ort", ".py", ".pt", ".pth", ".bin", ".safetensors", ".json", ".csv")
+_FILE_LIKE = (
+    ".onnx",
+    ".ort",
+    ".py",
+    ".pt",
+    ".pth",
+    ".bin",
+    ".safetensors",
+    ".json",
+    ".csv",
+    ".gguf",
+)
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 _PADDLE = (".json", ".pdmodel", ".pdiparams")
 _KINDS = "an .onnx file, a saved Paddle model, a Hugging Face id or folder, or file.py:function"
@@ -62,7 +74,10 @@ class Source:
     def files(self) -> list[Path]:
         path = Path(self.location)
         if self.kind == "folder":
-            return sorted(f for pattern in ("config.json", *_WEIGHTS) for f in path.glob(pattern))
+            patterns = ["config.json", *_WEIGHTS]
+            if (path / "modules.json").is_file():
+                patterns += ["modules.json", *(f"[0-9]*_*/{pattern}" for pattern in patterns)]
+            return sorted(file for pattern in patterns for file in path.glob(pattern))
         if self.kind == "paddle":
             return [path, paddle_weights(path)]
         if self.kind == "onnx":
@@ -93,6 +108,9 @@ def identify(model: str | os.PathLike[str]) -> Source:
             raise BadInput(
                 f"{given} holds {len(saved)} Paddle models; name one, as {saved[0].name}"
             )
+        for name, text in OTHER_KINDS.items():
+            if (path / name).is_file():
+                raise BadInput(f"{given} {text}")
         found = f"{len(files)} .onnx files" if files else "no .onnx file, no Paddle model"
         raise BadInput(f"{given} holds {found}, and no config.json with weights; name one model")
     if program := _paddle_program(path):
@@ -151,6 +169,8 @@ def _walk(top: str) -> Iterator[Source]:
         seen.add(os.path.realpath(folder))
         if _is_pretrained(Path(folder)):
             yield identify(folder)
+            if "modules.json" in files:  # Those folders hold its own steps.
+                below[:] = [name for name in below if not re.match(r"\d+_", name)]
         for saved in _paddle_models(Path(folder)):
             yield Source("paddle", os.path.abspath(saved), os.path.join(folder, saved.name))
         for name in sorted(files):
@@ -160,6 +180,8 @@ def _walk(top: str) -> Iterator[Source]:
 
 
 def _is_pretrained(folder: Path) -> bool:
+    if (folder / "modules.json").is_file() and any(any(folder.glob(f"0_*/{w}")) for w in _WEIGHTS):
+        return True
     return (folder / "config.json").is_file() and any(any(folder.glob(w)) for w in _WEIGHTS)
 
 

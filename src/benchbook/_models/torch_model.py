@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from benchbook._core.errors import BadInput
 from benchbook._models.inputs import Feed, Input
+from benchbook._models.opened import Purpose
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class TorchModel:
     usual: dict[str, int] = field(default_factory=dict)
     task: str | None = None
     notes: list[str] = field(default_factory=list)
+    purpose: Purpose = field(default_factory=Purpose)
 
 
 def tensors(feed: Feed) -> dict[str, torch.Tensor]:
@@ -47,7 +49,42 @@ def largest(feeds: Sequence[Feed]) -> Feed:
 
 
 def export(model: TorchModel, feeds: Sequence[Feed], path: Path) -> None:
-    """Only the sizes that differ among the samples are left free."""
+    """As ONNX. Only the sizes that differ among the samples are left free."""
+    module, example, free = _traceable(model, feeds)
+    try:
+        program = torch.onnx.export(
+            module,
+            (list(example.values()),),
+            input_names=list(example),
+            dynamic_shapes=free,
+            dynamo=True,
+            verbose=False,
+        )
+    except ModuleNotFoundError:
+        raise
+    except Exception as error:
+        # The exporter's own text is a page of advice. What it wraps names the cause.
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        first = str(cause).strip().partition("\n")[0][:400]
+        raise BadInput(f"the export failed: {type(cause).__name__}: {first}") from None
+    assert program is not None
+    program.save(path)
+
+
+def save_program(model: TorchModel, feeds: Sequence[Feed], path: Path) -> None:
+    """As a program that PyTorch runs without the model's code."""
+    module, example, free = _traceable(model, feeds)
+    torch.export.save(
+        torch.export.export(module, (list(example.values()),), dynamic_shapes=free), path
+    )
+
+
+def _traceable(
+    model: TorchModel, feeds: Sequence[Feed]
+) -> tuple[torch.nn.Module, dict[str, torch.Tensor], Any]:
+    """A module from a list of tensors to a tuple, an example for it, and its free sizes."""
     example = largest(feeds)
     names = list(example)
 
@@ -68,26 +105,7 @@ def export(model: TorchModel, feeds: Sequence[Feed], path: Path) -> None:
         }
         for name in names
     ]
-    try:
-        program = torch.onnx.export(
-            Flat().eval(),
-            (list(tensors(example).values()),),
-            input_names=names,
-            dynamic_shapes=(free,) if any(free) else None,
-            dynamo=True,
-            verbose=False,
-        )
-    except ModuleNotFoundError:
-        raise
-    except Exception as error:
-        # The exporter's own text is a page of advice. What it wraps names the cause.
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        first = str(cause).strip().partition("\n")[0][:400]
-        raise BadInput(f"the export failed: {type(cause).__name__}: {first}") from None
-    assert program is not None
-    program.save(path)
+    return Flat().eval(), tensors(example), (free,) if any(free) else None
 
 
 def plain(tensor: torch.Tensor) -> torch.Tensor:

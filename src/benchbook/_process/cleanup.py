@@ -26,14 +26,16 @@ for _ in range(5):
 
 
 @contextlib.contextmanager
-def scratch() -> Iterator[str]:
+def scratch(parent: os.PathLike[str] | None = None) -> Iterator[str]:
     """A temporary folder. A worker's lie within its own, so they need no janitor."""
-    within = os.environ.get(SCRATCH_VARIABLE)
+    within = None if parent else os.environ.get(SCRATCH_VARIABLE)
     with contextlib.ExitStack() as undo:
         if not within:
             janitor = undo.enter_context(system.detached([sys.executable, "-ISc", _JANITOR]))
             undo.callback(janitor.kill)
-        made = tempfile.TemporaryDirectory(prefix="bb-", dir=within, ignore_cleanup_errors=True)
+        made = tempfile.TemporaryDirectory(
+            prefix=".bb-" if parent else "bb-", dir=parent or within, ignore_cleanup_errors=True
+        )
         folder = undo.enter_context(made)
         if not within and janitor.stdin:
             with contextlib.suppress(OSError):  # It is gone, which need not stop the work.

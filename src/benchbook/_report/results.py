@@ -11,16 +11,18 @@ import textwrap
 from abc import ABC, abstractmethod
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from benchbook._core import files
 from benchbook._core.machine import Machine
-from benchbook._core.records import DETAILS, ComparisonRecord, Row, SweepRecord
+from benchbook._core.records import DETAILS, ComparisonRecord, Row, SweepRecord, TuningRecord
 from benchbook._report import units
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+    from benchbook._report.tuning import Tuning
 
 # In the table, but too much for a page.
 _DETAILS = ("median_low_s", "median_high_s", *DETAILS)
@@ -243,11 +245,17 @@ class Sweep(_Result):
         return " ".join(parts).strip()
 
 
-def load(path: str | os.PathLike[str]) -> Comparison | Sweep:
+def load(path: str | os.PathLike[str]) -> Comparison | Sweep | Tuning:
     """Read a saved result. A damaged file, or one from a newer release, raises ValueError."""
-    kinds: dict[str, type[Any]] = {"comparison": ComparisonRecord, "sweep": SweepRecord}
-    record = files.read(path, kinds)
-    return Comparison(record) if isinstance(record, ComparisonRecord) else Sweep(record)
+    from benchbook._report.tuning import Tuning
+
+    kinds: dict[type[Any], Any] = {
+        ComparisonRecord: Comparison,
+        SweepRecord: Sweep,
+        TuningRecord: Tuning,
+    }
+    record = files.read(path, {result._kind: kind for kind, result in kinds.items()})
+    return cast("Comparison | Sweep | Tuning", kinds[type(record)](record))
 
 
 def _verdict(row: Row) -> str:

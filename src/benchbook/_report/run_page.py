@@ -1,16 +1,13 @@
 """The page of ``benchbook run --html``: results, plots, and the operators that take the time."""
 
-import base64
 import html
-import io
 from collections import Counter
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchbook._core.records import CandidateRecord
-from benchbook._report.document import document
+from benchbook._report.document import document, image, section
 from benchbook._report.plots import plot
 from benchbook._report.results import Comparison, Sweep
 from benchbook._report.tables import as_html
@@ -28,11 +25,11 @@ def run_page(result: Comparison | Sweep) -> str:
         table = result.table.copy()
         for name in others:
             table["candidate"] += f", {name}=" + table[name].astype(str)
-        body = _section("The sweep", result._repr_html_() + _plots(table, x))
+        body = section("The sweep", result._repr_html_() + _plots(table, x))
     for label, comparison in parts:
         finding = f'<p class="bb-finding">{html.escape(comparison.summary())}</p>'
         shown = "" if label else comparison._repr_html_()
-        body += _section(label or "Results", finding + shown + _plots(comparison.table, None))
+        body += section(label or "Results", finding + shown + _plots(comparison.table, None))
         profiles = "".join(map(_operators, comparison._record.candidates))
         if profiles:
             method = (
@@ -41,28 +38,16 @@ def run_page(result: Comparison | Sweep) -> str:
                 "CUDA has none, since its profile times the launches and not the kernels.</p>"
             )
             title = f"Where the time goes{f' at {label}' if label else ''}"
-            body += _section(title, f'{method}<div class="grid">{profiles}</div>')
+            body += section(title, f'{method}<div class="grid">{profiles}</div>')
     return document(f"benchbook run: {parts[0][1]._record.model}", body)
-
-
-def _section(title: str, content: str) -> str:
-    return f"<section><h2>{html.escape(title)}</h2>{content}</section>"
 
 
 def _plots(table: pd.DataFrame, x: str | None) -> str:
     images = ""
     for y in ("median_s", "speedup")[: min(2, table["median_s"].count())]:
         size = (6, 3.4 if x else 1.2 + 0.35 * len(table))
-        images += _image(plot(table, y, x, ax=Figure(size, layout="constrained").subplots()))
+        images += image(plot(table, y, x, ax=Figure(size, layout="constrained").subplots()))
     return f'<div class="grid">{images}</div>'
-
-
-def _image(ax: Axes) -> str:
-    assert isinstance(ax.figure, Figure)
-    ax.figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)
-    content = base64.b64encode(buffer.getvalue()).decode()
-    label = html.escape(f"{ax.get_xlabel()} {ax.get_ylabel()}".strip())
-    return f'<img alt="{label}" src="data:image/png;base64,{content}">'
 
 
 def _operators(candidate: CandidateRecord) -> str:

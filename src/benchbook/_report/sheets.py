@@ -11,6 +11,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from benchbook._core.errors import BadInput
 
@@ -50,7 +51,7 @@ class Sheet:
                     f"{path}, row {line}: {len(row)} cells under {len(names)} columns; "
                     "a cell that holds the separator needs quotes"
                 )
-            if any(cell != "" for cell in row) and list(map(_name, row[:3])) != names[:3]:
+            if any(cell != "" for cell in row) and list(map(name_of, row[:3])) != names[:3]:
                 self._lines.append(line)
                 self._rows.append(row)
             if len(self._rows) > MAX_ROWS:
@@ -132,23 +133,15 @@ class Sheet:
 
 def read_sheet(path: str | os.PathLike[str], required: Sequence[str], expected: str) -> Sheet:
     """Read the CSV or xlsx table whose header has the ``required`` columns."""
-    try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise BadInput(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise BadInput(f"{path} is an old or encrypted Excel file; save it as .xlsx or .csv")
-    readers = _workbook if content.startswith(b"PK\x03\x04") else _delimited
+    content = content_of(path)
+    readers = workbook if is_workbook(content) else _delimited
     seen: list[str] = []
     for rows, usual in readers(path, content):
         # Under the wrong separator, a sound file can look damaged.
         with contextlib.suppress(*([BadInput] if readers is _delimited else [])):
             header = None
             for _, row in itertools.islice(rows, _TITLE_ROWS):
-                if set(required) <= set(names := list(map(_name, row))):
+                if set(required) <= set(names := list(map(name_of, row))):
                     header = names
                     break
                 if not seen and len(names) > 1:
@@ -159,38 +152,58 @@ def read_sheet(path: str | os.PathLike[str], required: Sequence[str], expected: 
     raise BadInput(f"{Path(path)}: {expected}, but {found}")
 
 
-_Rows = Iterator[tuple[int, list[Cell]]]
+Rows = Iterator[tuple[int, list[Cell]]]
 
 
-def _delimited(path: object, content: bytes) -> Iterator[tuple[_Rows, str]]:
-    """The file under each separator, with the decimal mark that usually goes with it."""
+def content_of(path: str | os.PathLike[str]) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise BadInput(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise BadInput(f"{path} is an old or encrypted Excel file; save it as .xlsx or .csv")
+    return content
+
+
+def is_workbook(content: bytes) -> bool:
+    return content.startswith(b"PK\x03\x04")
+
+
+def decoded(content: bytes) -> str:
     marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if marked else "utf-8-sig")
+        return content.decode("utf-16" if marked else "utf-8-sig")
     except UnicodeDecodeError:
-        text = content.decode("cp1252", "replace")  # Excel's plain "CSV".
+        return content.decode("cp1252", "replace")  # Excel's plain "CSV".
 
-    def rows(separator: str) -> _Rows:
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
-        )
-        widest, row = 0, list[str]()
-        try:
-            for line, row in enumerate(reader, 1):
-                widest = max(widest, len(row))
-                yield line, [cell.strip() for cell in row]
-        except csv.Error as error:
-            raise BadInput(f"{path}, line {reader.line_num}: {error}") from None
-        if 1 < len(row) < widest and not text.endswith(("\n", "\r")):
-            raise BadInput(f"{path} is cut off in row {line}: {len(row)} of {widest} cells")
-        if "\n" in "".join(row[-1:]) and row[-1].endswith("\n") and text.count('"') % 2:
-            raise BadInput(f"{path}, row {line}: a quote is never closed")
 
+def cells(path: object, text: str, separator: str, **dialect: Any) -> Rows:
+    file = io.StringIO(text, newline="")
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True, **dialect)
+    widest, row = 0, list[str]()
+    try:
+        for line, row in enumerate(reader, 1):
+            widest = max(widest, len(row))
+            yield line, [cell.strip() for cell in row]
+    except csv.Error as error:
+        raise BadInput(f"{path}, line {reader.line_num}: {error}") from None
+    if 1 < len(row) < widest and not text.endswith(("\n", "\r")):
+        raise BadInput(f"{path} is cut off in row {line}: {len(row)} of {widest} cells")
+    if "\n" in "".join(row[-1:]) and row[-1].endswith("\n") and text.count('"') % 2:
+        raise BadInput(f"{path}, row {line}: a quote is never closed")
+
+
+def _delimited(path: object, content: bytes) -> Iterator[tuple[Rows, str]]:
+    """The file under each separator, with the decimal mark that usually goes with it."""
+    text = decoded(content)
     for separator in ",;\t|":
-        yield rows(separator), "." if separator == "," else ""
+        yield cells(path, text, separator), "." if separator == "," else ""
 
 
-def _workbook(path: object, content: bytes) -> Iterator[tuple[_Rows, str]]:
+def workbook(path: object, content: bytes) -> Iterator[tuple[Rows, str]]:
     import openpyxl
 
     def cell(value: object) -> Cell:
@@ -198,7 +211,7 @@ def _workbook(path: object, content: bytes) -> Iterator[tuple[_Rows, str]]:
             return float(value)
         return "" if value is None else str(value).strip()
 
-    def rows(sheet: Iterable[tuple[object, ...]]) -> _Rows:
+    def rows(sheet: Iterable[tuple[object, ...]]) -> Rows:
         try:
             yield from enumerate(([cell(value) for value in row] for row in sheet), 1)
         except Exception as error:  # A damaged archive fails in many ways.
@@ -215,7 +228,7 @@ def _workbook(path: object, content: bytes) -> Iterator[tuple[_Rows, str]]:
         yield rows(sheet.iter_rows(values_only=True)), ""
 
 
-def _name(cell: Cell) -> str:
+def name_of(cell: Cell) -> str:
     return re.sub(r"[\s-]+", "_", str(cell).strip().lower())
 
 

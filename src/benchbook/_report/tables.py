@@ -89,6 +89,8 @@ def _writer(column: str) -> Callable[[Any], str]:
         return units.memory
     if column.endswith("share"):
         return lambda value: f"{units.number(100 * value)}%"
+    if column == "agreement":
+        return units.percent
     if column.endswith("speedup"):
         return units.ratio
     return units.quantity

@@ -44,6 +44,12 @@ def ratio(value: float) -> str:
     return f"{value:.2f}×" if 0.1 <= value < 10 else f"{number(value)}×"
 
 
+def percent(share: float) -> str:
+    """Rounded down, so that a share short of a goal never reads as that goal."""
+    places = 100 if share > 0.999 else 10
+    return f"{math.floor(100 * places * share + 1e-9) / places:g}%"
+
+
 def interval_columns(column: str) -> tuple[str, str]:
     """Where a column's interval is kept: ``x_low`` for ``x``, ``x_low_s`` for ``x_s``."""
     stem, unit = (column[:-2], "_s") if column.endswith("_s") else (column, "")

@@ -1,0 +1,170 @@
+"""The result of ``tune``: what to ship, and all that was tried."""
+
+from __future__ import annotations
+
+import html
+import itertools
+import textwrap
+from typing import TYPE_CHECKING
+
+from benchbook._core.records import ComparisonRecord, Row, TrialRecord, TuningRecord
+from benchbook._report import units
+from benchbook._report.results import Comparison, _Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LISTED = 10
+_SHOWN = (
+    "candidate",
+    "status",
+    "median_s",
+    "speedup",
+    "agreement",
+    "samples",
+    "size_bytes",
+    "message",
+)
+
+
+class Tuning(_Result):
+    """What :func:`tune` returns. Its table has a row for each configuration that was tried."""
+
+    _record: TuningRecord
+    _kind = "tuning"
+
+    def __init__(self, record: TuningRecord) -> None:
+        self._record = record
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        """The first hundred samples whose answers the chosen configuration changes."""
+        return changes_of(self._chosen)
+
+    def summary(self) -> str:
+        """What to ship, how much faster and smaller it is, and how many answers change."""
+        record, trial, rows = self._record, self._chosen, self._rows()
+        row = next(row for row in rows if row["chosen"])
+        if row is rows[0]:
+            keeps = f" and keeps {units.percent(record.goal)} of the {record.unit}" * trial.held_out
+            text = (
+                f"Ship the float model, in {record.folder}: nothing else is surely faster{keeps}."
+            )
+            return " ".join([text, *self._busy()])
+        speed, low, high = (units.ratio(row[f"speedup{end}"]) for end in ("", "_low", "_high"))
+        size, before = row["size_bytes"], rows[0]["size_bytes"]
+        smaller = "about the same size"
+        if size and before and not 0.95 < size / before < 1.05:
+            word = "smaller" if size < before else "larger"
+            factor = units.ratio(max(size, before) / min(size, before))
+            smaller = f"{factor} {word} ({units.memory(size)})"
+        changed, counted = trial.answers
+        answers = f"changes {f'{changed:,}' if changed else 'none'} of {counted:,} held-out "
+        answers += record.unit
+        if not trial.held_out:
+            answers = row["message"] or "gives the same outputs, up to rounding"
+        sentence = (
+            f"Ship {trial.name}, in {record.folder}: it is {speed} as fast as the float model "
+            f"({low} to {high}) and {smaller}, and {answers}."
+        )
+        return " ".join([sentence, *self._doubt(), *self._busy()])
+
+    @property
+    def _chosen(self) -> TrialRecord:
+        return next(trial for trial in self._record.trials if trial.name == self._record.chosen)
+
+    def _failures(self) -> list[str]:
+        heats = (trial.heat.candidates[-1] for trial in self._record.trials if trial.heat)
+        return [text for c in [*self._record.final.candidates, *heats] if (text := c.surprise())]
+
+    def _doubt(self) -> list[str]:
+        record, trial = self._record, self._chosen
+        if not (trial.lossy and trial.held_out and trial.agreement[1] < record.goal):
+            return []
+        text = (
+            f"The samples are too few to prove {units.percent(record.goal)}, as the true share "
+            f"could be {units.percent(trial.agreement[1])}"
+        )
+        if not record.samples_needed:
+            return [f"{text}, and no number of them would."]
+        condition = "if none changed" if record.if_none_change else "at this rate"
+        return [f"{text}; about {record.samples_needed:,} samples in all would, {condition}."]
+
+    def _rows(self) -> list[Row]:
+        finals = {row["candidate"]: row for row in self._record.final.rows()}
+        usual, rows = next(iter(finals.values()))["median_s"], []
+        for trial in self._record.trials:
+            *before, row = trial.heat.rows() if trial.heat else [finals[trial.name]]
+            if before and row["status"] == "ok":
+                # As in a typical round of the final, so that times divide to their speed-ups.
+                for name in ("median_s", "median_low_s", "median_high_s"):
+                    row[name] *= usual / before[0]["median_s"]
+            names = ("agreement", "agreement_low", "agreement_high")
+            row |= dict(itertools.zip_longest(names, trial.agreement))
+            row |= {"samples": trial.samples or None, "held_out": trial.held_out}
+            row |= {"finalist": not trial.heat, "chosen": trial.name == self._record.chosen}
+            row["spared"] = list(trial.spared)
+            dropped = trial.dropped and f"dropped: {trial.dropped}"
+            row["message"] = "; ".join(filter(None, [dropped, row["message"]])) or None
+            rows.append(row)
+        return rows
+
+    def _columns(self) -> list[str]:
+        return list(self._rows()[0])
+
+    def _comparisons(self) -> list[ComparisonRecord]:
+        return [self._record.final]
+
+    def _shown(self) -> pd.DataFrame:
+        table = self.table.sort_values(["finalist", "speedup"], ascending=False, kind="stable")
+        table["candidate"] += table["chosen"].map({True: " (chosen)", False: ""})
+        counts = zip(table["samples"], table["held_out"], strict=True)
+        table["samples"] = [
+            f"{n:,.0f}{' held out' * apart}" if n > 0 else None for n, apart in counts
+        ]
+        ends = [f"{name}_{end}" for name in ("speedup", "agreement") for end in ("low", "high")]
+        hidden = ["status"] if (table["status"] == "ok").all() else []
+        return table[[*ends, *(name for name in _SHOWN if name not in hidden)]]
+
+    def _notes(self) -> list[str]:
+        spared = self._chosen.spared
+        more = f" and {len(spared) - _LISTED} more" if spared[_LISTED:] else ""
+        left = [f"Left in float: {', '.join(spared[:_LISTED])}{more}."] if spared else []
+        return [*left, *dict.fromkeys(self._record.final.notes)]
+
+    def _caption(self) -> str:
+        heats = "A dropped row has its time from a short heat against the float model. The final:"
+        dropped = any(t.heat and t.heat.candidates[-1].status == "ok" for t in self._record.trials)
+        return f"{heats * dropped} {Comparison(self._record.final)._caption()}".strip()
+
+    def __repr__(self) -> str:
+        from benchbook._report.tables import as_text
+
+        parts, trial = [super().__repr__()], self._chosen
+        if trial.changes:
+            more = f", the first {_LISTED} of {trial.changed_samples:,}" * (
+                trial.changed_samples > _LISTED
+            )
+            parts.append(f"Samples that change{more}:\n{as_text(self.changes.head(_LISTED))}")
+        return "\n\n".join([*parts, textwrap.fill(self.summary(), 100, break_on_hyphens=False)])
+
+    def _repr_html_(self) -> str:
+        return f'<p class="bb-finding">{html.escape(self.summary())}</p>{super()._repr_html_()}'
+
+
+def changes_of(trial: TrialRecord) -> pd.DataFrame:
+    import pandas as pd
+
+    rows = [
+        [
+            _printable(text) or None
+            for text in (c.place, "held out" if c.held_out else "search", c.change, c.text)
+        ]
+        for c in trial.changes
+    ]
+    return pd.DataFrame(rows, columns=["sample", "part", "change", "text"])
+
+
+def _printable(text: str) -> str:
+    """A user's text must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)

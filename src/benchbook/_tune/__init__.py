@@ -1,0 +1,1 @@
+"""``tune``: search for the fastest form of a model that keeps its answers, and ship it."""
