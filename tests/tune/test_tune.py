@@ -90,7 +90,9 @@ def test_an_interrupted_run_leaves_the_earlier_folder(how, dense, tuned, tmp_pat
     before = {path: path.read_bytes() for path in (tmp_path / "fast").iterdir()}
     flags = ["-o", "fast", "--engines", "ort", "--budget", "0.1"]
     with subprocess.Popen(
-        [sys.executable, "-m", "benchbook", "tune", dense, *flags], cwd=tmp_path
+        [sys.executable, "-m", "benchbook", "tune", dense, *flags],
+        cwd=tmp_path,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's & ignores it.
     ) as run:
         eventually(lambda: any(tmp_path.glob(".bb-*/new/predict.py")))
         run.send_signal(how)

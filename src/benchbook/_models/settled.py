@@ -120,9 +120,9 @@ class Settled:
 
         noise = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
         Image.fromarray(noise).save(picture := self._folder / "noise.png")
-        texts: list[tuple[str, ...]] = [(" ".join([_STOCK] * n),) for n in (1, 2, 4)]
-        for kind in ("text", "image"):
-            items = texts if kind == "text" else [(str(picture),)]
+        stock = {"text": [" ".join([_STOCK] * n) for n in (1, 2, 4)], "image": [str(picture)]}
+        for kind, each in stock.items():
+            items: list[tuple[str, ...]] = [(item,) for item in each]
             with suppress(BadInput):
                 found = self._read(
                     "benchbook", Samples(kind, items, [f"a stock {kind}"] * len(items))
