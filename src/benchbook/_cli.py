@@ -133,7 +133,7 @@ def parser() -> argparse.ArgumentParser:
         type=float,
     )
     add("--threads N", "the most threads to use", type=int)
-    add("--budget S", "seconds of timing for the finalists (default: until settled)", type=float)
+    add("--budget S", "seconds of timing for the finalists (default: 5 for each)", type=float)
     add("--timeout S", "seconds for any one step (default 600)", type=float)
     add("--html FILE", "write a page to share")
     add("--json", "print the table as JSON", "as_json")

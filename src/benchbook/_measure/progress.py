@@ -21,15 +21,19 @@ def progress(name: str, done: int, total: int) -> Iterator[Callable[[str | None]
         yield lambda text: bar.set_postfix_str(text) if text else bar.update()
 
 
-def steps(name: str) -> Callable[[str], None]:
-    """For long work of unknown length: gives a function that prints a step, and the time so far."""
+def steps(name: str, first: str) -> Callable[[str], None]:
+    """For minutes of work: gives a function that prints a step, and the time so far.
+
+    The first step may end in a refusal, which in a log should stand alone.
+    """
     start = time.monotonic()
 
     def tell(text: str) -> None:
         minutes, seconds = divmod(int(time.monotonic() - start), 60)
-        if _watched():
-            print(f"{name} {minutes}:{seconds:02} {text}", file=sys.stderr, flush=True)
+        print(f"{name} {minutes}:{seconds:02} {text}", file=sys.stderr, flush=True)
 
+    if _watched():
+        tell(first)
     return tell
 
 

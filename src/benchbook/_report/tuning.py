@@ -47,9 +47,7 @@ class Tuning(_Result):
         row = next(row for row in rows if row["chosen"])
         if row is rows[0]:
             keeps = f" and keeps {units.percent(record.goal)} of the {record.unit}" * trial.held_out
-            text = (
-                f"Ship the float model, in {record.folder}: nothing else is surely faster{keeps}."
-            )
+            text = f"Ship {record.folder} (the float model): nothing else is surely faster{keeps}."
             return " ".join([text, *self._busy()])
         speed, low, high = (units.ratio(row[f"speedup{end}"]) for end in ("", "_low", "_high"))
         size, before = row["size_bytes"], rows[0]["size_bytes"]
@@ -64,7 +62,7 @@ class Tuning(_Result):
         if not trial.held_out:
             answers = row["message"] or "gives the same outputs, up to rounding"
         sentence = (
-            f"Ship {trial.name}, in {record.folder}: it is {speed} as fast as the float model "
+            f"Ship {record.folder} ({trial.name}): it is {speed} as fast as the float model "
             f"({low} to {high}) and {smaller}, and {answers}."
         )
         return " ".join([sentence, *self._doubt(), *self._busy()])
@@ -124,7 +122,9 @@ class Tuning(_Result):
         ]
         ends = [f"{name}_{end}" for name in ("speedup", "agreement") for end in ("low", "high")]
         hidden = ["status"] if (table["status"] == "ok").all() else []
-        return table[[*ends, *(name for name in _SHOWN if name not in hidden)]]
+        if not table["held_out"].any():  # A few stock samples would say nothing.
+            hidden += ["agreement", "samples"]
+        return table[[name for name in (*ends, *_SHOWN) if not name.startswith(tuple(hidden))]]
 
     def _notes(self) -> list[str]:
         spared = self._chosen.spared

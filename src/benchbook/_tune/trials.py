@@ -25,8 +25,9 @@ from benchbook._models.forms import Form, converted
 from benchbook._models.leeway import Outputs
 from benchbook._process.worker import Worker
 
-_HEAT_S, _ALONE_S, _HARM_S = 1.0, 2.0, 20.0
-_FINAL_PROCESSES = 3
+_HEAT_S, _HARM_S = 1.0, 20.0
+# For each finalist. Stopping at the verdict would leave the size of the gain too vague to quote.
+_FINAL_S = 5.0
 _CALIBRATION = 32
 
 
@@ -125,12 +126,10 @@ class Bench:
         entries = [self._entry(trial, self.timed) for trial in trials]
         contest = Contest(
             Referee(entries, self.facts.reference, baseline_may_fail=True),
-            self.budget or _ALONE_S,
+            self.budget or _FINAL_S * len(trials),
             self.threads,
             self.timeout,
-            settle=self.budget is None,
             single_calls=True,
-            least_processes=_FINAL_PROCESSES,
         )
         self.tell(f"timing the finalists: {'; '.join(trial.name for trial in trials)}")
         contest.run(None)

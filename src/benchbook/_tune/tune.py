@@ -76,7 +76,7 @@ def tune(
     )
 
     with scratch() as folder:
-        (tell := steps("tune"))("preparing the model")
+        tell = steps("tune", "preparing the model")
         prepared = prepare(request, {FLOAT: BUILT_IN[FLOAT]}, folder, timeout)
         facts = prepared.facts
         if isinstance(failure := prepared.forms["onnx"], Failure):
