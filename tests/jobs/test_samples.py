@@ -42,6 +42,7 @@ FILES = [
     ("a.jsonl", "\n\n".join(json.dumps({"id": "a b", "text": text}) for text in TEXTS)),
     ("a.jsonl", "\ufeff" + "\r\n".join(map(json.dumps, TEXTS))),
     ("a.json", json.dumps([{"review": text, "stars": 4} for text in TEXTS], indent=1)),
+    ("a.jsonl", json.dumps(TEXTS, indent=1)),
 ]
 
 
@@ -57,6 +58,11 @@ def read(tmp_path):
 @pytest.mark.parametrize(("name", "content"), FILES, ids=range(len(FILES)))
 def test_a_file_as_people_save_it_reads_like_a_clean_one(read, name, content):
     assert read(name, content) == list(zip(TEXTS))
+
+
+def test_pairs_between_a_title_and_a_footer_stay_pairs(read):
+    lines = ["Exported in May", "query,passage", "who won,The home side.", "The end"]
+    assert read("a.csv", "\n".join(lines)) == [("who won", "The home side.")]
 
 
 def test_a_workbook_reads_too(tmp_path):

@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from benchbook._core.errors import Unavailable
@@ -65,3 +66,17 @@ def test_the_layer_with_an_outlier_is_found_and_sparing_it_mends_the_error(stati
         errors.append(np.sum((got - right) ** 2) / np.sum(right**2))
     assert errors[0] == pytest.approx(sum(found.values()), rel=0.5)
     assert errors[1] < errors[0] / 50
+
+
+@pytest.mark.parametrize("spared", [[], ["middle"]])
+def test_the_runtime_keeps_a_spared_layer_in_float_and_the_rest_in_int8(spared, write_model):
+    weights = {name: RANDOM.standard_normal((8, 8, 1, 1)) for name in "uvw"}
+    graph = """(float[1, 8, 4, 4] x) => (float[1, 8, 4, 4] y) {
+        a = Conv(x, u) b = Relu(a) middle = Conv(b, v) c = Relu(middle) y = Conv(c, w) }"""
+    model, feed = write_model(graph, **weights), {"x": FEEDS[0]["x"].reshape(1, 8, 4, 4)}
+    int8.write(model, written := model.with_name("int8.onnx"), [feed], spared)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(model.with_name("loaded.onnx"))
+    onnxruntime.InferenceSession(written, options, ["CPUExecutionProvider"])
+    operators = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+    assert (operators.count("QLinearConv"), "Relu" in operators) == (3 - len(spared), False)

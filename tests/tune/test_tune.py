@@ -48,6 +48,7 @@ def test_the_held_out_samples_veto_what_the_search_passed(classifier, tuned, mon
     chosen, rows = tuned(model, "--inputs", inputs, *INT8)
     assert chosen["candidate"] == "ort"
     assert "in the held-out samples" in rows["ort-int8, 1 layer in float"]["message"]
+    assert "The nearest, ort-int8" in bb.load(inputs.with_name("fast") / "result.json").summary()
 
 
 def test_a_lower_goal_lists_the_samples_that_change(classifier, tmp_path):

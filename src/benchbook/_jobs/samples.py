@@ -139,7 +139,8 @@ def _rows(path: Path) -> Iterator[_Row]:
 
 
 def _json(path: Path, text: str, lines: list[tuple[int, str]]) -> Iterator[_Row]:
-    whole = path.suffix.lower() == ".json" and text.lstrip().startswith("[")
+    first = lines[0][1].strip() if lines else ""
+    whole = first.startswith("[") and not (lines[1:] and first.endswith("]"))
     for number, line in [(1, text)] if whole else lines:
         try:
             value = json.loads(line)
@@ -167,8 +168,9 @@ def _separator(path: Path, text: str, lines: list[tuple[int, str]]) -> str:
             for _, row in itertools.islice(sheets.cells(path, text, separator), 200):
                 rows += [row] if any(row) else []
         if wide := [row for row in rows if len(row) > 1]:
-            names = map(sheets.name_of, wide[0])
+            names = list(map(sheets.name_of, wide[0]))
             known = any(name in _TEXTS or _LABELS.fullmatch(name) for name in names)
+            known |= bool(_PAIR.fullmatch(" ".join(names)))
             usual = statistics.mode(map(len, wide))
             alike = sum(len(row) == usual for row in wide) / (len(rows) - rows.index(wide[0]))
             if rows.index(wide[0]) < 5:

@@ -26,8 +26,11 @@ def harm(original: Path, feeds: Sequence[Feed], static: bool, seconds: float) ->
     layers = int8.layers(model, static)
     names = [layer.node.name for layer in layers]
     model.graph.input.append(helper.make_tensor_value_info(_SWITCH, TensorProto.INT64, []))
+    # What is folded into a layer is rounded later, as the next one's input.
+    folded = {node.input[0] for node in model.graph.node if node.op_type in int8.FOLDED}
     switched = {
-        layer.node.name: _switched(model, layer, n, static) for n, layer in enumerate(layers)
+        layer.node.name: _switched(model, layer, n, static and layer.node.output[0] not in folded)
+        for n, layer in enumerate(layers)
     }
     nodes = [new for node in model.graph.node for new in switched.get(node.name, [node])]
     del model.graph.node[:]
@@ -44,7 +47,7 @@ def harm(original: Path, feeds: Sequence[Feed], static: bool, seconds: float) ->
 
 
 def _switched(
-    model: onnx.ModelProto, layer: int8.Layer, number: int, static: bool
+    model: onnx.ModelProto, layer: int8.Layer, number: int, output_too: bool
 ) -> list[onnx.NodeProto]:
     node, (output,), prefix = layer.node, layer.node.output, f"{_SWITCH}/{number}/"
 
@@ -91,7 +94,7 @@ def _switched(
             *rounding(node.input[0], "input"),
             again([prefix + "input", prefix + "weight", *node.input[2:]], "rounded"),
         ]
-        rounded += rounding(prefix + "rounded", "output") if static else []
+        rounded += rounding(prefix + "rounded", "output") if output_too else []
     branches = {
         "then_branch": branch(rounded),
         "else_branch": branch([again([*node.input], "float")]),

@@ -17,6 +17,8 @@ from benchbook._models.inputs import Feed
 
 _PRODUCTS = ("MatMul", "Gemm", "Conv")
 _QUANTIZED = (*_PRODUCTS, "Gather", "Attention", "LSTM")
+#: With these folded into a static layer, it spends no steps on values that are then cut off.
+FOLDED = ("Relu", "Clip")
 _BYTES = (TensorProto.INT8, TensorProto.UINT8)
 
 
@@ -93,11 +95,12 @@ def write(
                 return feed and {name: feed[name] for name in names if name in feed}
 
         _detach_odd_biases(model.graph, weights)
+        _fence(model.graph, spared)
         quantization.quantize_static(
             model,
             target,
             Reader(),
-            op_types_to_quantize=list(_PRODUCTS),
+            op_types_to_quantize=[*_PRODUCTS, *FOLDED],
             activation_type=quantization.QuantType.QUInt8,
             # One scale for a stack of matrices, as the kernel takes none by channel.
             extra_options={"TensorQuantOverrides": {n: [{"symmetric": True}] for n in stacked}},
@@ -156,6 +159,14 @@ def _detach_odd_biases(graph: onnx.GraphProto, weights: dict[str, TensorProto]) 
             node.output[0] = parts[0]
             del node.input[2]
             graph.node.insert(place + 1, helper.make_node("Add", parts, [output]))
+
+
+def _fence(graph: onnx.GraphProto, spared: Collection[str]) -> None:
+    """On loading, the runtime quantizes a float layer between two int8 ones. A copy stops it."""
+    for place, node in reversed(list(enumerate(graph.node))):
+        if node.name in spared:
+            given, node.input[0] = node.input[0], f"{node.output[0]}/input"
+            graph.node.insert(place, helper.make_node("Sum", [given], [node.input[0]]))
 
 
 def _share_zero_points(model: onnx.ModelProto, stacked: set[str]) -> None:

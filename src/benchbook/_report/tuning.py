@@ -48,8 +48,7 @@ class Tuning(_Result):
         if row is rows[0]:
             keeps = f" and keeps {units.percent(record.goal)} of the {record.unit}" * trial.held_out
             text = f"Ship {record.folder} (the float model): nothing else is surely faster{keeps}."
-            return " ".join([text, *self._busy()])
-        speed, low, high = (units.ratio(row[f"speedup{end}"]) for end in ("", "_low", "_high"))
+            return " ".join([text, *self._nearest(rows), *self._busy()])
         size, before = row["size_bytes"], rows[0]["size_bytes"]
         smaller = "about the same size"
         if size and before and not 0.95 < size / before < 1.05:
@@ -62,8 +61,8 @@ class Tuning(_Result):
         if not trial.held_out:
             answers = row["message"] or "gives the same outputs, up to rounding"
         sentence = (
-            f"Ship {record.folder} ({trial.name}): it is {speed} as fast as the float model "
-            f"({low} to {high}) and {smaller}, and {answers}."
+            f"Ship {record.folder} ({trial.name}): it runs at {_speed(row)}, is {smaller}, "
+            f"and {answers}."
         )
         return " ".join([sentence, *self._doubt(), *self._busy()])
 
@@ -74,6 +73,18 @@ class Tuning(_Result):
     def _failures(self) -> list[str]:
         heats = (trial.heat.candidates[-1] for trial in self._record.trials if trial.heat)
         return [text for c in [*self._record.final.candidates, *heats] if (text := c.surprise())]
+
+    def _nearest(self, rows: list[Row]) -> list[str]:
+        """What a lower goal would buy."""
+        faster = [r for r in rows if r["verdict"] == "faster" and r["agreement"] is not None]
+        short = [r for r in faster if r["agreement"] < self._record.goal]
+        if not (short and self._chosen.held_out):
+            return []
+        row = max(short, key=lambda row: (row["agreement"], row["speedup"]))
+        return [
+            f"The nearest, {row['candidate']}, keeps {units.percent(row['agreement'])} at "
+            f"{_speed(row)}; a lower --agree may admit it."
+        ]
 
     def _doubt(self) -> list[str]:
         record, trial = self._record, self._chosen
@@ -163,6 +174,11 @@ def changes_of(trial: TrialRecord) -> pd.DataFrame:
         for c in trial.changes
     ]
     return pd.DataFrame(rows, columns=["sample", "part", "change", "text"])
+
+
+def _speed(row: Row) -> str:
+    speed, low, high = (units.ratio(row[f"speedup{end}"]) for end in ("", "_low", "_high"))
+    return f"{speed} the float model's speed ({low} to {high})"
 
 
 def _printable(text: str) -> str:

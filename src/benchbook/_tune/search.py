@@ -25,6 +25,7 @@ _GLIMPSE_S, _GLIMPSE = 0.5, 8
 _COMPILING = 1.5
 # Each step of a rescue spares the fewest layers that leave this share of the harm.
 _LEFT = (0.5, 0.2, 0.05, 0.01)
+_BUSY = "The machine was busy during the search, which may have dropped a better candidate."
 
 
 class _Lead(NamedTuple):
@@ -112,7 +113,11 @@ class Search:
         except Failure as failure:
             trial.fail(failure)
             return
-        self.bench.heat(self._baseline, trial, seen)
+        for _ in range(2):  # Other work could flatter it, and so put a better one out.
+            if not self.bench.heat(self._baseline, trial, seen).busy:
+                break
+        else:
+            self.notes.append(_BUSY)
         if trial.row["status"] != "ok":
             return
         trial.tally = self.tally(trial, seen)
@@ -131,7 +136,7 @@ class Search:
             self._leads.remove(lead := max(self._leads, key=lambda lead: lead.hope))
             best = self.finalists[0] if self.finalists else self._baseline
             last = self.finalists[_FINALISTS - 1 :]
-            if lead.hope * _LUCK < best.row["speedup"] or (
+            if lead.hope * _LUCK < best.row["speedup_low"] or (
                 last and lead.hope < last[0].row["speedup"]
             ):
                 lead.drop(f"slower than {best.name}")

@@ -55,7 +55,11 @@ class Trial:
 
     @property
     def row(self) -> Row:
-        return self.heat.rows()[-1] if self.heat else {"speedup": 1.0, "status": "ok"}
+        return (
+            self.heat.rows()[-1]
+            if self.heat
+            else {"speedup": 1.0, "speedup_low": 1.0, "status": "ok"}
+        )
 
     def fail(self, failure: Failure) -> None:
         entry = Entry(self.name, int, max, failure=failure)
@@ -106,7 +110,7 @@ class Bench:
             self._call(_harm, self._onnx, self._feeds(self.spread(_CALIBRATION)), self.static)
         )
 
-    def heat(self, baseline: Trial, trial: Trial, checked: Collection[int]) -> None:
+    def heat(self, baseline: Trial, trial: Trial, checked: Collection[int]) -> ComparisonRecord:
         entries = [self._entry(baseline, self.timed), self._entry(trial, checked)]
         referee = Referee(entries, self.facts.reference, baseline_may_fail=True)
         contest = Contest(
@@ -121,6 +125,7 @@ class Bench:
         if entries[0].failure:
             raise entries[0].failure
         trial.heat = contest.record()
+        return trial.heat
 
     def final(self, trials: Sequence[Trial]) -> ComparisonRecord:
         entries = [self._entry(trial, self.timed) for trial in trials]
