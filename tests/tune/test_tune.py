@@ -55,7 +55,7 @@ def test_a_lower_goal_lists_the_samples_that_change(classifier, tmp_path):
     model, inputs, _ = classifier
     options = {"agree": 2, "engines": "ort-int8", "budget": 0.4, "threads": 1}
     result = bb.tune(model, inputs=inputs, output=tmp_path / "fast", **options)
-    assert result.summary().startswith(f"Ship {tmp_path / 'fast'} (ort-int8): it is")
+    assert result.summary().startswith(f"Ship {tmp_path / 'fast'} (ort-int8): it runs at")
     assert set(result.changes["part"]) == {"search", "held out"}
     assert result.changes["sample"][0] in repr(result)
 
