@@ -8,7 +8,6 @@ from pathlib import Path
 import jupytext
 import nbclient
 import nbformat
-import pandas as pd
 import pytest
 
 import benchbook as bb
@@ -101,8 +100,7 @@ def test_the_llama_step_mixes_in_a_precision_that_the_card_has(monkeypatch, capa
     monkeypatch.setattr(bb, "torch_device", lambda _: torch.device("cpu"))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
-    here = lambda study, _: types.SimpleNamespace(table=pd.DataFrame([study()]))  # noqa: E731
-    monkeypatch.setattr(bb, "sweep", here)
+    monkeypatch.setattr(bb, "isolate", lambda function: function())
     exec(text.partition("# The measurement")[0], study := {})
     assert study["HALF"] == half
     exact, mixed = (study["make_step"](None, "cpu", 1, p)() for p in ("float32", "mixed"))
