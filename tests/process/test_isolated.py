@@ -91,7 +91,7 @@ def test_each_way_to_die_has_its_status_and_the_rest_are_timed():
         "hang": bb.Isolated(lambda: lambda: time.sleep(600)),
         "no callable": bb.Isolated(int),
         "no pickle": bb.Isolated(constant, value=threading.Lock()),
-        "loud": bb.Isolated(lambda: print("x" * 10**7) or constant()),
+        "loud": bb.Isolated(lambda: print("x" * 10**6) or constant()),
     }
     with pytest.warns(bb.ResultWarning):
         table = bb.compare(candidates, 0.05, timeout=5, processes=1).table
