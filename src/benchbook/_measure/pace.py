@@ -33,6 +33,9 @@ class Question(NamedTuple):
         _, low, high = stats.typical(self.ratios, risk)
         return not any(low / (1 + luck) <= edge <= high * (1 + luck) for edge in self.edges)
 
+    def leans(self) -> bool:
+        return not min(self.edges) <= np.median(np.concatenate(self.ratios)) <= max(self.edges)
+
 
 @dataclass
 class Budget:
@@ -72,6 +75,7 @@ class Settling:
     #: That of the intervals to report. Until it is done, all that is left.
     risk: float = stats.RISK
     _next_look_s: float = 0.0
+    _doubled: bool = False
 
     def stay(self, time: Timer, start_s: float) -> None:
         """Do the timing that the running processes are worth. Others would take ``start_s``."""
@@ -88,7 +92,7 @@ class Settling:
         if self.started > 1 and not self.may_add:  # No more could mend their spread: look once.
             self.done = True
             return
-        while (left := self.cap_s - self.clock()) > 0 and (questions := self.questions()):
+        while (questions := self.questions()) and (left := self._left_s(questions)) > 0:
             rounds, wanted = _count(questions[0]), max(MIN_PROCESSES - self.started, 1)
             room = self.may_add and left > wanted * (start_s + 2 * self.spent / rounds)
             if rounds < stats.rounds_needed(self.risk * _SPENDING):
@@ -104,6 +108,16 @@ class Settling:
                 self.spent += time(min(self.spent, left), 1)
         self.done = True
 
+    def _left_s(self, questions: list[Question]) -> float:
+        """Seconds to the cap, which is doubled once if a difference is likely but unproven."""
+        may_double = not self._doubled and self.cap_s < _LONGEST_CAP_S
+        enough = _count(questions[0]) >= stats.rounds_needed(self.risk / 2)
+        if self.clock() >= self.cap_s and may_double and enough:
+            self.risk /= 2  # This look's, and also what it leaves.
+            if any(q.leans() and not q.settled(self.risk) for q in questions):
+                self.cap_s, self._doubled = min(2 * self.cap_s, _LONGEST_CAP_S), True
+        return self.cap_s - self.clock()
+
     def _look(self, questions: list[Question], luck: float) -> bool:
         if self.spent < self._next_look_s:
             return False
@@ -118,7 +132,8 @@ class Settling:
         """Seconds in one process, past which its luck is more of the doubt than its rounds are."""
         to_come = max(self.processes - self.started, 0)
         share = (self.cap_s - self.clock() + here - to_come * start_s) / (to_come + 1)
-        worth = 0.0
+        # A burst can pass for the luck of a short stay, and so make the next ones short too.
+        worth = start_s / 2 if self.may_add and self._next_look_s else 0.0
         for question in self.questions():
             logs = [np.log(rounds) for rounds in question.ratios]
             medians = np.array([np.median(rounds) for rounds in logs])
