@@ -12,7 +12,7 @@ from _common import report, target
 import benchbook as bb
 from benchbook import page
 
-TRIALS, ROWS, WIDTH, LAYERS = 15, 128, 384, 33
+TRIALS, ROWS, WIDTH, LAYERS = 12, 128, 384, 33
 CASES = {"identical": LAYERS, "3% slower": 34, "25% slower": 41}
 # The drift takes a step about once a round, and a padded call's median is known exactly.
 SMALL, PADDED_S, STEP_S, CARRIED, SWING = 6, 0.004, 0.033, 0.9, 0.1
@@ -38,16 +38,21 @@ def save(layers):
     np.save(f"{FOLDER}/{layers}.npy", weights(layers))
 
 
-def network(engine, layers):
-    x = np.random.default_rng(1).standard_normal((ROWS, WIDTH), np.float32)
-    if engine == "ONNX Runtime":
-        import onnxruntime
+def batch():
+    return np.random.default_rng(1).standard_normal((ROWS, WIDTH), np.float32)
 
-        session = onnxruntime.InferenceSession(f"{FOLDER}/{layers}.onnx")
-        return lambda: session.run(None, {"h0": x})[0]
+
+def in_onnxruntime(layers):
+    import onnxruntime
+
+    session, x = onnxruntime.InferenceSession(f"{FOLDER}/{layers}.onnx"), batch()
+    return lambda: session.run(None, {"h0": x})[0]
+
+
+def in_pytorch(layers):
     import torch
 
-    matrices = [torch.tensor(w) for w in np.load(f"{FOLDER}/{layers}.npy")]
+    matrices, x = [torch.tensor(w) for w in np.load(f"{FOLDER}/{layers}.npy")], batch()
 
     def forward():
         h = torch.from_numpy(x)
@@ -58,8 +63,8 @@ def network(engine, layers):
     return forward
 
 
-def drifting(engine, seconds, drift, since):
-    forward = network(engine, SMALL)
+def drifting(network, seconds, drift, since):
+    forward = network(SMALL)
 
     def call():
         start = time.perf_counter()
@@ -80,10 +85,10 @@ def trial(first, second, **options):
     return row | {"wait_s": waited, "timing_s": result._record.budget_s}
 
 
-def under_drift(engine, seed, **options):
+def under_drift(network, seed, **options):
     shocks = np.random.default_rng(seed).normal(0, SWING * np.sqrt(1 - CARRIED**2), 4000)
     drift = np.exp(list(itertools.accumulate(shocks, lambda a, b: CARRIED * a + b))[200:])
-    shared = {"engine": engine, "drift": drift.tolist(), "since": time.time()}
+    shared = {"network": network, "drift": drift.tolist(), "since": time.time()}
     pair = (bb.Isolated(drifting, seconds=k * PADDED_S, **shared) for k in (1, 1.25))
     row = trial(*pair, **options)
     return row["median_low_s"] <= PADDED_S <= row["median_high_s"]
@@ -92,10 +97,10 @@ def under_drift(engine, seed, **options):
 for count in (SMALL, *CASES.values()):
     save(count)
 rows, targets, seeds = [], [], itertools.count()
-for engine in ("ONNX Runtime", "PyTorch"):
-    base, ours = bb.Isolated(network, engine=engine, layers=LAYERS), []
+for engine, network in {"PyTorch": in_pytorch, "ONNX Runtime": in_onnxruntime}.items():
+    base, ours = bb.Isolated(network, layers=LAYERS), []
     for _, (case, layers) in itertools.product(range(TRIALS), CASES.items()):
-        other = bb.Isolated(network, engine=engine, layers=layers)
+        other = bb.Isolated(network, layers=layers)
         ours.append(row := {"engine": engine, "case": case} | trial(base, other))
         print(f"{engine}, {case}: {row['verdict']}, after {row['wait_s']:.0f} s", flush=True)
     table, rows = pd.DataFrame(ours), rows + ours
@@ -109,7 +114,7 @@ for engine in ("ONNX Runtime", "PyTorch"):
         target(f"{engine}: % of 25% slowdowns not found", missed, at_most=0),
     ]
     for how, options in {"by default": {}, "in one process": {"processes": 1}}.items():
-        held = np.mean([under_drift(engine, next(seeds), **options) for _ in range(TRIALS)])
+        held = np.mean([under_drift(network, next(seeds), **options) for _ in range(TRIALS)])
         targets.append(
             target(f"{engine}: % of times held under drift, {how}", 100 * held, None, 90)
         )

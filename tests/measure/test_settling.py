@@ -47,7 +47,7 @@ def test_stopping_at_the_first_settled_look_keeps_the_intervals_promise(luck, op
     # The truth is on the edge, so every early stop is a miss.
     trials = [simulate(seed, 1, luck, edges=(1,), **options) for seed in range(300)]
     assert sum(not t.ratio.low <= 1 <= t.ratio.high for t in trials) <= 0.065 * 300
-    assert max(trial.wait_s for trial in trials) < 121
+    assert max(trial.wait_s for trial in trials) < 181
 
 
 def test_identical_engines_raise_no_alarm_and_a_small_slowdown_is_found():
@@ -56,7 +56,7 @@ def test_identical_engines_raise_no_alarm_and_a_small_slowdown_is_found():
     assert verdicts(simulate(seed, 1 / 1.03, 0.01) for seed in range(100))["slower"] >= 90
 
 
-def test_the_cap_is_doubled_only_for_a_likely_difference():
+def test_the_cap_is_raised_only_for_a_likely_difference():
     same, slower = (
         [simulate(seed, true, 0.015, 0.055, start_s=2.75) for seed in range(100)]
         for true in (1, 1 / 1.03)
@@ -113,12 +113,12 @@ def test_with_no_budget_a_close_pair_gets_more_rounds_than_a_clear_one(taking):
 def test_at_the_cap_a_row_says_where_the_truth_lies_and_a_file_keeps_it(taking, tmp_path):
     result = bb.compare({name: noisy(taking, 0.2, 0.3, seed) for seed, name in enumerate("ab")})
     row = result.table.iloc[1]
-    assert result.samples["time_s"].sum() == pytest.approx(120, abs=1)
+    assert result.samples["time_s"].sum() == pytest.approx(180, abs=1)
     assert row.verdict == "inconclusive"
     slower, faster = 1 / row.speedup_low - 1, row.speedup_high - 1
     for text in (row.message, result.summary(), result._repr_html_()):
         assert f"between {slower:.1%} slower and {faster:.1%} faster" in text
-    assert "cap of 120 s" in result._repr_html_()
+    assert "cap of 180 s" in result._repr_html_()
     result.save(tmp_path / "r.json")
     assert bb.load(tmp_path / "r.json").table.equals(result.table)
 

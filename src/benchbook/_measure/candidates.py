@@ -5,7 +5,7 @@ from typing import Any
 
 from benchbook._core.errors import as_failure
 from benchbook._core.threads import lift_blas_cap, usable_cpus
-from benchbook._measure import shipping
+from benchbook._measure import opening, shipping
 from benchbook._measure.timing import Stopwatch
 from benchbook._process.worker import Worker
 
@@ -56,26 +56,42 @@ class IsolatedRunner:
         started: Worker | None,
     ) -> None:
         try:
-            self._unbuilt = shipping.pack(candidate._build, candidate._kwargs)
+            self._packed = shipping.pack(candidate._build, candidate._kwargs)
         except TypeError as error:
             raise as_failure(error) from error
         self._oversubscribed = not python and threads > usable_cpus()
         self.worker = started or Worker(threads, folder, timeout, python=python)
 
-    def begin(self) -> None:
-        """Start the build, which the first request waits for."""
+    def begin(self, whole: bool) -> None:
+        """Start the whole build, or its opening imports. ``wait`` must follow."""
         if self._oversubscribed:
             self.worker.call(lift_blas_cap)
-        self.worker.begin(Stopwatch.built, self._unbuilt, verb="keep")
+        self.worker.begin(_whole if whole else opening.unpack, self._packed, verb="keep")
+        self._packed, self._built = b"", whole
+
+    def wait(self) -> None:
+        try:
+            self.worker.result()
+        finally:
+            self.worker.suspend()
 
     def ask(self, method: Callable[..., Any], *arguments: object) -> Any:
+        if not self._built:
+            self._built = True
+            self.worker.begin(_rest, verb="remake")
+            self.wait()
         try:
-            if self._unbuilt:
-                self._unbuilt = b""
-                self.worker.result()
             return self.worker.ask(method, *arguments)
         finally:
             self.worker.suspend()
 
     def close(self) -> None:
         self.worker.close()
+
+
+def _whole(packed: bytes) -> Stopwatch:
+    return _rest(opening.unpack(packed))
+
+
+def _rest(build: Callable[[], Any]) -> Stopwatch:
+    return Stopwatch(build())

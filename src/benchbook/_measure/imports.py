@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from importlib.machinery import PathFinder
 
 # Installed code is covered by its version instead.
-_INSTALLED = tuple(
+INSTALLED = tuple(
     os.path.join(folder, "")
     for folder in (
         os.path.dirname(os.__file__),
@@ -26,7 +26,7 @@ def loaded() -> set[str]:
     found = set(from_workers)
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and not file.startswith(_INSTALLED) and os.path.isfile(file):
+        if isinstance(file, str) and not file.startswith(INSTALLED) and os.path.isfile(file):
             found |= {os.path.abspath(file), f"import {name.partition('.')[0]}"}
     return found
 

@@ -75,7 +75,7 @@ class Settling:
     #: That of the intervals to report. Until it is done, all that is left.
     risk: float = stats.RISK
     _next_look_s: float = 0.0
-    _doubled: bool = False
+    _raised: bool = False
 
     def stay(self, time: Timer, start_s: float) -> None:
         """Do the timing that the running processes are worth. Others would take ``start_s``."""
@@ -109,13 +109,13 @@ class Settling:
         self.done = True
 
     def _left_s(self, questions: list[Question]) -> float:
-        """Seconds to the cap, which is doubled once if a difference is likely but unproven."""
-        may_double = not self._doubled and self.cap_s < _LONGEST_CAP_S
+        """Seconds to the cap, which is tripled once if a difference is likely but unproven."""
+        may_raise = not self._raised and self.cap_s < _LONGEST_CAP_S
         enough = _count(questions[0]) >= stats.rounds_needed(self.risk / 2)
-        if self.clock() >= self.cap_s and may_double and enough:
+        if self.clock() >= self.cap_s and may_raise and enough:
             self.risk /= 2  # This look's, and also what it leaves.
             if any(q.leans() and not q.settled(self.risk) for q in questions):
-                self.cap_s, self._doubled = min(2 * self.cap_s, _LONGEST_CAP_S), True
+                self.cap_s, self._raised = min(3 * self.cap_s, _LONGEST_CAP_S), True
         return self.cap_s - self.clock()
 
     def _look(self, questions: list[Question], luck: float) -> bool:

@@ -116,15 +116,11 @@ class Contest:
         warm_up_s, first = min(0.05, self.budget / 50), not self._pace.started
         # The process that starts first tends to be a little slower, so they take that in turns.
         order = -1 if self._pace.started % 2 else 1
-        # A user's own builds may not be safe side by side. Nothing is timed until all are done.
+        # A user's own builds may not be safe side by side, but the imports that they open with are.
         early = any(entry.head_start for entry in self.referee.entries)
-        together = early and len(self._live) <= usable_cpus()
-        for entry in self._live[::order] if together else []:
-            with self.referee.attempt(entry):
-                self._launch(entry, runners)
-        for entry in self._live if together else []:
-            with self.referee.attempt(entry):
-                entry.runner.ask(Stopwatch.peak_memory)  # Any request waits for the build.
+        waiting, cpus = [entry for entry in self._live[::order] if entry.isolated], usable_cpus()
+        for index in range(0, len(waiting), cpus):
+            self._launch(waiting[index : index + cpus], early and len(waiting) <= cpus, runners)
         start_s = perf_counter() - started
         for entry in self._live[::order]:
             self.tell(f"starting {entry.name}")
@@ -132,29 +128,34 @@ class Contest:
             with self.referee.attempt(entry):
                 if not (entry.isolated or first):
                     continue
-                if not together:
-                    self._launch(entry, runners)
+                if not isinstance(entry.candidate, Isolated):
+                    entry.runner = LocalRunner(entry.candidate)
                 (self.referee.admit if first else self.referee.readmit)(entry)
                 entry.call_s = min(entry.call_s, entry.runner.ask(Stopwatch.warm_up, warm_up_s))
                 start_s += (perf_counter() - started) * entry.isolated
         return start_s
 
-    def _launch(self, entry: Entry, runners: ExitStack) -> None:
-        if not isinstance(entry.candidate, Isolated):
-            entry.runner = LocalRunner(entry.candidate)
-            return
-        waiting = entry.head_start.workers if entry.head_start else []
-        started = waiting.pop() if waiting else None
-        entry.runner = IsolatedRunner(
-            entry.candidate,
-            entry.given or self.threads,
-            entry.folder,
-            self.timeout,
-            entry.python,
-            started,
-        )
-        runners.callback(entry.runner.close)
-        entry.runner.begin()
+    def _launch(self, entries: list[Entry], whole: bool, runners: ExitStack) -> None:
+        """Start these side by side, and wait for them, so that nothing is timed meanwhile."""
+        started = {}
+        for entry in entries:
+            assert isinstance(entry.candidate, Isolated)
+            ready = entry.head_start.workers if entry.head_start else []
+            with self.referee.attempt(entry):
+                entry.runner = runner = IsolatedRunner(
+                    entry.candidate,
+                    entry.given or self.threads,
+                    entry.folder,
+                    self.timeout,
+                    entry.python,
+                    ready.pop() if ready else None,
+                )
+                runners.callback(runner.close)
+                runner.begin(whole)
+                started[entry] = runner
+        for entry, runner in started.items():
+            with self.referee.attempt(entry):
+                runner.wait()
 
     def _choose_pace(self, asked: int | None, start_s: float) -> Budget | Settling:
         isolated = any(entry.isolated for entry in self._live)

@@ -1,7 +1,6 @@
 """Time one callable, in whichever process holds it."""
 
 import math
-import pickle
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -53,11 +52,6 @@ class Stopwatch:
         self._sessions: list[int] = []
         self._inputs: Inputs | None = None
         self._may_be_lazy = False
-
-    @staticmethod
-    def built(packed: bytes) -> "Stopwatch":
-        build, kwargs = pickle.loads(packed)
-        return Stopwatch(build(**kwargs))
 
     def watch_inputs(self) -> None:
         """Before the first call. A workload's inputs are benchbook's own."""

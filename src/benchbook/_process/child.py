@@ -15,8 +15,9 @@ def serve(handle: int) -> None:
             return
         try:
             verb, function, arguments = pickle.loads(request)
-            result = function(kept, *arguments) if verb == "ask" else function(*arguments)
-            if verb == "keep":
+            fresh = verb in ("call", "keep")
+            result = function(*arguments) if fresh else function(kept, *arguments)
+            if verb in ("keep", "remake"):
                 kept, result = result, None
             reply = pickle.dumps(result)
         except (Exception, SystemExit) as error:

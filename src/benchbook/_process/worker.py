@@ -102,6 +102,7 @@ class Worker:
         return self.result()
 
     def begin(self, function: Callable[..., Any], *arguments: object, verb: str = "call") -> None:
+        """The verb names a method above, or is ``remake``: ask, and keep the answer instead."""
         self._family.resume()
         with contextlib.suppress(ConnectionError):  # The result will say how it died.
             self._connection.send((verb, function, arguments))
