@@ -95,3 +95,16 @@ def test_a_times_interval_holds_under_drift_without_being_useless(carried, round
     assert np.mean((low <= 1) & (high >= 1)) >= 0.9
     error = np.log(np.median(series, axis=1)).std()
     assert np.median(np.log(high / low)) < 8 * error
+
+
+@pytest.mark.parametrize("count", [3, 9, 10, 25, 60])
+def test_the_trimmed_mean_and_its_error_give_yuens_test(count):
+    a, b = np.random.default_rng(count).standard_t(2, (2, count))
+    (ours, spread, _), (theirs, other, _) = stats.trimmed(a.tolist()), stats.trimmed(b.tolist())
+    t = (ours - theirs) / np.hypot(spread, other) * count**0.5
+    assert t == pytest.approx(scipy.stats.ttest_ind(a, b, equal_var=False, trim=0.1).statistic)
+
+
+def test_a_burst_that_fills_one_of_many_processes_does_not_hide_a_slowdown():
+    ratios = np.random.default_rng(0).lognormal(-0.03, 0.03, (15, 30)).tolist()
+    assert stats.verdict(stats.typical([[1.5, 1.4, 1.6], *ratios])) == "slower"

@@ -117,6 +117,19 @@ def scatter(deviations: np.ndarray) -> float:
     return 1.2533 * 1.4826 * float(np.median(np.abs(deviations)))
 
 
+def trimmed(values: Sequence[float]) -> tuple[float, float, int]:
+    """The mean without the outer tenths, its standard error times the root of the whole count,
+    and the count that is kept. The error is Yuen's.
+
+    A burst can fill one process's short stay, and would otherwise widen every later interval.
+    """
+    n = len(values)
+    kept = sorted(values)[n // 10 : n - n // 10]
+    squares = n * np.clip(values, kept[0], kept[-1]).var()
+    spread = math.sqrt(n * squares / (len(kept) * max(len(kept) - 1, 1)))
+    return statistics.fmean(kept), spread, len(kept)
+
+
 def verdict(ratio: Interval) -> str:
     """Name a speed-up by where its interval lies against the band of indifference."""
     upper, lower = 1 + BAND, 1 / (1 + BAND)
@@ -151,9 +164,9 @@ def _under_drift(logs: np.ndarray) -> list[float]:
 
 
 def _t_interval(groups: Sequence[np.ndarray], risk: float) -> tuple[float, float]:
-    medians = [float(np.median(group)) for group in groups]
-    margin = _student(len(medians) - 1, risk) * statistics.stdev(medians) / math.sqrt(len(medians))
-    return statistics.fmean(medians) - margin, statistics.fmean(medians) + margin
+    centre, spread, kept = trimmed([float(np.median(group)) for group in groups])
+    margin = _student(kept - 1, risk) * spread / math.sqrt(len(groups))
+    return centre - margin, centre + margin
 
 
 @functools.cache

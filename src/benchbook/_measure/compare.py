@@ -42,7 +42,7 @@ def compare(
         is the baseline.
     :param budget: Seconds of timing, shared by all. Slow calls overrun it, because an
         interval needs six rounds. By default, timing goes on until every verdict is settled,
-        for at most 30 s a candidate and 3 minutes in all.
+        for 30 s a candidate, or 90 s where a difference is likely, and at most 3 minutes.
     :param reference: The right output, if the baseline's is not to be trusted as that.
     :param tolerance: The relative error allowed, for all or by name. The default suits the
         output's dtype.

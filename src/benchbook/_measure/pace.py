@@ -136,10 +136,10 @@ class Settling:
         worth = start_s / 2 if self.may_add and self._next_look_s else 0.0
         for question in self.questions():
             logs = [np.log(rounds) for rounds in question.ratios]
-            medians = np.array([np.median(rounds) for rounds in logs])
+            _, spread, _ = stats.trimmed([float(np.median(rounds)) for rounds in logs])
             noise = stats.scatter(np.concatenate([np.diff(rounds) for rounds in logs])) ** 2 / 2
             # Few medians scatter widely by chance, so only a clear excess counts as luck.
-            luck = medians.var(ddof=len(logs) > 1) - 1.5 * np.mean([noise / len(x) for x in logs])
+            luck = spread**2 - 1.5 * np.mean([noise / len(x) for x in logs])
             noise *= self.spent / _count(question)  # The variance of a second's median.
             gap = np.abs(np.log(question.edges) - np.median(np.concatenate(logs))).min()
             # A wide gap needs little precision. Set processes cannot be traded for rounds.

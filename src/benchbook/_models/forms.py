@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from benchbook._core.errors import Unavailable
 from benchbook._core.machine import architecture, cpu_features, installed
 from benchbook._models import feed_file
 from benchbook._models.cache import Cache, files_of
@@ -33,13 +34,15 @@ def converted(
     spared: Sequence[str] = (),
 ) -> list[str]:
     """Write an ONNX file in another form, and return the notes on that."""
-    from benchbook._models import convert, int8
+    from benchbook._models import convert, int8, onnx_file
 
     if form == "onnx-int8":
         return [int8.write(original, target, calibration, spared)]
     if form == "onnx-int4":
         return [convert.int4(original, target)]
     if form == "onnx-fp16":
+        if onnx_file.precision(onnx_file.read(original)) == "fp16":
+            raise Unavailable("the model is already in float16, so the engine ort runs it as that")
         return [convert.fp16(original, target, feeds)]
     convert.fixed(original, target, feeds[0])
     return []
