@@ -14,7 +14,7 @@ from sphinx.config import Config
 from sphinx_gallery.utils import get_md5sum
 
 from benchbook import page
-from benchbook._core.errors import ResultWarning
+from benchbook._core.errors import ONCE_ALLOWED, ResultWarning
 from benchbook._core.threads import default_threads
 from benchbook._report import outlets
 from benchbook._site import findings
@@ -68,6 +68,7 @@ class _Page(outlets.Outlet):
 def _reset(gallery_conf: dict[str, Any], fname: str | None, when: str) -> None:
     outlets.gallery = _Page() if when == "before" else None
     warnings.simplefilter("error" if when == "before" else "default", ResultWarning)
+    warnings.filterwarnings("ignore", f".*{ONCE_ALLOWED}", ResultWarning)  # Its row says it.
     if when == "before" and sys.stderr.isatty():
         print(f"Running {fname}", file=sys.stderr)
     # Two folders may each have a helper of the same name.

@@ -79,3 +79,15 @@ def test_a_row_that_the_study_did_not_expect_fails_the_build(build):
     done = build(ANSWER="2")
     assert done.returncode != 0
     assert "mismatch: output is '2', expected '1'" in done.stderr
+
+
+@pytest.mark.parametrize(("answer", "builds"), [("1.25", True), ("1.35", False)])
+def test_a_mismatch_that_the_first_release_allowed_is_shown_and_fails_no_build(
+    build, tmp_path, answer, builds
+):
+    study = STUDY.replace('"1"', "1.0").replace('os.environ["ANSWER"]', answer)
+    (tmp_path / "studies/plot_one.py").write_text(study.replace("0.01", "0.01, tolerance=0.15"))
+    assert (build().returncode == 0) == builds
+    if builds:
+        page = (tmp_path / "site/gallery/plot_one.html").read_text()
+        assert "relative error 0.25, above the tolerance 0.15; older versions" in page

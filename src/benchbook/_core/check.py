@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchbook._core.errors import Failure
+from benchbook._core.errors import ONCE_ALLOWED, Failure
 from benchbook._core.snapshot import PLAIN, SHORT, Array, leaves, wrapped
 
 _BLOCK = 8192
@@ -135,6 +135,8 @@ class _Rule:
             )
         if self.tolerance and may_be_ids:
             message += "; for integers that may rightly differ, give a distance in check="
+        elif self.tolerance and _once_allowed(ours, theirs, scale, self.tolerance):
+            message += ONCE_ALLOWED
         raise Failure("mismatch", message, known={"error": error} if np.isfinite(error) else {})
 
     def _allowed(self, got: Array, reference: Array, may_be_ids: bool) -> float:
@@ -148,14 +150,22 @@ class _Rule:
         return 0.0 if labels and self.tolerance < math.inf else self.tolerance
 
 
-def _largest_error(ours: np.ndarray, theirs: np.ndarray, scale: float) -> tuple[float, int] | None:
+def _once_allowed(ours: np.ndarray, theirs: np.ndarray, scale: float, tolerance: float) -> bool:
+    """Whether it passes with the first release's divisor, which was up to twice as large."""
+    found = _largest_error(ours, theirs, scale, np.add)
+    return found is None or found[0] <= tolerance
+
+
+def _largest_error(
+    ours: np.ndarray, theirs: np.ndarray, scale: float, divisor: np.ufunc = np.maximum
+) -> tuple[float, int] | None:
     """The error and its flat index, if any value differs."""
     wide = np.result_type(ours.dtype, theirs.dtype, np.float64)
     error, worst = -1.0, 0
     for number, (mine, right) in enumerate(zip(_blocks(ours), _blocks(theirs), strict=True)):
         expected = right.astype(wide)
         with np.errstate(all="ignore"):
-            errors = np.abs(mine - expected) / np.maximum(np.abs(expected), scale)
+            errors = np.abs(mine - expected) / divisor(np.abs(expected), scale)
         errors[np.isnan(errors)] = np.inf
         errors[(mine == right) | np.isnan(mine)] = -1  # Below any difference, however small.
         if errors.max() > error:

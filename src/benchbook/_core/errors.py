@@ -44,6 +44,9 @@ _CUDA_FIXES = {
     r"no kernel image|ARCH_MISMATCH": "install a build of {} that has kernels for this card",
 }
 
+#: Ends a mismatch that does not stop a site's build, so that older studies still make their pages.
+ONCE_ALLOWED = "; older versions understated this error, so raise the tolerance if it is acceptable"
+
 
 class Unavailable(RuntimeError):
     """Raise this in a candidate or a study when this machine lacks what it needs.
