@@ -66,7 +66,7 @@ class IsolatedRunner:
         """Start the whole build, or its opening imports. ``wait`` must follow."""
         if self._oversubscribed:
             self.worker.call(lift_blas_cap)
-        self.worker.begin(_whole if whole else opening.unpack, self._packed, verb="keep")
+        self.worker.begin(opening.whole if whole else opening.unpack, self._packed, verb="keep")
         self._packed, self._built = b"", whole
 
     def wait(self) -> None:
@@ -78,7 +78,7 @@ class IsolatedRunner:
     def ask(self, method: Callable[..., Any], *arguments: object) -> Any:
         if not self._built:
             self._built = True
-            self.worker.begin(_rest, verb="remake")
+            self.worker.begin(opening.finish, verb="remake")
             self.wait()
         try:
             return self.worker.ask(method, *arguments)

@@ -1,4 +1,4 @@
-"""Do the imports that a build opens with, which unlike the rest are safe beside other builds."""
+"""In a worker: run a build in two steps, since only its opening imports are safe beside others."""
 
 import dis
 import importlib.util
@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from benchbook._measure.imports import INSTALLED
+from benchbook._measure.timing import Stopwatch
 
 # What a function's start and an import statement compile to, besides the import itself.
 _INERT = {"RESUME", "MAKE_CELL", "COPY_FREE_VARS", "LOAD_CONST", "LOAD_SMALL_INT", "IMPORT_FROM"}
@@ -26,6 +27,14 @@ def unpack(packed: bytes) -> Callable[[], Any]:
                 break  # A user's own module may do anything.
         __import__(name, fromlist=members or ())
     return partial(build, **kwargs)
+
+
+def finish(build: Callable[[], Any]) -> Stopwatch:
+    return Stopwatch(build())
+
+
+def whole(packed: bytes) -> Stopwatch:
+    return finish(unpack(packed))
 
 
 def _leading_imports(build: object) -> Iterator[tuple[str, tuple[str, ...] | None]]:
