@@ -87,11 +87,3 @@ class IsolatedRunner:
 
     def close(self) -> None:
         self.worker.close()
-
-
-def _whole(packed: bytes) -> Stopwatch:
-    return _rest(opening.unpack(packed))
-
-
-def _rest(build: Callable[[], Any]) -> Stopwatch:
-    return Stopwatch(build())
