@@ -128,7 +128,7 @@ def speed(batch):
     if not READY:
         raise bb.Unavailable("there is no model")
     candidates = {name: bb.Isolated(encoder, name=name, batch=batch) for name in PATHS}
-    tolerance = {"int8": 0.4 if SEVEN_BITS else 0.2, "int8 by channel": 0.15}
+    tolerance = {"int8": 0.3 if SEVEN_BITS else 0.15, "int8 by channel": 0.15}
     return bb.compare(candidates, 0.5 if page.quick() else 6, tolerance=tolerance)
 
 

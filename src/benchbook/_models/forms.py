@@ -41,7 +41,7 @@ def converted(
     if form == "onnx-int4":
         return [convert.int4(original, target)]
     if form == "onnx-fp16":
-        if onnx_file.precision(onnx_file.read(original)) == "fp16":
+        if onnx_file.is_mostly_half(onnx_file.read(original)):
             raise Unavailable("the model is already in float16, so the engine ort runs it as that")
         return [convert.fp16(original, target, feeds)]
     convert.fixed(original, target, feeds[0])

@@ -89,6 +89,14 @@ def precision(model: onnx.ModelProto) -> str | None:
     return next((name for name, here in found.items() if here), None)
 
 
+def is_mostly_half(model: onnx.ModelProto) -> bool:
+    half, single = (
+        sum(math.prod(tensor.dims) for tensor in constants(model) if tensor.data_type == kind)
+        for kind in (TensorProto.FLOAT16, TensorProto.FLOAT)
+    )
+    return half > single
+
+
 def fed(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """Its inputs, without the weights that older files list among them."""
     weights = {t.name for t in graph.initializer} | {
