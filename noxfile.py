@@ -20,6 +20,7 @@ ENVIRONMENT = Path(".nox/env").absolute()
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 # Installed without their requirements, which would replace onnxruntime-gpu and onnx.
 ALONE = {
+    "onnxruntime-genai": "language models will decode only in PyTorch",
     "onnxruntime-qnn": "NPU rows will be unavailable",
     "paddle2onnx": "Paddle models will run only in Paddle",
 }

@@ -20,6 +20,7 @@ ALLOWED = {
     "_funnel": {"_core", "_process", "_report", "_measure", "_sweep", "_ort", "_models"}
     | {"_engines", "_jobs"},
     "_tune": {"_core", "_process", "_report", "_measure", "_models", "_engines", "_jobs"},
+    "_generate": {"_core", "_process", "_report", "_measure", "_models", "_engines", "_jobs"},
     "_site": {"_core", "_process"},
 }
 

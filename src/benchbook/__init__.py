@@ -14,6 +14,7 @@ if _TYPE_CHECKING:
     from benchbook._engines.engine import Engine as Engine
     from benchbook._funnel.dashboard import dashboard as dashboard
     from benchbook._funnel.funnel import funnel as funnel
+    from benchbook._generate.generate import generate as generate
     from benchbook._jobs.run import run as run
     from benchbook._measure.candidates import Isolated as Isolated
     from benchbook._measure.compare import compare as compare
@@ -22,6 +23,7 @@ if _TYPE_CHECKING:
     from benchbook._ort.binding import OrtBinding as OrtBinding
     from benchbook._ort.profile import qnn_profile as qnn_profile
     from benchbook._ort.session import ort_session as ort_session
+    from benchbook._report.generation import Generation as Generation
     from benchbook._report.results import Comparison as Comparison
     from benchbook._report.results import Sweep as Sweep
     from benchbook._report.results import load as load
@@ -35,6 +37,7 @@ _HOMES = {
     "BaselineError": "_core.errors",
     "Comparison": "_report.results",
     "Engine": "_engines.engine",
+    "Generation": "_report.generation",
     "Isolated": "_measure.candidates",
     "OrtBinding": "_ort.binding",
     "ResultWarning": "_core.errors",
@@ -44,6 +47,7 @@ _HOMES = {
     "compare": "_measure.compare",
     "dashboard": "_funnel.dashboard",
     "funnel": "_funnel.funnel",
+    "generate": "_generate.generate",
     "grid": "_sweep.sweep",
     "isolate": "_measure.isolate",
     "limits": "_measure.limits",

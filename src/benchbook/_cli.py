@@ -138,6 +138,26 @@ def parser() -> argparse.ArgumentParser:
     add("--html FILE", "write a page to share")
     add("--json", "print the table as JSON", "as_json")
 
+    add = command(_generate)
+    add("MODEL", "a causal language model's Hugging Face id or folder", "model")
+    add("--engines A,B", "the baseline first (default: eager, bf16, ONNX Runtime, and a GPU's)")
+    add(
+        "--prompt-tokens N",
+        "its length (default 128); repeat it to sweep",
+        type=int,
+        action="append",
+    )
+    add("--new-tokens N", "how many to decode after the first (default 32)", type=int)
+    add("--inputs TEXT_FILE", "your own text, to judge quality on")
+    add("--tolerance ERROR", "the error allowed to float engines (default 0.002)", type=float)
+    add("--threads N", "for each engine", type=int)
+    add("--budget S", "seconds of timing in all (default: until settled)", type=float)
+    add("--processes N", "fresh processes for each engine", type=int)
+    add("--timeout S", "seconds for any one step (default 600)", type=float)
+    add("-o --output FILE", "save the results as JSON, with every sample")
+    add("--html FILE", "write a page to share")
+    add("--json", "print the table as JSON", "as_json")
+
     add = command(_funnel)
     add("MODEL_OR_FOLDER", "what run takes, or folders to search", "models", nargs="+")
     add("-o --output FILE", "the CSV report", "report", required=True)
@@ -175,9 +195,7 @@ def _run(
     **options: Any,
 ) -> int:
     """Check and time your models on several engines."""
-    from benchbook._core.files import sparing_results
     from benchbook._jobs.gate import doubts, slower
-    from benchbook._models.source import identify
 
     if fail_slower is not None:
         require_amount("--fail-slower", fail_slower)
@@ -185,15 +203,7 @@ def _run(
         if not several and "," not in options.get("engines", ""):
             raise BadInput("--fail-slower needs two --python interpreters, --engines or models")
         options["_margin"] = fail_slower
-    if output is not None:
-        used = (file for model in options["model"] for file in identify(model).files())
-        require_writable(output, *used, options.get("inputs"), options.get("html"))
-    result = bb.run(**_with_sizes(options))
-    if output is not None:
-        with sparing_results(output):
-            result.save(output)
-    rows = result._rows()
-    print(json.dumps(rows, indent=1) if as_json else result)
+    result = _measured(bb.run, _with_sizes(options), options["model"], output, as_json)
     comparisons = [result] if isinstance(result, bb.Comparison) else result.comparisons
     records = [comparison._record for comparison in comparisons if comparison]
     tripped = []
@@ -203,6 +213,36 @@ def _run(
         for text in dict.fromkeys(unproven + tripped):
             print(f"benchbook run: {text}", file=sys.stderr)
     return int(bool(tripped) or any(c.surprise() for record in records for c in record.candidates))
+
+
+def _generate(output: str | None = None, as_json: bool = False, **options: Any) -> int:
+    """Time a language model's first token and its decoding, beside the quality of each engine."""
+    result = _measured(bb.generate, options, [options["model"]], output, as_json)
+    if as_json:
+        print(result.summary(), file=sys.stderr)
+    return int(any(candidate.surprise() for candidate in result._record.timing.candidates))
+
+
+def _measured(
+    job: Callable[..., Any],
+    options: dict[str, Any],
+    models: list[str],
+    output: str | None,
+    as_json: bool,
+) -> Any:
+    """Run a job, then save and print its result."""
+    from benchbook._core.files import sparing_results
+    from benchbook._models.source import identify
+
+    if output is not None:
+        used = (file for model in models for file in identify(model).files())
+        require_writable(output, *used, options.get("inputs"), options.get("html"))
+    result = job(**options)
+    if output is not None:
+        with sparing_results(output):
+            result.save(output)
+    print(json.dumps(result._rows(), indent=1) if as_json else result)
+    return result
 
 
 def _tune(as_json: bool = False, **options: Any) -> int:

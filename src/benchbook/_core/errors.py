@@ -14,6 +14,7 @@ _EXTRAS = {
     "onnx": "cpu",
     "onnx_ir": "cpu",
     "onnxruntime": "cpu",
+    "onnxruntime_genai": "generate",
     "onnxruntime_qnn": "qnn",
     "onnxscript": "torch",
     "openvino": "openvino",

@@ -16,7 +16,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from benchbook._core.errors import STATUSES, NotWritten
-from benchbook._core.records import CandidateRecord, ComparisonRecord, TuningRecord
+from benchbook._core.records import (
+    CandidateRecord,
+    ComparisonRecord,
+    GenerationRecord,
+    TuningRecord,
+)
 from benchbook._core.stats import MIN_ROUNDS, RISK, rounds_needed
 
 FORMAT_VERSION = 1
@@ -160,3 +165,16 @@ def _validate(record: object, prefix: str) -> None:
         same = names == {candidate.name for candidate in record.final.candidates}
         if not (whole and same and record.chosen in names and first.status == "ok"):
             raise ValueError(f"{prefix}trials do not match the final")
+    if isinstance(record, GenerationRecord):
+        prompts, timed = (
+            len(record.prompt_tokens),
+            [c for c in record.timing.candidates if c.samples],
+        )
+        calls = prompts * (1 + record.new_tokens)
+        whole = all(c.mix == calls and c.name in record.decoders for c in timed) and all(
+            len(d.read_bytes) == prompts and 0 <= d.quality.same_tops <= d.quality.positions > 0
+            for d in record.decoders.values()
+        )
+        known = record.bandwidth and (record.perplexity or not record.decoders)
+        if not (whole and known and prompts and record.new_tokens > 0):
+            raise ValueError(f"{prefix}decoders do not match the timing")

@@ -2,9 +2,9 @@
 
 import numbers
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 from benchbook._core import stats
 from benchbook._core.machine import Machine
@@ -61,6 +61,15 @@ class CandidateRecord:
     def rounds(self) -> list[list[float]]:
         """Each round's median, by process."""
         return [[stats.of_turn(turn, self.mix) for turn in process] for process in self.samples]
+
+    def part(self, calls: slice) -> Self:
+        """As if each pass had held only these calls."""
+        kept = range(self.mix)[calls]
+        samples = [
+            [[time for n, time in enumerate(turn) if n % self.mix in kept] for turn in process]
+            for process in self.samples
+        ]
+        return replace(self, samples=samples, mix=len(kept))
 
     def surprise(self) -> str | None:
         """What to warn of, if this is not the status that the study expected."""
@@ -213,6 +222,51 @@ class TuningRecord:
     #: What it would take to prove the goal, at the rate that was seen or else with no changes.
     samples_needed: int | None = None
     if_none_change: bool = False
+
+
+@dataclass(frozen=True)
+class QualityRecord:
+    """An engine's predictions of a text, against the reference's."""
+
+    same_tops: int
+    positions: int
+    kl: float
+    perplexity: float
+
+
+@dataclass(frozen=True)
+class DecoderRecord:
+    """What an engine's check showed."""
+
+    lossy: bool
+    quality: QualityRecord
+    continuation: str
+    #: What one token reads, after each length of prompt.
+    read_bytes: list[int]
+    on_cpu: bool
+
+
+@dataclass(frozen=True)
+class GenerationRecord:
+    """A language model's engines. A pass of ``timing`` is laid out as :func:`phases` says."""
+
+    timing: ComparisonRecord
+    prompt_tokens: list[int]
+    new_tokens: int
+    decoders: dict[str, DecoderRecord]
+    #: What they continue.
+    opening: str
+    #: The reference's.
+    perplexity: float | None
+    #: Bytes a second, from main memory.
+    bandwidth: float
+    parameters: int
+
+
+def phases(prompts: int, new_tokens: int) -> list[tuple[slice, slice]]:
+    """For each prompt, the call that reads it, and then the calls that decode."""
+    starts = range(0, prompts * (1 + new_tokens), 1 + new_tokens)
+    return [(slice(n, n + 1), slice(n + 1, n + 1 + new_tokens)) for n in starts]
 
 
 def now() -> str:

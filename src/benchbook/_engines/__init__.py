@@ -1,6 +1,7 @@
 """The one list of engines. Only the files here know any of them by name."""
 
 from benchbook._engines import onnxruntime, openvino, paddle, pytorch
+from benchbook._engines.decoding import Decoding
 from benchbook._engines.engine import Engine, Recipe, Standard
 
 #: Each runtime's engines. Two runtimes may be unable to share a process.
@@ -11,6 +12,8 @@ RECIPES: dict[str, Recipe] = (
     onnxruntime.RECIPES | openvino.RECIPES | pytorch.RECIPES | paddle.RECIPES
 )
 FLOAT = "ort"
+#: Those that ``generate`` can run.
+DECODINGS: dict[str, Decoding] = pytorch.DECODINGS | onnxruntime.DECODINGS
 
 
 def defaults(own_form: str) -> dict[str, Standard]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from benchbook._core.errors import Unavailable
 from benchbook._core.machine import architecture
+from benchbook._engines.decoding import Decoder, Decoding
 from benchbook._engines.engine import PROFILED_CALLS, Engine, Loaded, Recipe, Standard
 from benchbook._models.inputs import Feed
 from benchbook._models.judge import LOSS
@@ -78,6 +79,20 @@ ENGINES = {
     "ort-qnn": Standard(
         "onnx-fixed", tolerance=0.05, column="qnn", device="qnn", present=_has_npu, **_on("qnn")
     ),
+}
+
+
+def _decoder(path: str, device: str = "cpu") -> Decoder:
+    from benchbook._engines.ort_decoder import OrtDecoder
+
+    return OrtDecoder(path, device)
+
+
+DECODINGS = {
+    "ort": Decoding("decoder", _decoder, 5),
+    "ort-int8": Decoding("decoder-int8", _decoder, 2),
+    "ort-int4": Decoding("decoder-int4", _decoder, 1.5),
+    "ort-cuda": Decoding("decoder-cuda", partial(_decoder, device="cuda"), on_cpu=False),
 }
 
 _CODE = """

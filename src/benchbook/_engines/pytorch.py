@@ -9,6 +9,7 @@ from typing import Any
 from benchbook._core.cuda import torch_device
 from benchbook._core.errors import NO_COMPILER, NO_TRITON, Unavailable
 from benchbook._core.machine import compiler
+from benchbook._engines.decoding import Decoder, Decoding
 from benchbook._engines.engine import (
     PROFILED_CALLS,
     Engine,
@@ -119,6 +120,24 @@ ENGINES = {
     "eager-cuda": _engine(device="cuda"),
     "inductor": _engine(compiled=True),
     "inductor-cuda": _engine(device="cuda", compiled=True),
+}
+
+
+def _decoder(path: str, compiled: bool = False, **how: str) -> Decoder:
+    from benchbook._engines.torch_decoder import CompiledDecoder, EagerDecoder
+
+    return (CompiledDecoder if compiled else EagerDecoder)(path, **how)
+
+
+DECODINGS = {
+    "eager": Decoding("pytorch", _decoder),
+    # The weights themselves are cast: decoding gains from their size, more than from arithmetic.
+    "eager-bf16": Decoding("pytorch", partial(_decoder, dtype="bfloat16"), 2, 2),
+    "eager-cuda": Decoding("pytorch", partial(_decoder, device="cuda"), on_cpu=False),
+    "inductor": Decoding("pytorch", partial(_decoder, compiled=True), usual=False),
+    "inductor-cuda": Decoding(
+        "pytorch", partial(_decoder, compiled=True, device="cuda"), on_cpu=False, usual=False
+    ),
 }
 
 _CODE = """

@@ -51,9 +51,7 @@ def counts(name: str, value: Any, least: int = 1) -> list[int]:
     return [int(each) for each in values]
 
 
-def chosen_engines(
-    given: Sequence[str] | str, sources: Sequence[Source], timeout: float
-) -> dict[str, Engine]:
+def named_engines(given: Sequence[str] | str, timeout: float) -> dict[str, Engine]:
     names = [n.strip().lower() for n in (given.split(",") if isinstance(given, str) else given)]
     # Of two with one name, the built-in one or else the first has it.
     added = {} if names and BUILT_IN.keys() >= {*names} else dict(plugins.installed()[::-1])
@@ -63,7 +61,13 @@ def chosen_engines(
             raise BadInput(f"there is no engine {name!r}; choose from {choice}")
         if names.count(name) > 1:
             raise BadInput(f"the engine {name} is named twice")
-    engines = {n: BUILT_IN.get(n) or plugins.stand_in(added[n], timeout) for n in names}
+    return {n: BUILT_IN.get(n) or plugins.stand_in(added[n], timeout) for n in names}
+
+
+def chosen_engines(
+    given: Sequence[str] | str, sources: Sequence[Source], timeout: float
+) -> dict[str, Engine]:
+    names = [*(engines := named_engines(given, timeout))]
     unfit = [
         (n, sources[0]) for n, e in engines.items() if not any(e.takes(s.form) for s in sources)
     ]

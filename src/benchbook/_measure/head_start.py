@@ -2,16 +2,14 @@
 
 import gc
 import importlib
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
-import psutil
-
 from benchbook._core.errors import Failure
 from benchbook._process.cleanup import scratch
+from benchbook._process.memory import free_bytes
 from benchbook._process.worker import Worker
 
 # With a framework and no model, a worker holds well under this.
@@ -30,7 +28,7 @@ class HeadStart(ExitStack):
         self.workers: list[Worker] = []
         #: The one that was lent, whose memory is not the candidate's alone.
         self.second_hand: Worker | None = None
-        for _ in range(min(count, _free_bytes() // _BYTES_EACH - 2)):
+        for _ in range(min(count, free_bytes() // _BYTES_EACH - 2)):
             self._start()
         self.count = len(self._importing)
 
@@ -77,13 +75,3 @@ def _import(modules: Sequence[str]) -> float:
         importlib.import_module(name)
     gc.enable()
     return time.process_time()
-
-
-def _free_bytes() -> int:
-    free = int(psutil.virtual_memory().available)
-    if sys.platform == "linux":
-        import proclimits
-
-        if budget := proclimits.get_memory_budget():
-            free = min(free, budget.available)
-    return free

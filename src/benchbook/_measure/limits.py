@@ -69,12 +69,18 @@ def limits() -> Limits:
     return found
 
 
-def _measure() -> Limits:
+def bandwidth() -> float:
+    """Bytes a second, on the threads that this process was given."""
     threads = default_threads()
-    with ThreadPoolExecutor(threads) as pool:  # ctypes and NumPy both release the GIL.
+    with ThreadPoolExecutor(threads) as pool:  # NumPy releases the GIL.
         parts = [np.ones(_ARRAY_BYTES // 4 // threads, np.uint32) for _ in range(threads)]
         size = sum(part.nbytes for part in parts)
-        bandwidth = _best(lambda: size * all(list(pool.map(np.max, parts))))
+        return _best(lambda: size * all(list(pool.map(np.max, parts))))
+
+
+def _measure() -> Limits:
+    threads, read = default_threads(), bandwidth()
+    with ThreadPoolExecutor(threads) as pool:  # So does ctypes.
         if spin := _compiled(tempfile.gettempdir()):
             how = "a loop of fused multiply-adds on registers"
             rate = _best(lambda: sum(pool.map(spin, [10**7] * threads)))
@@ -84,9 +90,10 @@ def _measure() -> Limits:
             rate = _best(lambda: 2 * np.matmul(a, b, out=out).size * len(a))
     method = (
         f"Each is the best trial in {_SECONDS:g} s on {threads} "
-        f"{'thread' if threads == 1 else 'threads'}: {how}, and one read of {size / 2**20:.0f} MiB."
+        f"{'thread' if threads == 1 else 'threads'}: {how}, "
+        f"and one read of {_ARRAY_BYTES >> 20} MiB."
     )
-    return Limits(rate, bandwidth, method)
+    return Limits(rate, read, method)
 
 
 def _best(work: Callable[[], float]) -> float:

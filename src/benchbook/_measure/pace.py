@@ -69,6 +69,7 @@ class Settling:
     processes: int
     may_add: bool
     cap_s: float
+    least_rounds: int = 0
     spent: float = 0.0
     started: int = 0
     done: bool = False
@@ -95,7 +96,7 @@ class Settling:
         while (questions := self.questions()) and (left := self._left_s(questions)) > 0:
             rounds, wanted = _count(questions[0]), max(MIN_PROCESSES - self.started, 1)
             room = self.may_add and left > wanted * (start_s + 2 * self.spent / rounds)
-            if rounds < stats.rounds_needed(self.risk * _SPENDING):
+            if rounds < max(stats.rounds_needed(self.risk * _SPENDING), self.least_rounds):
                 self.spent += time(0, 1)
             elif self.started > 1 and not room:
                 self.spent += time(left, 1)

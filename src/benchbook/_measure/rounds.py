@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from time import perf_counter
@@ -53,6 +53,9 @@ class Contest:
     start_allowance_s: float | None = None
     #: Where it settles, it takes no verdict from fewer.
     least_processes: int = 1
+    least_rounds: int = 0
+    #: The parts of a mix whose verdicts must settle. None is the whole.
+    parts: Sequence[slice | None] = (None,)
     tell: Callable[[str], object] = str
     _pace: Budget | Settling = field(init=False)
     _load: Load = field(default_factory=Load)
@@ -165,7 +168,14 @@ class Contest:
         if isolated and not asked:
             count = max(min(count, MIN_PROCESSES), self.least_processes)
         began, may_add, cap_s = perf_counter(), isolated and not asked, cap_for(len(self._live))
-        return Settling(self._questions, lambda: perf_counter() - began, count, may_add, cap_s)
+        return Settling(
+            self._questions,
+            lambda: perf_counter() - began,
+            count,
+            may_add,
+            cap_s,
+            self.least_rounds,
+        )
 
     def _affordable(self, start_s: float) -> int:
         allowance = self.start_allowance_s or _START_ALLOWANCE * self.budget
@@ -185,8 +195,11 @@ class Contest:
     def _questions(self) -> list[Question]:
         live, questions = {entry.name: entry for entry in self._live}, []
         for entry in self._live[1:]:
-            ratios = stats.ratios(self._live[0].rounds, entry.rounds)
-            questions.append(Question(ratios, (1 / (1 + stats.BAND), 1 + stats.BAND)))
+            for part in self.parts:
+                pair = (self._live[0], entry)
+                rounds = (e.record().part(part).rounds() if part else e.rounds for e in pair)
+                band = (1 / (1 + stats.BAND), 1 + stats.BAND)
+                questions.append(Question(stats.ratios(*rounds), band))
             peer = live.get(entry.counterpart or self._live[0].name, entry)
             if self.margin is not None and peer is not entry:
                 ratios = stats.ratios(peer.rounds, entry.rounds)

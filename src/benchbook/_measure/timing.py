@@ -90,6 +90,10 @@ class Stopwatch:
             self._may_be_lazy, output = True, lazy.collected(output)
         return Checked(seconds, copy(output), placement.combined(placement.used))
 
+    def ask(self, method: Callable[[Any], Any]) -> Any:
+        """Call a method of the callable itself."""
+        return method(self._function)
+
     def profile(self) -> dict[str, float]:
         return self._workload.profile() if self._workload else {}
 

@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,8 +22,9 @@ OTHER_KINDS = {
 
 
 class Checkpoint:
-    def __init__(self, location: str, given: str) -> None:
-        self.location, self.given = location, given
+    def __init__(self, location: str, given: str, otherwise: str = OWN_FUNCTION) -> None:
+        """A refusal of a kind of checkpoint ends with ``otherwise``."""
+        self.location, self.given, self._otherwise = location, given, otherwise
 
     def file(self, name: str) -> str | None:
         name = name.lstrip("/")
@@ -71,15 +74,43 @@ class Checkpoint:
         if self.steps and self.steps[0][0] != "Transformer":
             raise BadInput(
                 f"{self.given} is a sentence-transformers model that starts with a "
-                f"{self.steps[0][0]} step, which benchbook cannot run; {OWN_FUNCTION}"
+                f"{self.steps[0][0]} step, which benchbook cannot run; {self._otherwise}"
             )
         if "pretrained_cfg" in config and importlib.util.find_spec("timm") is None:
-            raise BadInput(f"{self.given} is a timm model; install timm, or {OWN_FUNCTION}")
+            raise BadInput(f"{self.given} is a timm model; install timm, or {self._otherwise}")
         if isinstance(method := config.get("quantization_config"), dict):
             raise BadInput(
                 f"{self.given} is already quantized, by {method.get('quant_method', 'a tool')}, "
-                f"whose kernels benchbook does not run; pass the float model, or {OWN_FUNCTION}"
+                f"whose kernels benchbook does not run; pass the float model, or {self._otherwise}"
             )
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Make a refusal of whatever goes wrong in fetching or loading it."""
+        try:
+            yield
+        except BadInput:
+            raise
+        except (
+            Exception
+        ) as error:  # The hub's client, safetensors and transformers each have kinds.
+            cause = " ".join(str(error).split())
+            if "custom code" in cause:
+                raise BadInput(
+                    f"{self.given} needs its own code, which is never run; {self._otherwise}"
+                ) from None
+            if not os.path.isdir(self.location) and "file named" in cause:
+                raise BadInput(
+                    f"{self.given} has no PyTorch weights; if it has an .onnx file, download the "
+                    "repository and pass that file"
+                ) from None
+            if not os.path.isdir(self.location) and isinstance(error, OSError):
+                first = " ".join(str(error).strip().partition("\n")[0].split())
+                raise BadInput(
+                    f"{self.given} is not a file or folder here, and it cannot be fetched from the "
+                    f"Hugging Face hub; check the id and the network ({first})"
+                ) from None
+            raise BadInput(f"cannot load {self.given}: {cause[:1500]}") from None
 
     def notes(self) -> list[str]:
         """What its own library would do besides."""

@@ -93,7 +93,7 @@ def _names(inputs: list[Input]) -> list[str]:
 
 def _load(source: Source, checkpoint: Checkpoint) -> tuple[Any, list[str]]:
     """The model, and notes on how it differs from its files."""
-    try:
+    with checkpoint.explained():
         checkpoint.require_runnable()
         options: dict[str, Any] = {"trust_remote_code": False, "subfolder": checkpoint.subfolder}
         config = transformers.AutoConfig.from_pretrained(source.location, **options)
@@ -107,26 +107,6 @@ def _load(source: Source, checkpoint: Checkpoint) -> tuple[Any, list[str]]:
         module, report = kind.from_pretrained(
             source.location, config=config, dtype=torch.float32, output_loading_info=True, **options
         )
-    except BadInput:
-        raise
-    except Exception as error:  # The hub's client, safetensors and transformers each have kinds.
-        cause = " ".join(str(error).split())
-        if "custom code" in cause:
-            raise BadInput(
-                f"{source.given} needs its own code, which is never run; {OWN_FUNCTION}"
-            ) from None
-        if source.kind == "hub" and "file named" in cause:
-            raise BadInput(
-                f"{source.given} has no PyTorch weights; if it has an .onnx file, download the "
-                "repository and pass that file"
-            ) from None
-        if source.kind == "hub" and isinstance(error, OSError):
-            first = " ".join(str(error).strip().partition("\n")[0].split())
-            raise BadInput(
-                f"{source.given} is not a file or folder here, and it cannot be fetched from the "
-                f"Hugging Face hub; check the id and the network ({first})"
-            ) from None
-        raise BadInput(f"cannot load {source.given}: {cause[:1500]}") from None
     notes = []
     if not known and named != "-":
         notes.append(

@@ -163,7 +163,11 @@ def _load(kind: str, source: Source) -> Any:
     except Exception as error:
         cause = " ".join(str(error).split())[:600]
         raise BadInput(f"cannot load the {what} of {source.given}: {cause}") from None
-    # With no files, transformers makes up one that knows no words.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
+    if not knows_words(tokenizer):
         raise lacking
     return tokenizer
+
+
+def knows_words(tokenizer: Any) -> bool:
+    """With no files, transformers makes up one that knows none."""
+    return len(tokenizer) > len(tokenizer.all_special_ids) + 2

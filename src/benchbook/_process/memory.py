@@ -1,4 +1,6 @@
-"""This process's peak resident memory, leaving out spans that should not count."""
+"""This process's peak resident memory, less spans that should not count, and what is free."""
+
+import sys
 
 from benchbook._process import system
 
@@ -19,3 +21,15 @@ class PeakMemory:
         Only Linux can restart its mark. Elsewhere the mark counts again once it has risen.
         """
         self._stale = 0 if system.restart_peak_memory() else system.peak_memory()
+
+
+def free_bytes() -> int:
+    import psutil  # An interpreter that borrows this package may lack it.
+
+    free = int(psutil.virtual_memory().available)
+    if sys.platform == "linux":
+        import proclimits
+
+        if budget := proclimits.get_memory_budget():
+            free = min(free, budget.available)
+    return free

@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
 
 from benchbook._report import units
 
@@ -56,11 +57,11 @@ def plot(
     values, unit = table[y].astype(float), ""
     low, high = (table.get(end, values).astype(float) for end in units.interval_columns(y))
     data = pd.DataFrame({"y": values, "below": values - low, "above": high - values})
-    if y.endswith("_s") and values.notna().any():
+    if units.is_time(y) and values.notna().any():
         size, unit = units.time_unit(values.max())
         data /= size
     data = data.assign(name=names, status=table.get("status", "missing"))
-    better = "lower" if unit else "higher" if y == "speedup" else ""
+    better = "lower" if unit else "higher" if y.endswith(("speedup", "_per_s")) else ""
     label = (label or units.heading(y)) + (f", {unit}" if unit else "")
     label += f" ({better} is better)" if better else ""
 
@@ -71,7 +72,7 @@ def plot(
         _bars(ax, data, label, coloured=by == "candidate")
     else:
         _lines(ax, data.assign(x=table[x]), x, label)
-    if y == "speedup":
+    if y.endswith("speedup"):
         (ax.axhline if x else ax.axvline)(1, color="0.4", linewidth=0.8, linestyle="--")
     if title:
         ax.set_title(title, loc="left", parse_math=False)
@@ -103,6 +104,29 @@ def tradeoff(results: Mapping[str, Any], *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="error (lower is better)", ylabel="speed-up (higher is better)", ylim=(0, None))
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="0.9")
+    return ax
+
+
+def rate_against_quality(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    if ax is None:
+        _, ax = plt.subplots(figsize=(7, 3.8), layout="constrained")
+    rows = table.to_dict("records")
+    for row, colour, shape in zip(rows, colours(list(table["candidate"])), cycle("os^Dv")):
+        x, y = (
+            [[row[name] - row[f"{name}_low"]], [row[f"{name}_high"] - row[name]]]
+            for name in ("top_token_share", "tokens_per_s")
+        )
+        look: Any = {"color": colour, "marker": shape, "markersize": 8, "label": row["candidate"]}
+        point = row["top_token_share"], row["tokens_per_s"]
+        ax.errorbar(*point, y, x if row["lossy"] else None, capsize=3, ls="none", **look)
+    if rows:
+        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.set(xlim=(min(ax.get_xlim()[0], 0.88), 1.015), ylim=(0, None))
+    ax.set_xlabel("top tokens that agree with float32 (higher is better)")
+    ax.set_ylabel("tokens a second (higher is better)")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color="0.92")
     return ax
 
 
@@ -154,6 +178,6 @@ def _lines(ax: Axes, data: pd.DataFrame, x: str, label: str) -> None:
     top = (data["y"] + data["above"].fillna(0)).max()
     if top > 0 and data["y"].min() >= 0:
         ax.set_ylim(0, 1.1 * top)
-    ax.set_xlabel(x, parse_math=False)
+    ax.set_xlabel(x.replace("_", " "), parse_math=False)
     ax.set_ylabel(label, parse_math=False)
     ax.grid(axis="y", color="0.9")

@@ -15,18 +15,26 @@ from typing import TYPE_CHECKING, Any, cast
 
 from benchbook._core import files
 from benchbook._core.machine import Machine
-from benchbook._core.records import DETAILS, ComparisonRecord, Row, SweepRecord, TuningRecord
+from benchbook._core.records import (
+    DETAILS,
+    ComparisonRecord,
+    GenerationRecord,
+    Row,
+    SweepRecord,
+    TuningRecord,
+)
 from benchbook._report import units
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+    from benchbook._report.generation import Generation
     from benchbook._report.tuning import Tuning
 
 # In the table, but too much for a page.
 _DETAILS = ("median_low_s", "median_high_s", *DETAILS)
-_TEXT = ("candidate", "status", "message", "verdict", "placement")
+_TEXT = ("candidate", "status", "message", "verdict", "placement", "continuation")
 
 
 class _Result(ABC):
@@ -245,17 +253,19 @@ class Sweep(_Result):
         return " ".join(parts).strip()
 
 
-def load(path: str | os.PathLike[str]) -> Comparison | Sweep | Tuning:
+def load(path: str | os.PathLike[str]) -> Comparison | Sweep | Tuning | Generation:
     """Read a saved result. A damaged file, or one from a newer release, raises ValueError."""
+    from benchbook._report.generation import Generation
     from benchbook._report.tuning import Tuning
 
     kinds: dict[type[Any], Any] = {
         ComparisonRecord: Comparison,
         SweepRecord: Sweep,
         TuningRecord: Tuning,
+        GenerationRecord: Generation,
     }
     record = files.read(path, {result._kind: kind for kind, result in kinds.items()})
-    return cast("Comparison | Sweep | Tuning", kinds[type(record)](record))
+    return cast("Comparison | Sweep | Tuning | Generation", kinds[type(record)](record))
 
 
 def _verdict(row: Row) -> str:

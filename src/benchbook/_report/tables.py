@@ -83,7 +83,7 @@ def _columns(table: pd.DataFrame) -> list[tuple[str, str, list[tuple[str, str]]]
 
 
 def _writer(column: str) -> Callable[[Any], str]:
-    if column.endswith("_s"):
+    if units.is_time(column):
         return units.duration
     if column.endswith("_bytes"):
         return units.memory

@@ -168,7 +168,7 @@ def changes_of(trial: TrialRecord) -> pd.DataFrame:
 
     rows = [
         [
-            _printable(text) or None
+            units.printable(text) or None
             for text in (c.place, "held out" if c.held_out else "search", c.change, c.text)
         ]
         for c in trial.changes
@@ -179,8 +179,3 @@ def changes_of(trial: TrialRecord) -> pd.DataFrame:
 def _speed(row: Row) -> str:
     speed, low, high = (units.ratio(row[f"speedup{end}"]) for end in ("", "_low", "_high"))
     return f"{speed} the float model's speed ({low} to {high})"
-
-
-def _printable(text: str) -> str:
-    """A user's text must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)

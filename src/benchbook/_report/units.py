@@ -1,4 +1,4 @@
-"""Write numbers as people read them."""
+"""Write numbers and names as people read them."""
 
 import math
 
@@ -50,13 +50,25 @@ def percent(share: float) -> str:
     return f"{math.floor(100 * places * share + 1e-9) / places:g}%"
 
 
+def is_time(column: str) -> bool:
+    return column.endswith("_s") and not column.endswith("_per_s")
+
+
 def interval_columns(column: str) -> tuple[str, str]:
     """Where a column's interval is kept: ``x_low`` for ``x``, ``x_low_s`` for ``x_s``."""
-    stem, unit = (column[:-2], "_s") if column.endswith("_s") else (column, "")
+    stem, unit = (column[:-2], "_s") if is_time(column) else (column, "")
     return f"{stem}_low{unit}", f"{stem}_high{unit}"
 
 
 def heading(column: str) -> str:
     """A column's name, without the unit suffix that its cells spell out."""
-    special = {"speedup": "speed-up", "median_s": "time per call"}
+    if column.endswith("_per_s"):
+        return f"{column.removesuffix('_per_s').replace('_', ' ')} a second"
+    special = {"speedup": "speed-up", "median_s": "time per call", "kl": "KL"}
+    special |= {"first_token_speedup": "first token's speed-up"}
     return special.get(column) or column.removesuffix("_s").removesuffix("_bytes").replace("_", " ")
+
+
+def printable(text: str) -> str:
+    """A user's text must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)

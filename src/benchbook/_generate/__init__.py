@@ -1,0 +1,1 @@
+"""``benchbook generate``: how fast a language model writes, and what quantizing costs it."""

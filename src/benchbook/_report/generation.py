@@ -1,0 +1,251 @@
+"""The result of ``generate``: each engine's speed, beside its quality."""
+
+from __future__ import annotations
+
+import html
+import os
+import re
+import textwrap
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from benchbook._core import stats
+from benchbook._core.machine import Machine
+from benchbook._core.records import ComparisonRecord, GenerationRecord, Row, phases
+from benchbook._report import units
+from benchbook._report.results import Comparison, _Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+# A lossy engine is advised only if it keeps this share of the top tokens, and this perplexity.
+_TOPS, _PERPLEXITY = 0.9, 1.05
+_ENDS = ("", "_low", "_high")
+_SHOWN = (
+    "prompt_tokens",
+    "candidate",
+    "status",
+    "tokens_per_s",
+    "speedup",
+    "top_token_share",
+    "kl",
+    "perplexity",
+    "first_token_s",
+    "bandwidth_share",
+    "peak_memory_bytes",
+    "size_bytes",
+    "message",
+)
+_QUALITY = ("top_token_share", "top_token_share_low", "top_token_share_high", "kl", "perplexity")
+
+
+class Generation(_Result):
+    """What :func:`generate` returns. Its table has a row for each engine and length of prompt."""
+
+    _record: GenerationRecord
+    _kind = "generation"
+
+    def __init__(self, record: GenerationRecord) -> None:
+        self._record = record
+
+    @property
+    def machine(self) -> Machine:
+        """The machine that it was measured on."""
+        return self._record.timing.machine
+
+    @property
+    def bandwidth(self) -> float:
+        """The bytes a second that main memory gave, which ``bandwidth_share`` is a share of."""
+        return self._record.bandwidth
+
+    @property
+    def continuations(self) -> pd.DataFrame:
+        """What each engine writes after the text's opening, if it always takes its top token."""
+        import pandas as pd
+
+        rows = [
+            (name, units.printable(d.continuation)) for name, d in self._record.decoders.items()
+        ]
+        return pd.DataFrame(rows, columns=["candidate", "continuation"])
+
+    def summary(self) -> str:
+        """Which engine to pick, and what the others gain and lose, after the first prompt."""
+        length = self._record.prompt_tokens[0]
+        rows = [row for row in self._rows() if row["prompt_tokens"] == length]
+        failed = [
+            f"{row['candidate']} has no result ({row['status']})."
+            for row in rows
+            if row["status"] != "ok"
+        ]
+        if not (timed := [row for row in rows if row["status"] == "ok"]):
+            return " ".join(["Nothing was timed.", *failed])
+        first = timed[0]
+        sentences = [
+            f"After {length:,} tokens, {first['candidate']} gives its first token in "
+            f"{units.duration(first['first_token_s'])}, and then decodes "
+            f"{units.number(first['tokens_per_s'])} a second."
+        ]
+        if chosen := self._choice(timed):
+            how = "decodes at " + self._against(chosen, first) if chosen is not first else None
+            how = how or "nothing that keeps the quality is surely faster"
+            lead = f"Pick {chosen['candidate']}: {'it ' * (chosen is not first)}{how}"
+            sentences += [f"{lead}, and {self._cost(chosen)}."] if timed[1:] else []
+        for row in timed:
+            if row["lossy"] and (row is not chosen or not timed[1:]):
+                rival = chosen or first
+                speed = f"decodes at {self._against(row, rival)}, and " * (row is not rival)
+                sentences.append(
+                    f"{row['candidate']} {speed}{self._cost(row).removeprefix('it ')}."
+                )
+        return " ".join([*sentences, *failed, *self._busy()])
+
+    def plot(self, y: str = "tokens_per_s", **options: Any) -> Axes:
+        """Draw a column for each engine, with the options of :func:`benchbook.page.plot`."""
+        from benchbook._report.plots import plot
+
+        x = "prompt_tokens" if self._record.prompt_tokens[1:] else None
+        return plot(self.table, y, options.pop("x", x), **options)
+
+    def tradeoff(self, *, ax: Axes | None = None) -> Axes:
+        """Plot the decoding rate against the top tokens that agree, after the first prompt."""
+        from benchbook._report.plots import rate_against_quality
+
+        first = self.table["prompt_tokens"] == self._record.prompt_tokens[0]
+        return rate_against_quality(self.table[first & (self.table["status"] == "ok")], ax)
+
+    def _choice(self, timed: list[Row]) -> Row | None:
+        """Going from exact to lossy, an engine must be surely faster to take the place."""
+        worst = _PERPLEXITY * (self._record.perplexity or 0)
+        good = [r for r in timed if r["top_token_share"] >= _TOPS and r["perplexity"] <= worst]
+        chosen = None
+        for row in sorted(good, key=lambda row: (row["lossy"], row["lossy"] * row["kl"])):
+            if not chosen or stats.verdict(self._speedup(row, chosen)) == "faster":
+                chosen = row
+        return chosen
+
+    def _speedup(self, row: Row, over: Row) -> stats.Interval:
+        decoding = self._phases[0][1]
+        rounds = {candidate.name: candidate.rounds() for candidate in decoding.candidates}
+        return stats.speedup(rounds[over["candidate"]], rounds[row["candidate"]], decoding.risk)
+
+    def _against(self, row: Row, over: Row) -> str:
+        value, low, high = map(units.ratio, self._speedup(row, over))
+        return f"{value} the speed of {over['candidate']} ({low} to {high})"
+
+    def _cost(self, row: Row) -> str:
+        if not row["lossy"]:
+            return "it matches float32"
+        change = row["perplexity"] / (self._record.perplexity or 1) - 1
+        return (
+            f"it keeps {row['top_token_share']:.1%} of float32's top tokens, at "
+            f"{abs(change):.1%} {'more' if change >= 0 else 'less'} perplexity"
+        )
+
+    @cached_property
+    def _phases(self) -> list[list[ComparisonRecord]]:
+        """For each prompt, the comparison of first tokens, and that of decoding."""
+        record, timing = self._record, self._record.timing
+        return [
+            [replace(timing, candidates=[c.part(part) for c in timing.candidates]) for part in pair]
+            for pair in phases(len(record.prompt_tokens), record.new_tokens)
+        ]
+
+    def _rows(self) -> list[Row]:
+        return [
+            self._row(number, first, row)
+            for number, (reading, decoding) in enumerate(self._phases)
+            for first, row in zip(reading.rows(), decoding.rows(), strict=True)
+        ]
+
+    def _row(self, number: int, first: Row, timed: Row) -> Row:
+        record, decoder = self._record, self._record.decoders.get(timed["candidate"])
+        row = {name: timed[name] for name in ("candidate", "status")}
+        row["prompt_tokens"] = record.prompt_tokens[number]
+        for end, other in zip(_ENDS, ("", "_high", "_low"), strict=True):
+            time = timed[f"median{other}_s"]
+            row[f"tokens_per_s{end}"] = time and 1 / time
+        row |= {f"first_token{end}_s": first[f"median{end}_s"] for end in _ENDS}
+        row |= {f"first_token_speedup{end}": first[f"speedup{end}"] for end in _ENDS}
+        row |= dict.fromkeys(["lossy", *_QUALITY, "read_bytes", "bandwidth_share"])
+        if decoder:
+            quality = decoder.quality
+            share = stats.share_interval(quality.same_tops / quality.positions, quality.positions)
+            row |= dict(zip(_QUALITY, (*share, quality.kl, quality.perplexity), strict=True))
+            row |= {"lossy": decoder.lossy, "read_bytes": decoder.read_bytes[number]}
+            if decoder.on_cpu and row["tokens_per_s"]:
+                row["bandwidth_share"] = row["read_bytes"] * row["tokens_per_s"] / record.bandwidth
+        row |= {name: value for name, value in timed.items() if name != "first_call_s"}
+        return row | {"continuation": decoder and decoder.continuation}
+
+    def _columns(self) -> list[str]:
+        return list(self._rows()[0])
+
+    def _comparisons(self) -> list[ComparisonRecord]:
+        return [self._record.timing]
+
+    def _shown(self) -> pd.DataFrame:
+        table = self.table
+        hidden = {"status"} if (table["status"] == "ok").all() else set()
+        hidden |= set() if self._record.prompt_tokens[1:] else {"prompt_tokens"}
+        # An engine's failure is the same at every length.
+        table = table[(table["status"] == "ok") | ~table["candidate"].duplicated()].copy()
+        exact = table["lossy"].eq(False) & (table["status"] == "ok")
+        table.loc[exact, "top_token_share_low"] = None  # Any text would give the same.
+        table["kl"] = table["kl"].round(6)
+        shown = [name for name in _SHOWN if name not in hidden]
+        ends = [end for name in shown for end in units.interval_columns(name) if end in table]
+        return table[[*ends, *shown]]
+
+    def _notes(self) -> list[str]:
+        record, rows = self._record, self._rows()
+        lengths = ", ".join(f"{length:,}" for length in record.prompt_tokens)
+        notes = [
+            f"After a prompt of {lengths} tokens, every engine decodes the same "
+            f"{record.new_tokens:,}. The speed-up is for decoding."
+        ]
+        notes += dict.fromkeys(record.timing.notes)
+        if record.perplexity:
+            notes.append(
+                f"float32's perplexity is {units.number(record.perplexity)}. The pick is the "
+                f"fastest engine that stays within {_PERPLEXITY - 1:.0%} of that, and keeps "
+                f"{_TOPS:.0%} of the top tokens."
+            )
+        if shares := [row["bandwidth_share"] for row in rows if row["bandwidth_share"]]:
+            notes.append(
+                f"The bandwidth share is of the {record.bandwidth / 1e9:,.1f} GB/s that main "
+                "memory gave." + " Above 100%, the CPU's caches serve a part." * (max(shares) > 1)
+            )
+        return notes
+
+    def _caption(self) -> str:
+        return Comparison(self._record.timing)._caption()
+
+    def __repr__(self) -> str:
+        def filled(text: str, indent: str = "") -> str:
+            return textwrap.fill(text, 100, subsequent_indent=indent, break_on_hyphens=False)
+
+        written = [filled(f"{name}: {text}", "    ") for name, text in self.continuations.values]
+        opening = filled(f'After "{units.printable(self._record.opening)}":')
+        parts = [super().__repr__(), "\n".join([opening, *written]) if written else ""]
+        return "\n\n".join([*filter(None, parts), filled(self.summary())])
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + self._written()
+
+    def _written(self) -> str:
+        """The continuations side by side, each marked from where it leaves the first."""
+        texts = [(name, d.continuation) for name, d in self._record.decoders.items()]
+        cards = ""
+        for name, text in texts:
+            same = len(os.path.commonprefix([text, texts[0][1]]))  # noqa: RUF071
+            same = same if same == len(text) else len(re.sub(r"\w+$", "", text[:same]))
+            kept, other = html.escape(text[:same]), html.escape(text[same:])
+            marked = f"<mark>{other}</mark>" if other else ""
+            cards += f"<div><b>{html.escape(name)}</b><p>{kept}{marked}</p></div>"
+        return cards and (
+            '<div class="tex2jax_ignore mathjax_ignore"><p>What each writes after '
+            f"<q>{html.escape(self._record.opening)}</q>, marked from where it leaves "
+            f'{html.escape(texts[0][0])}:</p><div class="bb-written">{cards}</div></div>'
+        )
