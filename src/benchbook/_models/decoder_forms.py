@@ -3,9 +3,12 @@
 import hashlib
 import importlib.util
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 from benchbook._core.errors import Unavailable, missing_extra
 from benchbook._core.machine import installed
+from benchbook._models import causal
 from benchbook._models.cache import Cache, files_of
 
 #: Each form's precision, provider and options, in the terms of onnxruntime-genai's builder.
@@ -31,16 +34,47 @@ def build(checkpoint: str, path: Path, precision: str, provider: str, options: s
 
     arguments = (None, checkpoint, str(path.parent), precision, provider, str(path.parent / "work"))
     parsed = builder.parse_extra_options(*arguments, f"{options} {_ALWAYS}".split())
+    _restate(parsed["hf_details"]["hf_config"].get_text_config(decoder=True))
+    rotations = builder.Model.make_rotary_embedding_caches_from_scratch
+
+    def unscaled_within_windows(model: Any) -> Any:
+        if type(model) is builder.Gemma3Model and hasattr(model, "cos_cache_local_name"):
+            model.rope_attrs["rescale_factors"] = 1
+        return rotations(model)
+
+    mended = patch.multiple(
+        builder.Model,
+        # It would add 1 to Gemma's norms in the checkpoint's bfloat16, and so round them.
+        load_weights=lambda *_: causal.load(checkpoint),
+        # Its first choice for float32 on CUDA gives no cache, and so an invalid file.
+        is_packed_attn_supported=lambda _: False,
+        # It would stretch the positions of Gemma 3's sliding layers, as of its full ones.
+        make_rotary_embedding_caches_from_scratch=unscaled_within_windows,
+    )
     try:
-        builder.create_model(*arguments, **parsed, filename=path.name)
+        with mended:
+            builder.create_model(*arguments, **parsed, filename=path.name)
     except NotImplementedError as error:
-        if "not currently supported" not in str(error):
-            raise
+        cause = str(error).replace(f"The {checkpoint} model", "this architecture").rstrip(".")
         raise Unavailable(
-            "onnxruntime-genai's builder does not know this architecture; it writes Llama, Qwen, "
-            "Phi, Gemma and some others"
+            f"in onnxruntime-genai's builder, {cause}; it writes Llama, Qwen, Phi, Gemma and "
+            "some others"
         ) from None
     (path.parent / "genai_config.json").replace(f"{path}.json")
+
+
+def _restate(config: Any) -> None:
+    """Say in the builder's terms, mostly those of transformers 4, what it would misread."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if config.model_type == "gemma3_text":
+        config.rope_local_base_freq = rope["sliding_attention"]["rope_theta"]
+        config.rope_parameters = rope["full_attention"]
+    elif "rope_type" in rope:
+        rope.setdefault("type", rope["rope_type"])
+    if hasattr(config, "layer_norm_eps") and not hasattr(config, "rms_norm_eps"):
+        config.rms_norm_eps = config.layer_norm_eps
+    if getattr(config, "sliding_window", None) and not getattr(config, "layer_types", None):
+        config.layer_types = ["sliding_attention"] * config.num_hidden_layers
 
 
 def write(
@@ -49,7 +83,8 @@ def write(
     """Its size, and any notes. ``digest`` is that of the checkpoint's files."""
     if importlib.util.find_spec("onnxruntime_genai") is None:
         raise Unavailable(missing_extra("onnxruntime_genai"))
-    origin = (form, digest, Path(__file__).read_bytes(), sorted(installed().items()))
+    code = [Path(name).read_bytes() for name in (__file__, causal.__file__)]
+    origin = (form, digest, code, sorted(installed().items()))
     key, notes = hashlib.sha256(repr(origin).encode()).hexdigest(), []
     path.parent.mkdir(parents=True, exist_ok=True)
     if not cache or cache.fetch(key, path) is None:
