@@ -30,7 +30,7 @@ sphinx_gallery_conf = {
 reference = Path(__file__).parent / "_build" / "commands.md"
 reference.parent.mkdir(exist_ok=True)
 with reference.open("w", encoding="utf-8") as file:
-    for name in ("run", "tune", "engines", "funnel", "dashboard", "gallery", "machine"):
+    for name in ("run", "tune", "generate", "engines", "funnel", "dashboard", "gallery", "machine"):
         command = [sys.executable, "-m", "benchbook", name, "--help"]
         print(
             f"## {name}\n\n```text\n{subprocess.check_output(command, text=True)}```\n", file=file

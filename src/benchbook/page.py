@@ -13,9 +13,10 @@ from benchbook._report import results as _results
 from benchbook._report import spreadsheets as _spreadsheets
 from benchbook._report import tables as _tables
 from benchbook._report.plots import plot, tradeoff
+from benchbook._report.tables import cell, table
 from benchbook._report.units import duration
 
-__all__ = ["download", "duration", "embed", "finding", "plot", "quick", "show", "tradeoff"]
+__all__ = ["cell", "download", "duration", "embed", "finding", "plot", "quick", "show", "table", "tradeoff"]
 
 _Result = _results._Result
 

@@ -49,7 +49,7 @@ def test_a_study_runs_as_a_notebook_with_no_compiler(study, monkeypatch):
     assert all(part in shown for part in ("<table>", "Measured", '.csv" href="data:'))
     assert any("image/png" in output.get("data", {}) for output in outputs)
     assert not any("Warning" in output.get("text", "") for output in outputs)
-    assert ("needs a C++ compiler" in shown) == ("llama" in study.name)
+    assert ("needs a C++ compiler" in shown) == ("llama_training" in study.name)
 
 
 def test_a_study_runs_as_a_script():
@@ -62,7 +62,7 @@ def test_a_study_runs_as_a_script():
     assert Path(re.search("Plot: (.*)", done.stdout)[1]).read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("name", ["int8", "int8_rescue", "engines"])
+@pytest.mark.parametrize("name", ["int8", "int8_rescue", "engines", "llama_generation"])
 def test_with_no_hub_a_study_says_so_and_goes_on(name, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))

@@ -25,7 +25,7 @@ def commands(page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
     # The wheel's test runs the bundled gallery.
     lines = [line for line in lines if line != "benchbook gallery -o site"]
-    return [shlex.split(line)[1:] for line in lines if line.startswith("benchbook ")]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("benchbook ")]
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
@@ -36,7 +36,7 @@ def test_the_snippets_run(page, tmp_path):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda p: p.name)
-def test_the_commands_run(page, dense, command, tmp_path, monkeypatch):
+def test_the_commands_run(page, dense, llama, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CXX", "no-such-compiler")
     shutil.copy(dense, "model.onnx")
@@ -57,6 +57,8 @@ def test_the_commands_run(page, dense, command, tmp_path, monkeypatch):
             part.save_pretrained(f"distilbert/distilbert-base-uncased{name}")
     brief = {"run": ["--budget", 0.05, "--processes", 1], "funnel": ["--budget", 0.05]}
     brief["tune"] = ["--budget", 0.05, "--engines", "ort", "--threads", 1]
+    shutil.copytree(llama, "HuggingFaceTB/SmolLM2-135M-Instruct")
+    brief["generate"] = [*brief["run"], "--engines", "eager", "--prompt-tokens", 8]
     for arguments in commands(page):
         status, out, err = command(*arguments, *brief.get(arguments[0], []))
         # One short process for each can trip a gate by its luck.

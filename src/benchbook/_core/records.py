@@ -28,6 +28,8 @@ _FIGURES = (
     "placement",
     "busy_share",
 )
+#: A sweep lacks these if none of its points was measured.
+COLUMNS = ("candidate", *_FIGURES)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from benchbook._report import units
+from benchbook._report import tables, units
 
 # Distinguishable with the common kinds of colour blindness.
 _PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#777777", "#332288")
@@ -32,7 +32,7 @@ def colours(names: list[str]) -> list[str]:
 
 
 def plot(
-    table: pd.DataFrame,
+    table: tables.Rows,
     y: str = "median_s",
     x: str | None = None,
     *,
@@ -49,6 +49,7 @@ def plot(
     :param by: The column that names the bars or lines.
     :param label: The axis label, if the column's name will not do.
     """
+    table = tables.table(table)
     for column in (y, x):
         if column is not None and column not in table:
             raise ValueError(f"there is no column {column!r} to plot; choose from {list(table)}")

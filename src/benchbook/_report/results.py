@@ -16,12 +16,14 @@ from typing import TYPE_CHECKING, Any, cast
 from benchbook._core import files
 from benchbook._core.machine import Machine
 from benchbook._core.records import (
+    COLUMNS,
     DETAILS,
     ComparisonRecord,
     GenerationRecord,
     Row,
     SweepRecord,
     TuningRecord,
+    plain,
 )
 from benchbook._report import units
 
@@ -49,6 +51,20 @@ class _Result(ABC):
         table = pd.DataFrame(self._rows(), columns=self._columns())
         empty = [name for name in table if name not in _TEXT and table[name].isna().all()]
         return table.astype(dict.fromkeys(empty, float))
+
+    def rows(self, **values: object) -> list[Row]:
+        """The table's rows that have these values, as dicts. What a row lacks is ``None``."""
+        blank = dict.fromkeys(self._columns())
+        if unknown := [name for name in values if name not in blank and name not in COLUMNS]:
+            raise ValueError(f"there is no column {unknown[0]!r}; choose from {list(blank)}")
+        rows = (blank | row for row in self._rows())
+        return [row for row in rows if all(row.get(n) == plain(v) for n, v in values.items())]
+
+    def row(self, **values: object) -> Row:
+        """The one row that has these values, such as ``row(candidate="int8")``."""
+        if len(found := self.rows(**values)) != 1:
+            raise ValueError(f"{len(found)} rows have {values}, where one was expected")
+        return found[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, raw samples included, as JSON that :func:`load` reads."""

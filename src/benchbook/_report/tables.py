@@ -2,15 +2,36 @@
 
 import html
 import numbers
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, cast
 
 import pandas as pd
 
 from benchbook._report import units
+from benchbook._report.results import _Result
+
+Rows = _Result | pd.DataFrame | Iterable[Mapping[str, Any]]
 
 # Up to this many columns, a page has room for one of messages.
 _NARROW = 5
+
+
+def table(rows: Rows, *columns: str) -> pd.DataFrame:
+    """A table of a result's rows, or of your own dicts. Each named column brings its interval."""
+    whole = rows if isinstance(rows, pd.DataFrame) else getattr(rows, "table", None)
+    whole = pd.DataFrame(list(cast(Any, rows))) if whole is None else whole
+    if unknown := [name for name in columns if name not in whole and len(whole)]:
+        raise ValueError(f"there is no column {unknown[0]!r}; choose from {list(whole)}")
+    ends = [end for name in columns for end in units.interval_columns(name) if end in whole]
+    return whole.reindex(columns=[*dict.fromkeys([*columns, *ends])]) if columns else whole
+
+
+def cell(row: Mapping[str, Any], column: str) -> str:
+    """A row's figure as a table writes it, with its interval: ``1.52× (1.48× to 1.57×)``."""
+    if column not in row:
+        raise ValueError(f"there is no column {column!r}; choose from {list(row)}")
+    ends = (row.get(end) for end in units.interval_columns(column))
+    return " ".join(_spread(_writer(column), row[column], *ends)).strip()
 
 
 def as_text(table: pd.DataFrame) -> str:
@@ -71,15 +92,16 @@ def _columns(table: pd.DataFrame) -> list[tuple[str, str, list[tuple[str, str]]]
             continue
         write = _writer(name)
         ends = [table[end] for end in intervals.get(name, (name, name))]
-        cells = []
-        for value, low, high in zip(table[name], *ends, strict=True):
-            spread = name in intervals and not _missing(low) and low != high
-            cells.append(
-                (_cell(value, write), f"({write(low)} to {write(high)})" if spread else "")
-            )
+        cells = [_spread(write, *values) for values in zip(table[name], *ends, strict=True)]
         kind = "bb-number" if pd.api.types.is_numeric_dtype(table[name]) else "bb-text"
         columns.append((units.heading(name), kind, cells))
     return columns
+
+
+def _spread(write: Callable[[Any], str], value: Any, *ends: Any) -> tuple[str, str]:
+    low, high = ends
+    known = all(isinstance(end, numbers.Real) and not _missing(end) for end in ends)
+    return _cell(value, write), f"({write(low)} to {write(high)})" if known and low != high else ""
 
 
 def _writer(column: str) -> Callable[[Any], str]:
