@@ -65,15 +65,17 @@ def python(session: nox.Session, *arguments: str, **options: Any) -> str:
 
 @nox.session
 def docs(session: nox.Session) -> None:
-    """Run the studies and write the site. After `--`: `--quick`, and `--only STUDY`."""
+    """Run the studies and write the site. After `--`: `--quick`, `--only` and `--with`."""
     parser = argparse.ArgumentParser(prog="nox -s docs --")
     parser.add_argument("--quick", action="store_true", help="use small sizes")
     names = [path.stem.removeprefix("plot_") for path in Path("examples").glob("*/plot_*.py")]
     parser.add_argument("--only", choices=sorted(names), help="keep the other studies' pages")
+    parser.add_argument("--with", dest="others", action="append", help="another site or results")
     options = parser.parse_args(session.posargs)
     prepare(session)
     session.env["BENCHBOOK_QUICK"] = str(int(options.quick))
     session.env["BENCHBOOK_ONLY"] = options.only or ""
+    session.env["BENCHBOOK_WITH"] = "\n".join(map(os.path.abspath, options.others or ()))
     for generated in ["docs/_build/new", "docs/_build/doctrees"] + ["docs/studies"] * (
         not options.only
     ):

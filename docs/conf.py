@@ -5,8 +5,6 @@ import sys
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
-FOLDERS = ["models", "kernels", "fleet", "basics"]
-
 project = html_title = "benchbook"
 copyright = "2026, the benchbook authors"
 release = installed_version("benchbook")
@@ -20,17 +18,24 @@ autodoc_typehints = "none"
 html_theme = "furo"
 html_copy_source = False
 
-sphinx_gallery_conf = {
-    "examples_dirs": "../examples",
-    "gallery_dirs": "studies",
-    "subsection_order": [f"../examples/{folder}" for folder in FOLDERS],
-}
+sphinx_gallery_conf = {"examples_dirs": "../examples", "gallery_dirs": "studies"}
 
 # The command reference is the commands' own help.
+COMMANDS = (
+    "run",
+    "tune",
+    "generate",
+    "engines",
+    "funnel",
+    "dashboard",
+    "gallery",
+    "show",
+    "machine",
+)
 reference = Path(__file__).parent / "_build" / "commands.md"
 reference.parent.mkdir(exist_ok=True)
 with reference.open("w", encoding="utf-8") as file:
-    for name in ("run", "tune", "generate", "engines", "funnel", "dashboard", "gallery", "machine"):
+    for name in COMMANDS:
         command = [sys.executable, "-m", "benchbook", name, "--help"]
         print(
             f"## {name}\n\n```text\n{subprocess.check_output(command, text=True)}```\n", file=file

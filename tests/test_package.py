@@ -21,7 +21,8 @@ ALLOWED = {
     | {"_engines", "_jobs"},
     "_tune": {"_core", "_process", "_report", "_measure", "_models", "_engines", "_jobs"},
     "_generate": {"_core", "_process", "_report", "_measure", "_models", "_engines", "_jobs"},
-    "_site": {"_core", "_process"},
+    "_share": {"_core", "_report", "_sweep", "_funnel"},
+    "_site": {"_core", "_process", "_report", "_share"},
 }
 
 

@@ -12,20 +12,17 @@ timed in one process, where each one's idle threads get in the other's way.
 """
 
 ###############################################################################
-# Three stopwatches
-# -----------------
+# What to expect
+# --------------
 #
-# Each gets the same time for a pair of functions, and is used as its manual advises:
-# ``timeit`` with the best of many repeats, ``torch.utils.benchmark`` with the median of
-# ``blocked_autorange``. Neither gives a verdict, so they get benchbook's rule, that a
-# difference must exceed 1%. For ``torch.utils.benchmark``, which reports the spread, the two
-# interquartile ranges must also lie apart.
+# Time one function again and again, and see how far its best time scatters. If the scatter is
+# normal, that gives the chance that two such timings differ by more than 1%, for no reason at all.
 
+import math
 import time
 import timeit
 
 import numpy as np
-import pandas as pd
 
 import benchbook as bb
 from benchbook import page
@@ -33,13 +30,38 @@ from benchbook import page
 TRIALS, BUDGET = (6, 0.15) if page.quick() else (30, 0.5)
 
 
-def by_timeit(first, second):
-    def best(function):
-        timer, times, end = timeit.Timer(function), [], time.perf_counter() + BUDGET / 2
-        while time.perf_counter() < end:
-            times.append(timer.timeit(10))
-        return min(times)
+def work(times):
+    def run():
+        for _ in range(times):
+            total = sum(range(200))
+        return total
 
+    return run
+
+
+def best(function):
+    timer, times, end = timeit.Timer(function), [], time.perf_counter() + BUDGET / 2
+    while time.perf_counter() < end:
+        times.append(timer.timeit(10))
+    return min(times)
+
+
+scatter = np.log([best(work(100)) for _ in range(TRIALS)]).std(ddof=1)
+page.show(
+    f"The best time scatters by {scatter:.2%}, so expect about "
+    f"{TRIALS * math.erfc(0.005 / scatter):.0f} false alarms in {TRIALS} trials from timeit."
+)
+
+###############################################################################
+# Three stopwatches
+# -----------------
+#
+# Each gets the same time for a pair of functions, and is used as its manual advises. The other two
+# give no verdict, so they get benchbook's rule, that a difference must exceed 1%. For
+# ``torch.utils.benchmark``, which reports the spread, the quartiles must also lie apart.
+
+
+def by_timeit(first, second):
     ratio = best(first) / best(second)
     return "faster" if ratio > 1.01 else "slower" if ratio < 1 / 1.01 else "neither"
 
@@ -56,7 +78,7 @@ def by_torch(first, second):
 
 
 def by_benchbook(first, second):
-    return bb.compare({"first": first, "second": second}, BUDGET).table["verdict"].iloc[1]
+    return bb.compare({"first": first, "second": second}, BUDGET).rows()[1]["verdict"]
 
 
 STOPWATCHES = {"timeit": by_timeit, "torch.utils.benchmark": by_torch, "benchbook": by_benchbook}
@@ -69,15 +91,6 @@ STOPWATCHES = {"timeit": by_timeit, "torch.utils.benchmark": by_torch, "benchboo
 # game, so each also has to find a real slowdown: the same work, done 103 times for 100.
 
 
-def work(times):
-    def run():
-        for _ in range(times):
-            total = sum(range(200))
-        return total
-
-    return run
-
-
 def trials():
     usual, slowed = work(100), work(103)
     verdicts = {name: [] for name in STOPWATCHES}
@@ -88,32 +101,27 @@ def trials():
 
 
 verdicts = bb.isolate(trials)
-scores = pd.DataFrame(
+scores = [
     {
         "stopwatch": name,
-        "trials": TRIALS,
         "false alarms": sum(same in ("faster", "slower") for same, _ in verdicts[name]),
         "slowdowns found": sum(slowed == "slower" for _, slowed in verdicts[name]),
         "slowdowns called faster": sum(slowed == "faster" for _, slowed in verdicts[name]),
     }
     for name in STOPWATCHES
+]
+alarms, found = (
+    ", ".join(f"{row['stopwatch']} {row[count]}" for row in scores)
+    for count in ("false alarms", "slowdowns found")
 )
-page.show(scores)
+label = f"false alarms in {TRIALS} trials (lower is better)"
 page.finding(
-    f"In {TRIALS} trials on identical code, the false alarms were: "
-    + ", ".join(f"{row['stopwatch']} {row['false alarms']}" for _, row in scores.iterrows())
-    + "."
+    f"In {TRIALS} trials on identical code, the false alarms were: {alarms}. In as many with a "
+    f"real slowdown, it was found by: {found}.",
+    page.plot(scores, "false alarms", by="stopwatch", label=label),
 )
-page.show(
-    page.plot(
-        scores,
-        "false alarms",
-        by="stopwatch",
-        label=f"false alarms in {TRIALS} trials (lower is better)",
-        title="A function against itself",
-    ),
-)
-page.download(scores, "false_alarms.csv")
+page.show(page.table(scores))
+page.download([row | {"trials": TRIALS} for row in scores], "false_alarms.csv")
 
 ###############################################################################
 # Spinning threads
@@ -147,22 +155,21 @@ points = bb.grid(how=["alone"], engines=[[engine] for engine in ENGINES])
 points += bb.grid(how=["in one process", "suspended"], engines=[ENGINES])
 pools = bb.sweep(timed, points)
 
-times = pools.table.pivot(index="candidate", columns="how", values="median_s")
+alone = {engine: pools.row(how="alone", candidate=engine) for engine in ENGINES}
+rows = [row | page.speedup(alone[row["candidate"]], row) for row in pools.rows()[len(alone) :]]
 page.show(
-    pools,
-    " ".join(
-        f"{engine} takes {row['in one process'] / row['alone']:.2f}× its time alone when it "
-        f"shares a process, and {row['suspended'] / row['alone']:.2f}× when the other is suspended."
-        for engine, row in times.iterrows()
-    ),
     pools.plot(x="how", title="One matrix product, timed three ways"),
+    "These speed-ups are over the same engine's time alone, so a fair stopwatch gives 1×.",
+    page.table(rows, "how", "candidate", "speedup", "median_s"),
+    page.table(alone.values(), "how", "candidate", "median_s"),
 )
 page.download(pools, "thread_pools.csv")
 
 ###############################################################################
-# How to read it
-# --------------
+# Why, and limits
+# ---------------
 #
+# Drift is slow, so two turns that are milliseconds apart share it, and it drops out of their ratio.
 # On a quiet machine every stopwatch can do well, so run this study again while something
 # else is busy. The three ways of timing the product are themselves measured one after the
 # other, so a small gap between them can be drift.

@@ -7,7 +7,7 @@ the device has, fit in float16, compile, and load again from the file that gets 
 step can fail, and some fail in silence, with a file that gives other answers.
 
 This study takes text, vision and speech architectures through those stages, with a check at
-each one. Expect the export to be the easy part, and the device's operators the hard one.
+each one.
 """
 
 ###############################################################################
@@ -17,10 +17,7 @@ each one. Expect the export to be the easy part, and the device's operators the 
 # Each is built small from its config, with random weights, so nothing is downloaded. They
 # are saved as Hugging Face folders, under the name of whoever published the architecture.
 
-import tempfile
-from pathlib import Path
-
-import pandas as pd
+from collections import Counter
 
 import benchbook as bb
 from benchbook import page
@@ -45,8 +42,7 @@ CONFIGS = {
 }
 if page.quick():
     CONFIGS = dict(list(CONFIGS.items())[:3])
-folder = tempfile.TemporaryDirectory()
-MODELS, REPORT = Path(folder.name, "models"), Path(folder.name, "funnel.csv")
+MODELS, REPORT = page.folder("funnel") / "models", page.folder("funnel") / "funnel.csv"
 
 
 def save():
@@ -62,26 +58,51 @@ def save():
 bb.isolate(save)
 
 ###############################################################################
-# The funnel
-# ----------
+# The stages, and what to expect
+# ------------------------------
+#
+# A model has to pass all six, so small losses multiply. The table gives the share of models that
+# would arrive, if every stage passed the same share of those that reach it.
+
+STOPS = {
+    "onnx_exported": "does not export",
+    "onnx_optimized": "does not survive the optimizer",
+    "all_ops_supported": "has an operator that the device lacks",
+    "onnx_converted": "does not fit in float16",
+    "compiles": "does not compile",
+    "assembles": "does not load from its file",
+}
+odds = [{"each_stage_share": p, "arriving_share": p ** len(STOPS)} for p in (0.99, 0.95, 0.9, 0.8)]
+page.show(page.table(odds))
+
+###############################################################################
+# The measurement
+# ---------------
 #
 # Each model gets a process of its own. The target is Qualcomm's NPU, whose provider compiles
 # with no NPU present, or the CPU where that cannot run. Only real devices are timed.
 
 TARGET, BUDGET = "qnn", 0.3 if page.quick() else 2
 try:
-    table = bb.funnel([MODELS], REPORT, target=TARGET, budget=BUDGET)
+    report = bb.funnel([MODELS], REPORT, target=TARGET, budget=BUDGET)
 except ValueError as reason:
     page.show(f"The target is the CPU, because {reason}.")
-    table = bb.funnel([MODELS], REPORT, target=(TARGET := "cpu"), budget=BUDGET)
+    report = bb.funnel([MODELS], REPORT, target=(TARGET := "cpu"), budget=BUDGET)
 
-STAGES = table.loc[:, "onnx_exported":"assembles"].columns
-passed = pd.DataFrame({"stage": STAGES, "models": table[STAGES].eq(True).sum().to_numpy()})
-stopped = table.rename(columns={"compiler_error": "message"})
-page.show(
-    page.plot(passed, "models", by="stage", title=f"Models that pass, for the {TARGET} target"),
-    stopped[["model_name", "task", "params", "failed_stage", "message"]],
+rows = report.to_dict("records")
+for row in rows:
+    stop = STOPS.get(row["failed_stage"])
+    row["outcome"], row["message"] = stop or "can be deployed", stop and row["compiler_error"]
+passed = [{"stage": stage, "models": sum(row[stage] is True for row in rows)} for stage in STOPS]
+stops = Counter(row["outcome"] for row in rows if row["message"]).most_common(1)
+page.finding(
+    f"Of {len(rows)} models, {passed[0]['models']} export, and {passed[-1]['models']} can be "
+    f"deployed to the {TARGET} target."
+    + "".join(f" The commonest stop, with {count}, is that it {why}." for why, count in stops),
+    page.plot(passed, "models", by="stage", label=f"models that pass, for the {TARGET} target"),
 )
+firsts = [row | {"message": (row["message"] or "").partition("\n")[0]} for row in rows]
+page.show(page.table(firsts, "model_name", "outcome", "task", "params", "message"))
 
 ###############################################################################
 # What they gain
@@ -90,23 +111,17 @@ page.show(
 # A model's latencies come from the same rounds, after a check of each output. The whiskers
 # here are wide on purpose: they set the ends of one interval against the other's.
 
-CPU = "x86" if "x86_latency" in table else "arm"
-ours, theirs = f"{CPU}_latency", "pytorch_latency"
-table["speedup"] = table[theirs] / table[ours]
-table["speedup_low"] = table[f"{theirs}_low"] / table[f"{ours}_high"]
-table["speedup_high"] = table[f"{theirs}_high"] / table[f"{ours}_low"]
-ranked = table.sort_values("speedup", ascending=False)
-
+COLUMNS = ("pytorch_latency", "x86_latency" if "x86_latency" in report else "arm_latency")
+gains = [row | page.speedup(row, row, COLUMNS) for row in rows]
+gains = sorted((row for row in gains if row["speedup"]), key=lambda row: -row["speedup"])
 page.show(
-    page.plot(ranked, "speedup", by="model_name", title="ONNX Runtime over PyTorch, on the CPU")
+    f"On the CPU, ONNX Runtime is clearly faster than PyTorch on "
+    f"{sum(row['speedup_low'] > 1.01 for row in gains)} models, and clearly slower on "
+    f"{sum(row['speedup_high'] < 1 / 1.01 for row in gains)}. The latencies are in ms.",
+    page.plot(gains, "speedup", by="model_name", title="ONNX Runtime over PyTorch, on the CPU"),
+    page.table(gains, "model_name", "speedup", *COLUMNS),
+    f"Measured {rows[0]['measured_at'][:10]} on {bb.machine()}.",
 )
-page.finding(
-    f"Of {len(table)} models, {passed['models'].iloc[0]} export, and {passed['models'].iloc[-1]} "
-    f"can be deployed to the {TARGET} target. On the CPU, ONNX Runtime is clearly faster "
-    f"than PyTorch on {(table['speedup_low'] > 1.01).sum()} and clearly slower on "
-    f"{(table['speedup_high'] < 1 / 1.01).sum()}."
-)
-page.show(f"Measured {table['measured_at'].max()[:10]} on {bb.machine()}.")
 
 ###############################################################################
 # The dashboard
@@ -116,12 +131,16 @@ page.show(f"Measured {table['measured_at'].max()[:10]} on {bb.machine()}.")
 
 bb.dashboard(REPORT, REPORT.with_suffix(".html"), baseline="pytorch")
 page.embed(REPORT.with_suffix(".html"))
-page.download(table.drop(columns=["source", "artefacts", "machine"]), "funnel.csv")
-folder.cleanup()
+local = ("source", "artefacts", "machine", "message")
+whole = [row | page.speedup(row, row, COLUMNS) for row in rows]
+page.download([{k: v for k, v in row.items() if k not in local} for row in whole], "funnel.csv")
 
 ###############################################################################
-# How to read it
-# --------------
+# Why, and limits
+# ---------------
+#
+# The stages are not alike, as the table of odds took them to be. The export and the optimizer are
+# the same for every device, while an NPU has its own operators, and its compiler its own limits.
 #
 # Operator support depends on the architecture, so it carries over to the full-size models.
 # The rest may not. Trained weights make larger activations, which is what overflows float16,

@@ -18,7 +18,6 @@ engine against it, in the same rounds and on real inputs.
 # that comes with matplotlib. Both have their real weights, from the Hugging Face hub. A process
 # of its own saves their inputs, and counts the work in one call.
 
-import tempfile
 import warnings
 
 import numpy as np
@@ -36,7 +35,7 @@ REVIEWS = [
     "The cast does what it can with a script that never decides what it is about.",
     "I went in expecting little and came out wanting to phone my sister.",
 ]
-folder = tempfile.TemporaryDirectory()
+FOLDER = page.folder("engines")
 
 
 def survey(name, path):
@@ -68,7 +67,7 @@ def survey(name, path):
 
 
 try:
-    work = {name: bb.isolate(survey, name=name, path=f"{folder.name}/{name}") for name in MODELS}
+    work = {name: bb.isolate(survey, name=name, path=FOLDER / name) for name in MODELS}
 except bb.Unavailable as error:
     work = {}
     page.finding(f"Nothing was measured, because {error}.")
@@ -107,7 +106,7 @@ for name, (operations, weights) in work.items():
     page.show(
         f"{name} does {operations / 1e9:.1f} billion operations on {weights / 1e6:.0f} million "
         f"weights. Its floor is {page.duration(single)} in float32, and {page.duration(narrow)} "
-        f"in int8: {single / narrow:.1f}× as fast, if both engines came equally near."
+        "in int8."
     )
 
 ###############################################################################
@@ -129,25 +128,19 @@ with warnings.catch_warnings():
     for name in work:
         vision = name == "ResNet-50"
         engines = [engine for engine in ENGINES if not (vision and engine == "ort-int4")]
-        options = {"inputs": f"{folder.name}/{name}.npz", "calibrate": vision}
+        options = {"inputs": FOLDER / f"{name}.npz", "calibrate": vision}
         results[name] = bb.run(MODELS[name], engines, **options, **TIMING)
 
-findings = []
-for name, result in results.items():
-    best = result.table.loc[result.table["speedup"].idxmax()]
-    findings.append(
-        f"{name} is fastest in {best.candidate}, at {best.speedup:.2f}× eager's speed "
-        f"({best.speedup_low:.2f}× to {best.speedup_high:.2f}×) and an error of {best.error:.2g}."
-    )
 if results:
-    page.finding(" ".join(findings))
-    page.show(page.tradeoff(results))
-
-###############################################################################
-# The plot has only the engines that gave a time. The tables have them all.
-
+    best = {n: max(r.rows(status="ok"), key=lambda row: row["speedup"]) for n, r in results.items()}
+    sentences = (
+        f"{name} is fastest in {row['candidate']}, at {page.cell(row, 'speedup')} eager's speed "
+        f"and an error of {page.cell(row, 'error')}."
+        for name, row in best.items()
+    )
+    page.finding(" ".join(sentences), page.tradeoff(results))
 for name, result in results.items():
-    page.show(name, result)
+    page.show(f"{name}:", result)
     page.download(result, f"engines_{name.lower()}.csv")
 
 ###############################################################################
@@ -159,19 +152,13 @@ for name, result in results.items():
 # fused operators, weights that are packed ahead of time, and no Python between the kernels.
 
 for name, result in results.items():
-    table = result.table.query("status == 'ok' and not candidate.str.endswith('cuda')")
-    table = table.sort_values("median_s")[["candidate", "median_s"]]
-    table["floor_s"], table["limited_by"] = zip(
-        *(floor(name, engine) for engine in table["candidate"]), strict=True
-    )
-    table["limit_share"] = table["floor_s"] / table["median_s"]
-    first, eager = table.iloc[0], table.set_index("candidate").loc["eager"]
-    page.show(
-        f"On {name}, {first.candidate} is limited by {first.limited_by}. Its floor is "
-        f"{first.floor_s / eager.floor_s:.2f}× eager's, and it reaches {first.limit_share:.0%} of "
-        f"that limit, where eager reaches {eager.limit_share:.0%} of its own.",
-        table,
-    )
+    rows = [row for row in result.rows(status="ok") if not row["candidate"].endswith("cuda")]
+    for row in rows:
+        row["floor_s"], row["limited_by"] = floor(name, row["candidate"])
+        row["limit_share"] = row["floor_s"] / row["median_s"]
+    rows.sort(key=lambda row: row["median_s"])
+    shown = page.table(rows, "candidate", "limit_share", "median_s", "floor_s", "limited_by")
+    page.show(f"On {name}, {rows[0]['candidate']} is limited by {rows[0]['limited_by']}.", shown)
 
 ###############################################################################
 # Limits

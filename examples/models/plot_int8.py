@@ -11,28 +11,27 @@ all-MiniLM-L6-v2, with its real weights: is int8 faster here, and is the ranking
 """
 
 ###############################################################################
-# The models
-# ----------
+# The models, and what to expect
+# ------------------------------
 #
 # The weights are those of sentence-transformers, in Xenova's ONNX export from the Hugging
 # Face hub. One int8 model has a scale for each tensor, and the other for each channel.
 # Without VNNI, an x86 CPU adds pairs of products in 16 bits, so the weights get only 7.
+#
+# A token takes a multiplication and an addition for each of 12 × 384² weights, in each of six
+# layers. An instruction for dot products does four of those in int8 for one in float32.
 
 import shutil
-import tempfile
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import benchbook as bb
 from benchbook import page
 
-folder = tempfile.TemporaryDirectory()
-PATHS = {name: f"{folder.name}/{name}" for name in ("float32", "int8", "int8 by channel")}
-TOKENIZER = f"{folder.name}/tokenizer.json"
-here = bb.machine()
-SEVEN_BITS = "x86" in here.system and not any("vnni" in name for name in here.features)
+PATHS = {name: page.folder("int8") / name for name in ("float32", "int8", "int8 by channel")}
+TOKENIZER, here = str(page.folder("int8") / "tokenizer.json"), bb.machine()
+DOT = any("vnni" in name or name == "asimddp" for name in here.features)
+SEVEN_BITS = "x86" in here.system and not DOT
 
 
 def fetch():
@@ -56,12 +55,12 @@ try:
 except bb.Unavailable as reason:
     lacking, READY = str(reason), False
 else:
-    READY = True
+    READY, floor_s = True, 2 * 12 * 384**2 * 6 / bb.limits().operations
     page.show(
-        pd.DataFrame(
-            [{f"{name}_bytes": Path(path).stat().st_size for name, path in PATHS.items()}]
-        ),
-        f"The int8 weights have {7 if SEVEN_BITS else 8} bits on this CPU.",
+        page.table([{f"{name}_bytes": path.stat().st_size for name, path in PATHS.items()}]),
+        f"The weights get {7 if SEVEN_BITS else 8} bits. This CPU has {'an' if DOT else 'no'} "
+        f"instruction for dot products, so a token's floor is {page.duration(floor_s)} in float32, "
+        f"and {page.duration(floor_s / (4 if DOT else 1))} in int8.",
     )
 
 ###############################################################################
@@ -134,9 +133,6 @@ def speed(batch):
 
 runs = bb.sweep(speed, bb.grid(batch=[2, 24] if page.quick() else [2, 8, 24]))
 page.show(runs)
-page.download(runs, "int8.csv")
-if READY:
-    page.show(runs.plot("speedup", title="Speed-up over float32"))
 
 ###############################################################################
 # Does it rank the same?
@@ -154,7 +150,6 @@ def agreement(name):
     first, second = np.triu_indices(count - 1, 1)
     kept = (before[:, first] < before[:, second]) == (after[:, first] < after[:, second])
     return {
-        "candidate": name,
         "same_nearest_share": (after[before == 0] == 0).mean(),
         "nearest_three_share": (after[before < 3] < 3).mean(),
         "pairs_in_order_share": kept.mean(),
@@ -162,22 +157,28 @@ def agreement(name):
 
 
 if READY:
-    ranks = pd.DataFrame(map(agreement, ["int8", "int8 by channel"]))
-    both = runs.table.query("batch == batch.max()").merge(ranks)
-    best = both.loc[both["pairs_in_order_share"].idxmax()]
-    page.show(ranks)
+    ranks = {name: agreement(name) for name in ("int8", "int8 by channel")}
+    rows = [row | ranks[name] for name in ranks for row in runs.rows(candidate=name)]
+    whole = [row for row in rows if row["batch"] == len(SENTENCES)]
+    best = max(whole, key=lambda row: (row["status"] == "ok", row["pairs_in_order_share"]))
     page.finding(
-        f"On {best.batch} sentences, {best.candidate} runs at {best.speedup:.2f}× the speed of "
-        f"float32 ({best.speedup_low:.2f}× to {best.speedup_high:.2f}×), and finds the same "
-        f"nearest sentence for {best.same_nearest_share:.0%} of them."
+        f"On {best['batch']} sentences, {best['candidate']} runs at {page.cell(best, 'speedup')} "
+        f"the speed of float32, and finds the same nearest sentence for "
+        f"{best['same_nearest_share']:.0%} of them.",
+        runs.plot("speedup", title="Over float32"),
     )
+    page.show(page.table(whole, "candidate", *ranks["int8"]))
+    page.download([*runs.rows(candidate="float32"), *rows], "int8.csv")
 else:
     page.finding(f"Nothing was measured, because {lacking}.")
-folder.cleanup()
 
 ###############################################################################
-# How to read it
-# --------------
+# Why, and limits
+# ---------------
+#
+# Only the products get quicker. Attention and normalization stay in float, and every product first
+# has to round its input, so a large batch gains less than the floors allow. A small batch spends
+# its time on reading the weights, and gains from their size even with no such instruction.
 #
 # The agreement is with the float model, not with people, and comes from a few short
 # sentences written for this page. A larger collection has more near ties, and more of them

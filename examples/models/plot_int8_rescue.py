@@ -22,18 +22,14 @@ do, and then spares more and more of them.
 import itertools
 import math
 import re
-import tempfile
 
 import numpy as np
 import onnx
-import pandas as pd
 
 import benchbook as bb
 from benchbook import page
 
-folder = tempfile.TemporaryDirectory()
-FOLDER = folder.name
-here = bb.machine()
+FOLDER, here = page.folder("int8_rescue"), bb.machine()
 SEVEN_BITS = "x86" in here.system and not any("vnni" in name for name in here.features)
 WHO = ["The night train", "Our neighbour's dog", "A tired programmer", "The central bank"]
 DID = ["arrived late again", "surprised everyone", "did nothing at all", "made a costly mistake"]
@@ -107,7 +103,7 @@ if not lacking:
     parts = {name: re.search(r"layer\.(\d+)/(.*)/MatMul", name) for name in harm}
     layers = [{"block": int(p[1]), "layer": p[2], "error": harm[n]} for n, p in parts.items()]
     title = "The error with one layer in int8"
-    page.show(page.plot(pd.DataFrame(layers), "error", "block", by="layer", title=title))
+    page.show(page.plot(layers, "error", "block", by="layer", title=title))
 
 ###############################################################################
 # How much survives?
@@ -129,36 +125,31 @@ if not lacking:
         name: bb.Isolated(encoder, path=p, sentences=JUDGING) for name, p in paths.items()
     }
     result = bb.compare(candidates, 0.5 if page.quick() else 30, check=error, tolerance=0.5)
-    page.show(result, page.tradeoff({"all-MiniLM-L6-v2": result}))
-    page.download(result, "int8_rescue.csv")
 
-    rows = {row["candidate"]: row for row in result.table.to_dict("records")}
-    saved, table = 1 - 1 / rows["int8"]["speedup"], []
-    for count, name in names.items():
+    rows = {count: result.row(candidate=name) for count, name in names.items()}
+    for count, row in rows.items():
         share = sum(WEIGHTS[layer] for layer in worst[:count]) / sum(WEIGHTS.values())
-        table.append({"candidate": name, "spared_weights_share": share})
-        table[-1]["predicted_error"] = math.hypot(*(harm[layer] for layer in worst[count:]))
-        table[-1]["error"] = rows[name]["error"]
-        table[-1]["predicted_speedup"] = 1 / (1 - saved * (1 - share))
-        table[-1] |= {key: rows[name][key] for key in ("speedup", "speedup_low", "speedup_high")}
-    page.show(pd.DataFrame(table))
-
-    whole, count = table[0], counts[len(counts) // 2]
-    some = rows[names[count]]
+        row["spared_weights_share"] = share
+        row["predicted_error"] = math.hypot(*(harm[layer] for layer in worst[count:]))
+        row["predicted_speedup"] = 1 / (1 - (1 - 1 / rows[0]["speedup"]) * (1 - share))
+    count = counts[len(counts) // 2]
     page.finding(
         f"Sparing the {count} most harmful of {len(harm)} layers takes the error from "
-        f"{whole['error']:.1%} to {some['error']:.1%}, and the speed from {whole['speedup']:.2f}× "
-        f"that of float32 ({whole['speedup_low']:.2f}× to {whole['speedup_high']:.2f}×) to "
-        f"{some['speedup']:.2f}× ({some['speedup_low']:.2f}× to {some['speedup_high']:.2f}×)."
+        f"{rows[0]['error']:.1%} to {rows[count]['error']:.1%}, and the speed from "
+        f"{page.cell(rows[0], 'speedup')} that of float32 to {page.cell(rows[count], 'speedup')}.",
+        page.tradeoff({"all-MiniLM-L6-v2": result}),
     )
+    shown = ["speedup", "predicted_speedup", "error", "predicted_error", "spared_weights_share"]
+    page.show(page.table(rows.values(), "candidate", *shown), result)
+    page.download([result.row(candidate="float32"), *rows.values()], "int8_rescue.csv")
 else:
     page.finding(f"Nothing was measured, because {lacking}.")
 
 ###############################################################################
-# How to read it
-# --------------
+# Why, and limits
+# ---------------
 #
-# Sparing pays where the harm is in fewer layers than the time is. Where the first plot is
+# Sparing pays where the harm is in fewer layers than the time is. Where the layers' plot is
 # flat, every layer that is spared buys little, and bfloat16 or plain float may be the
 # better trade. The error is of the vectors, on sentences made for this page: whether it
 # changes any answer depends on how close your own calls are.

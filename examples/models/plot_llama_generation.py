@@ -22,8 +22,6 @@ measures the rate, the first token, and how much of the model's writing survives
 # its tokens. So it has two floors, one in bytes and one in operations, and the higher one counts.
 
 import importlib.util
-import tempfile
-from pathlib import Path
 
 import benchbook as bb
 from benchbook import page
@@ -57,8 +55,8 @@ else:
             "candidate": name,
             "weights_bytes": WEIGHTS * width,
             "predicted_tokens_per_s": limits.bandwidth / (WEIGHTS * width),
-            "floor_by_bytes_s": WEIGHTS * width / limits.bandwidth,
-            "prompt_floor_by_operations_s": 2 * IN_LAYERS * PROMPT / limits.operations,
+            "reading_them_s": WEIGHTS * width / limits.bandwidth,
+            "prompt_arithmetic_s": 2 * IN_LAYERS * PROMPT / limits.operations,
         }
         for name, width in BYTES.items()
     }
@@ -79,15 +77,15 @@ else:
 ENGINES = ["eager", "ort", "ort-int8", "ort-int4", "ort-cuda"]
 OPTIONS = {"budget": 40, "processes": 2}
 if page.quick():
-    text = Path((folder := tempfile.TemporaryDirectory()).name, "a sentence.txt")
+    text = page.folder("generation") / "a sentence.txt"
     text.write_text("The last bus had gone, so we walked home along the river and talked of food.")
     ENGINES = ["ort", "ort-int4", "ort-cuda"]
     OPTIONS = {"budget": 0.5, "processes": 1, "inputs": text}
 
 if not lacking:
     result = bb.generate(MODEL, ENGINES, prompt_tokens=PROMPT, new_tokens=NEW, **OPTIONS)
-    page.finding(result.summary())
-    page.show(result.tradeoff(), result)
+    page.finding(result.summary(), result.tradeoff())
+    page.show(result)
     page.download(result, "llama_generation.csv")
 
 ###############################################################################
@@ -115,7 +113,7 @@ if not lacking:
 # the weights and round the activations. Compare each engine's two speed-ups.
 
 if not lacking:
-    shown = ["speedup", "first_token_speedup", "first_token_s", "prompt_floor_by_operations_s"]
+    shown = ["speedup", "first_token_speedup", "first_token_s", "prompt_arithmetic_s"]
     page.show(
         page.table(rows, "candidate", *shown),
         *(

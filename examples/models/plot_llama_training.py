@@ -6,22 +6,21 @@ Does compiling a LLAMA training step pay off?
 backend. Inductor, the default, generates fused kernels. The ``ort`` backend, which comes
 with benchbook, gives both graphs to ONNX Runtime and needs no C++ compiler.
 
-Both make the first step much slower, in the hope of making every later one quicker. Most
-of a step is matrix products, which eager mode already runs well, so expect a modest gain.
-This study measures both sides of the bargain, and counts the steps until they balance.
+Both make the first step much slower, in the hope of making every later one quicker. This
+study measures both sides of the bargain, and counts the steps until they balance.
 """
 
 ###############################################################################
-# The machine
-# -----------
+# What to expect
+# --------------
 #
-# A GPU also runs in mixed precision. That means bfloat16, or float16 on a card from before
-# capability 8.0, which lacks it. All the backends share the card, so a small one gets a
-# smaller model. ``torch_device`` runs a kernel to find out whether PyTorch can use it.
+# Forward and backward, a token takes six operations for each weight. No compiler spares those
+# products, so at the CPU's peak rate they are a floor under the step: only the rest can be saved.
+#
+# A GPU also runs in mixed precision: bfloat16, or float16 on a card from before capability 8.0.
+# All the backends share the card, so a small one gets a smaller model.
 
-import math
-
-import pandas as pd
+from collections import Counter
 
 import benchbook as bb
 from benchbook import page
@@ -52,9 +51,14 @@ if GPU.get("roomy"):
     SIZES["cuda"] = (2048, 5504, (4, 1024))
 if page.quick():
     SIZES = dict.fromkeys(SIZES, (64, 172, (2, 64)))
+hidden, intermediate, (texts, length) = SIZES["cpu"]
+WORK, limits = 6 * 2 * hidden * (4 * hidden + 3 * intermediate) * texts * length, bb.limits()
+FLOOR_S = page.rounded(WORK / limits.operations)
 page.show(
-    f"The hidden size is {SIZES['cpu'][0]} on the CPU"
-    + (f", and {SIZES['cuda'][0]} on the GPU, which mixes in {HALF}." if "half" in GPU else ".")
+    f"At the CPU's hidden size of {hidden}, two layers take {WORK / 1e9:.2f} GOP. At its "
+    f"{limits.operations / 1e9:,.0f} GOP/s, that is a floor of {page.duration(FLOOR_S)}."
+    + f" The GPU has a hidden size of {SIZES['cuda'][0]}, and mixes in {HALF}."
+    * ("half" in GPU)
 )
 
 ###############################################################################
@@ -107,9 +111,11 @@ def make_step(backend, device, layers, precision="float32"):
 # The measurement
 # ---------------
 #
-# Each backend gets a fresh process at each point, with empty compiler caches, so its first
-# call is a cold compile. In mixed precision, engines round at different places, and so
-# need a looser check.
+# Each backend gets a fresh process at each point, with empty compiler caches, so its first call is
+# a cold compile. Mixed precision needs a looser check, as engines round at different places.
+#
+# The payback is the extra time of the first call, over the time that each later step saves. The
+# ends of the speed-up's interval give its range. Only a backend that is clearly faster has one.
 
 
 def backends(device, precision, layers):
@@ -120,97 +126,67 @@ def backends(device, precision, layers):
     return bb.compare(steps, BUDGET, tolerance=0.4 if precision == "mixed" else None)
 
 
-points = bb.grid(device=["cpu", "cuda"], precision=["float32"], layers=[1, 2])
-points += bb.grid(device=["cuda"], precision=["mixed"], layers=[1, 2])
+def balanced(row):
+    eager = runs.row(candidate="eager", **{key: row[key] for key in points[0]})
+    step_s, first_s = (page.rounded(eager[name]) for name in ("median_s", "first_call_s"))
+    row["saving_s"] = step_s - page.rounded(row["median_s"])
+    row["extra_warm_up_s"] = extra_s = max(page.rounded(row["first_call_s"]) - first_s, 0)
+    row["payback"] = "never pays back" if row["verdict"] == "slower" else "shows no clear gain"
+    if row["verdict"] == "faster" and row["saving_s"] > 0:
+        ends = (step_s * (1 - 1 / row[f"speedup_{end}"]) for end in ("high", "low"))
+        steps, fewest, most = (page.rounded(extra_s / saved) for saved in (row["saving_s"], *ends))
+        row["payback"] = f"pays back after {steps:,.0f} steps ({fewest:,.0f} to {most:,.0f})"
+    return row
+
+
+LAYERS = [2] if page.quick() else [1, 2]
+points = bb.grid(device=["cpu", "cuda"], precision=["float32"], layers=LAYERS)
+points += bb.grid(device=["cuda"], precision=["mixed"], layers=LAYERS)
 runs = bb.sweep(backends, points, timeout=1800)
-page.show(runs)
-page.download(runs, "llama_training.csv")
 
-###############################################################################
-# Time per step, and warm-up
-# --------------------------
-#
-# The warm-up is the first step. It happens once, so it has no interval.
-
-for (device, precision), rows in runs.table.groupby(["device", "precision"]):
-    if (rows["status"] == "ok").any():
-        title = f"{device.upper()}, {precision}"
-        page.show(
-            page.plot(rows, "median_s", "layers", label="time per step", title=title),
-            page.plot(rows, "first_call_s", "layers", label="warm-up", title=title),
-        )
-
-###############################################################################
-# When has compiling paid for itself?
-# -----------------------------------
-#
-# Divide the extra warm-up by the time that each step saves. The ends of the speed-up's
-# interval give a range. Only a backend that is clearly faster gets a number.
-
-
-def payback(row, eager):
-    if row.verdict != "faster":
-        return "never pays back" if row.verdict == "slower" else "shows no clear gain"
-    extra_s = max(row.first_call_s - eager.first_call_s, 0)
-    steps, fewest, most = (
-        math.ceil(extra_s / (eager.median_s * (1 - 1 / speedup)))
-        for speedup in (row.speedup, row.speedup_high, row.speedup_low)
-    )
-    return f"pays back after {steps:,} steps ({fewest:,} to {most:,})"
-
-
-balance = []
-for _, rows in runs.table.query("status == 'ok'").groupby(["device", "precision", "layers"]):
-    eager, *compiled = rows.itertuples()
-    balance += [row._asdict() | {"payback": payback(row, eager)} for row in compiled]
-balance = pd.DataFrame(balance)
-deepest = balance.query("device == 'cpu' and layers == layers.max()")
-
-page.show(
-    balance[["device", "precision", "layers", "candidate", "speedup", "verdict", "payback"]],
-)
+balance = [balanced(row) for row in runs.rows(status="ok") if row["verdict"] != "baseline"]
+named = [row | {"point": "{device}, {precision}, depth {layers}".format(**row)} for row in balance]
 page.finding(
     " ".join(
-        f"On the CPU, {row['candidate']} trains {row['layers']} layers at {row['speedup']:.2f}× "
-        f"eager's speed ({row['speedup_low']:.2f}× to {row['speedup_high']:.2f}×), and "
-        f"{row['payback']}."
-        for row in deepest.to_dict("records")
+        f"On the {'CPU' if row['device'] == 'cpu' else 'GPU'}, {row['candidate']} trains 2 layers "
+        f"at {page.cell(row, 'speedup')} eager's speed, and {row['payback']}."
+        for row in balance
+        if (row["layers"], row["precision"]) == (2, "float32")
     ),
+    page.plot(named, "speedup", group="point", title="A training step, over eager's"),
 )
+shown = ["candidate", "saving_s", "extra_warm_up_s", "payback"]
+page.show(runs, page.table(balance, *points[0], *shown))
+page.download([*runs.rows(candidate="eager"), *balance], "llama_training.csv")
 
 ###############################################################################
-# Where the time goes in ONNX Runtime
-# -----------------------------------
+# Why
+# ---
 #
-# The backend leaves any operator that it cannot translate in PyTorch. ``ort_operators``
-# says where each one ran, and profiles it. ``mm`` and ``bmm`` are the matrix products.
+# A compiler gains by fusing the small operators between the products, and loses if its own products
+# are slower than eager's. ``ort_operators`` profiles the ``ort`` backend, and says which operators
+# it left in PyTorch. ``mm`` and ``bmm`` are the matrix products.
 
-
-def profile():
-    return bb.ort_operators(make_step("ort", "cpu", layers=2))
-
-
-operators = bb.isolate(profile)
-by_operator = operators.groupby(["operator", "engine"], as_index=False)[["count", "share"]].sum()
-by_operator = by_operator.sort_values("share", ascending=False)
-left = by_operator.query("engine == 'PyTorch'")
-top = by_operator.head(10).assign(percent=lambda rows: 100 * rows["share"])
-
+operators = bb.isolate(lambda: bb.ort_operators(make_step("ort", "cpu", 2))).to_dict("records")
+shares, left = Counter(), {row["operator"] for row in operators if row["engine"] == "PyTorch"}
+for row in operators:
+    shares[row["operator"]] += 100 * row["share"]
+top = [{"operator": name, "percent": share} for name, share in shares.most_common(10)]
+eager_s = page.rounded(runs.row(device="cpu", layers=2, candidate="eager")["median_s"])
 page.show(
-    f"Of {operators['count'].sum()} operators in a step, {left['count'].sum()} stay in PyTorch"
-    + (f": {', '.join(left['operator'])}." if len(left) else "."),
-    page.plot(
-        top, "percent", by="operator", label="% of the step", title="The costliest operators"
-    ),
+    f"The floor is {FLOOR_S / eager_s:.0%} of eager's step on the CPU. Of ONNX Runtime's "
+    f"{sum(row['count'] for row in operators)} operators, these kinds stay in PyTorch: "
+    f"{', '.join(sorted(left)) or 'none'}.",
+    page.plot(top, "percent", by="operator", label="% of ONNX Runtime's step"),
 )
 
 ###############################################################################
-# How to read it
-# --------------
+# Limits
+# ------
 #
-# The payback is for a cold start. Inductor keeps what it compiles on disk, so a second run
-# of the same model warms up sooner, while a new input shape can make either backend compile
-# again. A real step also updates the weights, which adds the same time to every candidate.
+# The payback is for a cold start, which happens once and so has no interval. Inductor keeps what it
+# compiles on disk, so a second run warms up sooner, while a new input shape can make either backend
+# compile again. A real step also updates the weights, which adds the same time to every candidate.
 #
-# A small model spends more of its step outside the matrix products than a large one does,
-# so these ratios do not carry over. To try your own, build it in ``make_step``.
+# A small model spends more of its step outside the matrix products than a large one does, so these
+# ratios do not carry over. To try your own, build it in ``make_step``.

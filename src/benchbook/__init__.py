@@ -20,6 +20,7 @@ if _TYPE_CHECKING:
     from benchbook._measure.compare import compare as compare
     from benchbook._measure.isolate import isolate as isolate
     from benchbook._measure.limits import limits as limits
+    from benchbook._measure.serving import under_load as under_load
     from benchbook._ort.binding import OrtBinding as OrtBinding
     from benchbook._ort.profile import qnn_profile as qnn_profile
     from benchbook._ort.session import ort_session as ort_session
@@ -60,6 +61,7 @@ _HOMES = {
     "sweep": "_sweep.sweep",
     "torch_device": "_core.cuda",
     "tune": "_tune.tune",
+    "under_load": "_measure.serving",
 }
 __all__ = [*_HOMES, "page"]
 

@@ -182,6 +182,17 @@ def parser() -> argparse.ArgumentParser:
     add("-o --output SITE", "the site's folder", "site", required=True)
     add("--quick", "use small sizes")
     add("--only STUDY", "run this study again, and keep the other pages")
+    add("--with SITE_OR_RESULTS", "show these beside each study's own", "others", action="append")
+
+    add = command(_show)
+    add(
+        "RESULTS",
+        "a saved result, a site, a sweep's store or a funnel's report",
+        "paths",
+        nargs="+",
+    )
+    add("--markdown", "print Markdown, as for a pull request")
+    add("--html FILE", "write a page to share")
 
     command(_engines)("--json", "print the list as JSON", "as_json")
     command(_machine)
@@ -264,7 +275,8 @@ def _funnel(**options: Any) -> int:
     for stage in STAGES:
         print(f"{stage:<18} {table[stage].eq(True).sum():>4} of {len(table)}")
     for row in table.dropna(subset="failed_stage").itertuples():
-        print(f"{row.model_name} stops at {row.failed_stage}: {row.compiler_error}")
+        first = str(row.compiler_error).partition("\n")[0]
+        print(f"{row.model_name} stops at {row.failed_stage}: {first}")
     if any(options["report"] in str(warning) for warning in _unwritten):
         print("", as_csv(table, missing="-").decode(), sep="\n", end="")
     else:
@@ -288,6 +300,14 @@ def _gallery(**options: Any) -> int:
     from benchbook._site.build import build
 
     return build(**options)
+
+
+def _show(**options: Any) -> int:
+    """Print saved results, or several side by side."""
+    from benchbook._share.show import show
+
+    print(show(**options))
+    return 0
 
 
 def _engines(as_json: bool = False) -> int:

@@ -1,28 +1,50 @@
 """Show a study's results, the same way in a script, a notebook and a gallery page."""
 
+import atexit as _atexit
+import functools as _functools
 import html as _html
 import os as _os
+import tempfile as _tempfile
+from pathlib import Path as _Path
 
 import pandas as _pd
 from matplotlib.axes import Axes as _Axes
 from matplotlib.figure import Figure as _Figure
 
 from benchbook._core.arguments import quick
+from benchbook._core.machine import machine as _machine
+from benchbook._core.records import now as _now
 from benchbook._report import outlets as _outlets
 from benchbook._report import results as _results
 from benchbook._report import spreadsheets as _spreadsheets
 from benchbook._report import tables as _tables
+from benchbook._report.derived import rate, speedup
 from benchbook._report.plots import plot, tradeoff
 from benchbook._report.tables import cell, table
-from benchbook._report.units import duration
+from benchbook._report.units import duration, rounded
 
-__all__ = ["cell", "download", "duration", "embed", "finding", "plot", "quick", "show", "table", "tradeoff"]
+__all__ = [
+    "cell",
+    "download",
+    "duration",
+    "embed",
+    "finding",
+    "folder",
+    "plot",
+    "quick",
+    "rate",
+    "rounded",
+    "show",
+    "speedup",
+    "table",
+    "tradeoff",
+]
 
 _Result = _results._Result
 
 
 def show(*items: _Result | _pd.DataFrame | _Axes | _Figure | str) -> None:
-    """Show results, tables, plots and findings (strings).
+    """Show results, tables, plots and remarks (strings).
 
     A table's columns get their units from their names: ``_s`` for seconds, ``_bytes``,
     ``share`` and ``speedup``. In a script, plots are saved in a temporary folder.
@@ -31,24 +53,27 @@ def show(*items: _Result | _pd.DataFrame | _Axes | _Figure | str) -> None:
     for item in items:
         if isinstance(item, str):
             outlet.sentence(item, headline=False)
-        elif isinstance(item, _pd.DataFrame):
-            outlet.block(_tables.as_text(item), _tables.as_html(item))
-        elif isinstance(item, _Result):
-            outlet.block(repr(item), item._repr_html_())
+        elif isinstance(item, _pd.DataFrame | _Result):
+            outlet.table(item)
         elif isinstance(figure := getattr(item, "figure", None), _Figure):
-            outlet.figure(figure)
+            outlet.figure(figure, headline=False)
         else:
             raise TypeError(
                 f"cannot show a {type(item).__name__}; pass a result, a table, a plot or a string"
             )
 
 
-def finding(text: str) -> None:
-    """Show the study's answer to its question, which the site's landing page repeats.
+def finding(text: str, plot: _Axes | _Figure | None = None) -> None:
+    """Show the study's answer to its question, and the one plot that shows it.
 
-    Without one, the landing page takes the last string that the study shows.
+    A site repeats both under the study's title and on its landing page. Without them, it takes the
+    last string that the study shows, and its first plot.
     """
+    if plot is not None and not isinstance(getattr(plot, "figure", None), _Figure):
+        raise TypeError(f"a finding's plot is an Axes or a Figure, not a {type(plot).__name__}")
     _outlets.current().sentence(text, headline=True)
+    if plot is not None and isinstance(plot.figure, _Figure):
+        _outlets.current().figure(plot.figure, headline=True)
 
 
 def embed(path: str | _os.PathLike[str]) -> None:
@@ -62,12 +87,18 @@ def embed(path: str | _os.PathLike[str]) -> None:
     _outlets.current().file(name, content)
 
 
-def download(results: _Result | _pd.DataFrame, *names: str) -> None:
+def download(results: _tables.Rows, *names: str) -> None:
     """Offer the results under each file name, which ends in ``.csv`` or ``.xlsx``.
 
-    A page or a notebook gets a link. A script prints the file's path.
+    A page or a notebook gets a link. A script prints the file's path. A result's rows say when and
+    where they were measured, and your own dicts are taken to be from here and now. A DataFrame is
+    written as it is.
     """
-    table = results if isinstance(results, _pd.DataFrame) else results.table
+    if not isinstance(results, _pd.DataFrame):
+        here = {"measured_at": _now(), "measured_on": str(_machine())}
+        rows = results.rows() if isinstance(results, _Result) else results
+        results = table([{**here, **row} for row in rows])
+        results = results[sorted(results, key=here.__contains__)]
     writers = {".csv": _spreadsheets.as_csv, ".xlsx": _spreadsheets.as_xlsx}
     if not names:
         raise ValueError("download needs a file name, such as results.csv")
@@ -75,4 +106,12 @@ def download(results: _Result | _pd.DataFrame, *names: str) -> None:
         suffix = _os.path.splitext(name)[1].lower()
         if suffix not in writers or name != _os.path.basename(name):
             raise ValueError(f"{name!r} must be a file name that ends in .csv or .xlsx")
-        _outlets.current().file(name, writers[suffix](table))
+        _outlets.current().file(name, writers[suffix](results))
+
+
+@_functools.cache
+def folder(name: str) -> _Path:
+    """A temporary folder that lasts as long as this process, so that any cell can be run again."""
+    made = _tempfile.TemporaryDirectory(prefix="benchbook-", ignore_cleanup_errors=True)
+    _atexit.register(made.cleanup)
+    return _Path(made.name)

@@ -3,21 +3,21 @@
 import os
 import re
 import sys
-import textwrap
 import warnings
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
 from sphinx.application import Sphinx
 from sphinx.config import Config
+from sphinx.errors import ConfigError
 from sphinx_gallery.utils import get_md5sum
 
 from benchbook import page
 from benchbook._core.errors import ONCE_ALLOWED, ResultWarning
 from benchbook._core.threads import default_threads
 from benchbook._report import outlets
-from benchbook._site import findings
+from benchbook._site import answers, findings, order, search
+from benchbook._site.collector import Collector
 
 __all__ = ["setup"]
 
@@ -32,7 +32,7 @@ _GALLERY = {
     "capture_repr": ("_repr_html_",),
     "image_srcset": ["2x"],
     "thumbnail_size": (640, 400),
-    "within_subsection_order": "FileNameSortKey",
+    "within_subsection_order": "benchbook._site.order.Contents",
     "remove_config_comments": True,
     "download_all_examples": False,
     "write_computation_times": False,
@@ -41,32 +41,8 @@ _GALLERY = {
 }
 
 
-class _Page(outlets.Outlet):
-    """Collects what a block of a study shows, until the gallery asks for it."""
-
-    def __init__(self) -> None:
-        self.markup: list[str] = []
-        self.files: dict[str, bytes] = {}
-        self.headline = self.last_sentence = ""
-        self.busy = False
-
-    def block(self, text: str, markup: str) -> None:
-        self.markup.append(markup)
-        self.busy |= 'class="bb-busy"' in markup
-
-    def sentence(self, text: str, headline: bool) -> None:
-        self.last_sentence, self.headline = text, text if headline else self.headline
-        super().sentence(text, headline)
-
-    def figure(self, figure: Figure) -> None:
-        """The gallery's own scraper takes every open figure."""
-
-    def file(self, name: str, content: bytes) -> None:
-        self.files[name] = content
-
-
 def _reset(gallery_conf: dict[str, Any], fname: str | None, when: str) -> None:
-    outlets.gallery = _Page() if when == "before" else None
+    outlets.gallery = Collector() if when == "before" else None
     warnings.simplefilter("error" if when == "before" else "default", ResultWarning)
     warnings.filterwarnings("ignore", f".*{ONCE_ALLOWED}", ResultWarning)  # Its row says it.
     if when == "before" and sys.stderr.isatty():
@@ -83,19 +59,8 @@ def _reset(gallery_conf: dict[str, Any], fname: str | None, when: str) -> None:
 
 
 def _scrape(block: object, block_vars: dict[str, Any], gallery_conf: dict[str, Any]) -> str:
-    shown = outlets.gallery
-    assert isinstance(shown, _Page)
-    rst = "".join(f"\n.. raw:: html\n\n{textwrap.indent(m, '    ')}\n" for m in shown.markup)
-    script = Path(block_vars["target_file"])
-    findings.write(script, shown.headline or shown.last_sentence, page.quick(), shown.busy)
-    links = []
-    for name, content in shown.files.items():
-        path = script.parent / "results" / script.stem / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        links.append(f":download:`{name} <results/{script.stem}/{name}>`")
-    shown.markup, shown.files = [], {}
-    return f"{rst}\nDownload the results: {', '.join(links)}\n" if links else rst
+    assert isinstance(outlets.gallery, Collector)
+    return outlets.gallery.scrape(block_vars)
 
 
 def _folders(source: Path, gallery_conf: dict[str, Any], key: str) -> list[Path]:
@@ -116,10 +81,18 @@ def _edited(source: Path, gallery_conf: dict[str, Any]) -> list[str]:
 
 
 def _configure(app: Sphinx, config: Config) -> None:
-    config.sphinx_gallery_conf = _GALLERY | config.sphinx_gallery_conf
+    try:
+        answers.read_others()
+    except (ValueError, OSError) as error:
+        raise ConfigError(str(error)) from None
+    config.sphinx_gallery_conf = given = _GALLERY | config.sphinx_gallery_conf
+    folders = _folders(Path(app.srcdir), given, "examples_dirs") if "examples_dirs" in given else []
+    if parts := [folder / path.parent for folder in folders for path in order.listed(folder)]:
+        names = (os.path.relpath(part, Path(app.srcdir).resolve()) for part in parts)
+        given.setdefault("subsection_order", [*dict.fromkeys(names), "*"])
     if only := os.environ.get("BENCHBOOK_ONLY"):
-        names = [Path(only).stem, *_edited(Path(app.srcdir), config.sphinx_gallery_conf)]
-        choice = "|".join(re.escape(name.removeprefix("plot_")) for name in names)
+        studies = [Path(only).stem, *_edited(Path(app.srcdir), config.sphinx_gallery_conf)]
+        choice = "|".join(re.escape(name.removeprefix("plot_")) for name in studies)
         config.sphinx_gallery_conf["filename_pattern"] = rf"[\\/](plot_)?({choice})\.py$"
     config.html_show_search_summary = False  # A browser cannot fetch summaries from file://.
     config.html_static_path = [*config.html_static_path, str(Path(__file__).with_name("_static"))]
@@ -142,6 +115,11 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("html-page-context", _mark_quick)
     # Every page is written again, so that none keeps the other mode's mark.
     app.connect("env-updated", lambda _, env: sorted(env.found_docs))
-    app.add_directive("benchbook-studies", findings.Studies)
+    app.connect("html-page-context", search.add_script)
+    app.connect("doctree-read", answers.put_first, priority=400)  # Before images are collected.
+    app.connect("build-finished", answers.write_results)
+    app.connect("build-finished", search.write_passages)
+    app.add_directive("benchbook-studies", answers.Studies)
+    app.add_directive("benchbook-plot", answers.Plot)
     app.add_css_file("benchbook.css", priority=900)
     return {"parallel_read_safe": True, "parallel_write_safe": True}

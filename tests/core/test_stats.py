@@ -108,3 +108,14 @@ def test_the_trimmed_mean_and_its_error_give_yuens_test(count):
 def test_a_burst_that_fills_one_of_many_processes_does_not_hide_a_slowdown():
     ratios = np.random.default_rng(0).lognormal(-0.03, 0.03, (15, 30)).tolist()
     assert stats.verdict(stats.typical([[1.5, 1.4, 1.6], *ratios])) == "slower"
+
+
+@pytest.mark.parametrize("load", [0.3, 0.6, 0.9])
+def test_a_quantiles_interval_holds_for_waits_in_a_queue(load):
+    gaps = np.random.default_rng(0).exponential(1 / load, (150, 200, 10))
+    waits = np.ones_like(gaps)
+    for n in range(1, len(gaps)):
+        waits[n] = np.maximum(waits[n - 1] - gaps[n], 0) + 1
+    truth = np.quantile(waits, 0.99)
+    found = [stats.quantile(rounds.tolist(), 0.99) for rounds in waits.transpose(1, 2, 0)]
+    assert np.mean([low <= truth <= high for _, low, high in found]) >= 0.9

@@ -1,23 +1,12 @@
 """The dashboard, in a real browser with no network."""
 
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 import benchbook as bb
 
 MARKUP = '</script><img src=x onerror="window.hit=1"><!--'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture
@@ -49,9 +38,7 @@ def visit(browser, tmp_path):
         tab = browser.new_page(offline=True, viewport={"width": width, "height": 800})
         tab.on("pageerror", faults.append)
         tab.on("console", faults.append)
-        tab.on(
-            "request", lambda request: request.url.endswith("page.html") or faults.append(request)
-        )
+        tab.on("request", lambda request: "page.html" in request.url or faults.append(request))
         tab.goto((tmp_path / "page.html").as_uri())
         return tab
 
@@ -131,3 +118,76 @@ def test_an_empty_panel_says_why(visit):
 
 def test_it_fits_a_phone(visit, report):
     assert visit(report, width=360).evaluate("document.documentElement.scrollWidth") == 360
+
+
+def two_reports():
+    before = pd.DataFrame({"model_name": [*"abcdef"], "params": 10**5, "onnx_exported": True})
+    before = before.assign(x86_latency=1.0, nvidia_latency=2.0, machine="one", target="cuda")
+    before[["x86_latency_low", "x86_latency_high"]] = 0.8, 1.25
+    after = before.set_index("model_name").astype(object)
+    after.loc["a", "nvidia_latency"] = None
+    x86 = ["x86_latency", "x86_latency_low", "x86_latency_high"]
+    after.loc["b", x86], after.loc["c", x86] = (40, 39, 41), (1.4, 1.2, 1.6)
+    after.loc["c", "nvidia_latency"], after.loc["d", "nvidia_latency"] = 2.1, 1.6
+    after.loc["e", ["nvidia_latency", "machine"]] = 8, "another"
+    after.loc["f"] = None
+    after.loc["f", ["onnx_exported", "compiler_error"]] = False, f"no load\n\n{MARKUP} key.99"
+    return after.reset_index(), before
+
+
+def test_devices_and_speeds_that_changed_are_listed(visit, tmp_path):
+    tab = visit(*two_reports())
+    changed = bb.dashboard(tmp_path / "report.csv", previous=tmp_path / "previous.csv")["changed"]
+    listed = [f"{each['model_name']} {each['change']}" for each in changed]
+    assert listed == [
+        "a lost its latency on nvidia",
+        "b is 40.0× slower on x86 (1.00 ms to 40.0 ms)",
+        "d is 1.25× faster on nvidia (2.00 ms to 1.60 ms)",
+        "e takes 8.00 ms on nvidia (it took 2.00 ms on another machine)",
+        "f no longer passes onnx_exported",
+        "f lost its latency on nvidia",
+        "f lost its latency on x86",
+    ]
+    tab.wait_for_selector("#stages li")
+    assert tab.locator("#stages li").all_inner_texts()[:4] == listed[:4]
+    assert "for the cuda target" in tab.inner_text("#stages")
+
+
+def test_a_filter_keeps_a_model_that_stopped_loading_with_its_whole_error(visit):
+    tab = visit(*two_reports())
+    tab.select_option("#size", "under 1M")
+    assert tab.inner_text("[data-stage=models] small") == "no change"
+    tab.wait_for_selector("#stages li:has-text('f no longer passes')")
+    tab.click("#errors summary")
+    assert "key.99" not in tab.inner_text("#errors li")
+    tab.click("#errors li summary")
+    assert tab.inner_text("#errors pre") == f"no load\n\n{MARKUP} key.99"
+
+
+def test_the_view_survives_back_and_a_reload_and_can_be_shared(visit, report, tmp_path):
+    tab, part = visit(report), report.query("author == 'bo'")
+    tab.select_option("#baseline", "nvidia")
+    tab.select_option("#author", "bo")
+    for _ in range(2):
+        tab.click("#table th button:has-text('params')")
+    address = tab.url
+    for come_back in (tab.go_back, lambda: tab.goto(address)):
+        tab.goto("about:blank")
+        come_back()
+        for _ in range(2):
+            assert_same_figures(tab, part, "nvidia", tmp_path)
+            assert (tab.input_value("#author"), tab.text_content("#table td")) == ("bo", "m298")
+            tab.reload()
+    tab.goto(address.replace("nvidia", "absent").replace("=bo", "=nobody"))
+    tab.wait_for_selector("#about:has-text('300 of 300')")
+    assert_same_figures(tab, report, "x86", tmp_path)
+
+
+def test_the_table_keeps_the_name_in_view_and_the_focus_on_its_last_page(visit, report):
+    tab = visit(report.head(30), width=390)
+    name = tab.locator("#table td").first
+    left = name.bounding_box()["x"]
+    tab.evaluate("document.querySelector('#table .bb-table').scrollLeft = 500")
+    assert name.bounding_box()["x"] == pytest.approx(left, abs=1)
+    tab.press("#table [name=Next]", "Enter")
+    assert tab.evaluate("document.activeElement.name") == "Previous"

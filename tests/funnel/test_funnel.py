@@ -20,6 +20,16 @@ class Opaque(torch.nn.Module):
 def opaque():
     return Opaque(), torch.ones(3)
 
+class Branching(torch.nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+def branching():
+    return Branching(), torch.ones(3)
+
+def unexpected():
+    torch.nn.Linear(1, 1).load_state_dict({f"layer.{n}.weight": 0 for n in range(99)})
+
 def killed():
     os.kill(os.getpid(), 9)
 """
@@ -98,6 +108,16 @@ def test_qnn_compiles_with_no_npu_and_gets_no_latency(dense, write_model, funnel
     assert "qnn_latency" not in good
 
 
+def test_a_graph_that_qnn_cannot_finalize_lacks_no_operator(write_model, funnel):
+    shapes = "(float[1, 4000000] x) => (float[1, 4000000] y)"
+    large = write_model(f"{shapes} {{ y = Softmax(x) }}", "large.onnx")
+    odd = write_model(f"{shapes} {{ s = Softmax(x) y = Sinh(s) }}", "odd.onnx")
+    large, odd = funnel(large, odd, "--target", "qnn", "--tolerance", 1)
+    assert (stages(large), stages(odd)) == ("++++x.", "++x...")
+    assert "Failed to finalize" in large["compiler_error"]
+    assert odd["compiler_error"] == "the qnn provider does not take Sinh"
+
+
 def test_a_target_times_on_its_own_device(dense, funnel, device):
     (row,) = funnel(dense, "--target", device)
     assert stages(row) == "++++++"
@@ -112,6 +132,14 @@ def test_a_failed_export_and_a_kill_keep_their_rows(funnel, tmp_path):
     assert float(opaque["pytorch_latency"]) > 0
     assert (killed["failed_stage"], killed["pytorch_latency"]) == ("onnx_exported", "-")
     assert "SIGKILL" in killed["compiler_error"]
+
+
+def test_the_report_keeps_the_whole_error_below_its_summary(funnel, tmp_path):
+    (tmp_path / "zoo.py").write_text(TROUBLE)
+    rows = funnel(f"{tmp_path}/zoo.py:branching", f"{tmp_path}/zoo.py:unexpected")
+    for row, words in zip(rows, ("return x if x.sum() > 0", "layer.98.weight"), strict=True):
+        summary, _, rest = row["compiler_error"].partition("\n")
+        assert (len(summary) < 700, words in rest, "\x1b" in rest) == (True, True, False)
 
 
 def test_a_hang_is_a_row(write_model, funnel):

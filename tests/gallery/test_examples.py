@@ -37,12 +37,24 @@ def test_a_study_round_trips_through_jupytext_with_its_prose_as_markdown(study):
     assert sum(cell.cell_type == "markdown" for cell in notebook.cells) >= 4
 
 
+def test_the_contents_list_every_study_and_none_needs_pandas():
+    listed = (ROOT / "examples/contents.txt").read_text().split()
+    assert sorted(ROOT / "examples" / name for name in listed) == STUDIES
+    assert not [
+        study for study in STUDIES if re.search(r"pandas|(?<!page)\.table\b", study.read_text())
+    ]
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.stem)
 def test_a_study_runs_as_a_notebook_with_no_compiler(study, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     notebook = jupytext.read(study)
+    # Every cell that measures nothing runs again, the last first.
+    slow = r"bb\.(compare|sweep|run|generate|funnel|under_load|limits|isolate)\("
+    code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+    notebook.cells += [nbformat.v4.new_code_cell(c) for c in code[::-1] if not re.search(slow, c)]
     nbclient.execute(notebook, cwd=str(study.parent), kernel_name="python3")
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
@@ -62,11 +74,13 @@ def test_a_study_runs_as_a_script():
     assert Path(re.search("Plot: (.*)", done.stdout)[1]).read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("name", ["int8", "int8_rescue", "engines", "llama_generation"])
+@pytest.mark.parametrize(
+    "name", ["int8", "int8_rescue", "engines", "llama_generation", "padding", "threads"]
+)
 def test_with_no_hub_a_study_says_so_and_goes_on(name, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
-    study = ROOT / f"examples/models/plot_{name}.py"
+    (study,) = ROOT.glob(f"examples/*/plot_{name}.py")
     shown = subprocess.check_output([sys.executable, study], text=True)
     assert "Nothing was measured, because the hub cannot be reached" in shown
 

@@ -59,6 +59,8 @@ def test_the_commands_run(page, dense, llama, command, tmp_path, monkeypatch):
     brief["tune"] = ["--budget", 0.05, "--engines", "ort", "--threads", 1]
     shutil.copytree(llama, "HuggingFaceTB/SmolLM2-135M-Instruct")
     brief["generate"] = [*brief["run"], "--engines", "eager", "--prompt-tokens", 8]
+    for name in ("one.json", "two.json"):
+        shutil.copy(ROOT / "tests/core/format_1.json", name)
     for arguments in commands(page):
         status, out, err = command(*arguments, *brief.get(arguments[0], []))
         # One short process for each can trip a gate by its luck.

@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 
 import benchbook as bb
 from benchbook import page
+from benchbook._core.records import CandidateRecord, ComparisonRecord, PointRecord, SweepRecord, now
 from benchbook._report import plots, spreadsheets, units
+from benchbook._report.advice import pick
+from benchbook._report.run_page import run_page
 
 HOSTILE = ["<script>x</script>", "=1+1", "$\\nothing$", "_hidden", "@a", "#N/A"]
 
@@ -100,3 +103,55 @@ def test_control_characters_anywhere_leave_a_workbook_that_opens():
     table = pd.DataFrame({"\x1b[1mloss": [0.5], "=a": [("x", "y")], "b": ["\x00\uffff"]})
     head, row = openpyxl.load_workbook(io.BytesIO(spreadsheets.as_xlsx(table))).active.values
     assert (head, row) == ((" [1mloss", "=a", "b"), (0.5, "('x', 'y')", "  "))
+
+
+def engines(**figures):
+    """Each has its seconds and its error."""
+    candidates = [
+        CandidateRecord(name, "ok", error=error, samples=[[[seconds]] * 6])
+        for name, (seconds, error) in figures.items()
+    ]
+    return ComparisonRecord(candidates, 1, bb.machine(), now(), model="m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("figures", "words"),
+    [
+        ({"b": (0.5, 1e-6)}, "Pick b, at 2.00× the speed (2.00× to 2.00×) against a."),
+        ({"b": (10.1, 0)}, "Pick a, the baseline."),
+        ({"b": (0.999, 0)}, "Pick a, the baseline. It is not clearly apart from b."),
+        ({"b": (0.5, 0), "c": (0.499, 0.05)}, "Pick b, "),
+        ({"b": (0.5, 0), "c": (0.2, 0.05)}, "Its error is 0.0500; if that is too much, pick b, "),
+        ({}, "Only a was timed."),
+    ],
+)
+def test_runs_page_says_which_engine_to_pick(figures, words):
+    assert words in pick(engines(a=(1, 0), **figures))
+
+
+def test_runs_page_writes_a_slowdown_as_a_time_and_keeps_each_engines_colour(monkeypatch):
+    record, seen = engines(a=(1, 0), b=(10.1, 0)), set()
+    monkeypatch.setattr(
+        plots, "colours", lambda names, real=plots.colours: seen.update(names) or real(names)
+    )
+    grid = bb.grid(batch=[1, 2], threads=[1, 2])
+    points = [PointRecord(p, "ok", record.machine, now(), comparison=record) for p in grid]
+    markup = run_page(bb.Sweep(SweepRecord(points[:3])))
+    assert "b is slower, taking 10.1× as long" in markup
+    assert "Pick a" in markup
+    assert seen == {"a", "b"}
+
+
+def test_rows_are_chosen_by_value_and_figures_follow_with_their_intervals(runs):
+    row = runs.rows(candidate="b")[0]
+    assert "Example CPU" in row["measured_on"]
+    assert runs.rows(status="unavailable")[0]["median_s"] is None
+    with pytest.raises(ValueError, match="0 rows have"):
+        runs.row(candidate="absent")
+    with pytest.raises(ValueError, match="no column 'speed'"):
+        page.table(runs, "speed")
+    slow, quick = ({"median_s": t, "median_low_s": t / 2, "median_high_s": 2 * t} for t in (4, 1))
+    assert page.cell(page.rate(slow, 8, "GOP/s"), "GOP/s") == "2 (1 to 4)"
+    assert page.cell(page.speedup(slow, quick), "speedup") == "4.00× (1.00× to 16.0×)"
+    assert page.speedup(slow, {"median_s": float("nan")})["speedup"] is None
+    assert list(page.table([slow], "median_s")) == list(slow)

@@ -45,6 +45,9 @@ _CUDA_FIXES = {
     r"no kernel image|ARCH_MISMATCH": "install a build of {} that has kernels for this card",
 }
 
+# A spreadsheet's cell holds 32,767 characters.
+_LONGEST = 30_000
+
 #: Ends a mismatch that does not stop a site's build, so that older studies still make their pages.
 ONCE_ALLOWED = "; older versions understated this error, so raise the tolerance if it is acceptable"
 
@@ -76,22 +79,43 @@ class Failure(Exception):
     """The end of one candidate or point, in a form that crosses process boundaries.
 
     ``known`` holds the fields of its record that were found before the end. ``bad_input`` says
-    that the message is a whole refusal of what the user gave.
+    that the message is a whole refusal of what the user gave. ``causes`` has the full text of the
+    errors that the message is made from.
     """
 
     def __init__(
         self, status: str, message: str, trace: str = "", known: dict[str, Any] | None = None
     ) -> None:
         self.status, self.message, self.trace, self.known = status, message, trace, known or {}
-        self.bad_input = False
+        self.bad_input, self.causes = False, list[str]()
         super().__init__(status, message, trace, self.known)
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.trace}".strip()
 
+    def whole(self) -> str:
+        """The message on the first line, and below it whatever that leaves out."""
+        said = [self.message]
+        for cause in self.causes:
+            if " ".join(cause.split()) not in " ".join(" ".join(said).split()):
+                said.append(cause)
+        text, half = "\n\n".join(said), _LONGEST // 2
+        if (over := len(text) - _LONGEST) > 0:
+            return f"{text[:half]}\n[{over:,} characters are left out]\n{text[-half:]}"
+        return text
+
 
 def as_failure(error: BaseException) -> Failure:
     """Give an exception its status and a message that fits a table cell."""
+    failure, chain = _summed_up(error), [error]
+    while (cause := chain[0].__cause__ or chain[0].__context__) and cause not in chain:
+        chain.insert(0, cause)
+    texts = (str(cause) for cause in chain if not isinstance(cause, Failure))
+    failure.causes += [re.sub(r"\x1b\[[\d;]*m", "", text).strip() for text in texts]
+    return failure
+
+
+def _summed_up(error: BaseException) -> Failure:
     if isinstance(error, Failure):
         return error
     if isinstance(error, BadInput):

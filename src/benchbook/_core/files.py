@@ -142,8 +142,8 @@ def _decoded(value: Any, kind: Any, where: str) -> Any:
 def _validate(record: object, prefix: str) -> None:
     if (status := getattr(record, "status", "ok")) not in STATUSES:
         raise ValueError(f"{prefix}status cannot be {status!r}")
-    if hasattr(record, "measured_at"):
-        datetime.fromisoformat(record.measured_at)
+    if (when := getattr(record, "measured_at", None)) is not None:
+        datetime.fromisoformat(when).astimezone()
     if isinstance(record, CandidateRecord) and record.status == "ok":
         turns = [turn for process in record.samples for turn in process]
         whole = all(record.samples) and all(turn and min(turn) > 0 for turn in turns)

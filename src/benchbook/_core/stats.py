@@ -146,6 +146,27 @@ def percentile(ordered: Sequence[float], percent: int) -> float | None:
     return ordered[rank - 1] if len(ordered) - rank >= 5 else None
 
 
+def quantile(rounds: Rounds, share: float) -> Interval:
+    """Of all the values, where those of one round resemble each other, as waits in a queue do.
+
+    The share of each round that lies below it varies, and that says how far its rank may be off.
+    A long queue may come in none of the rounds, so it also widens with their own quantiles' spread.
+    """
+    values = np.concatenate(rounds)
+    value = float(np.quantile(values, share))
+    below = [np.mean(np.less_equal(each, value)) for each in rounds]
+    error = max(
+        float(np.std(below, ddof=1)) / math.sqrt(len(rounds)),
+        math.sqrt(share * (1 - share) / len(values)),
+    )
+    margin = _student(len(rounds) - 1, RISK) * error
+    low, high = np.quantile(values, np.clip([share - margin, share + margin], 0, 1)).tolist()
+    own = np.log([np.quantile(each, share) for each in rounds])
+    # One round's quantile is a rough guide to that of all; the 2 comes from simulated queues.
+    reach = math.exp(2 * _student(len(own) - 1, RISK) * own.std(ddof=1) / math.sqrt(len(own)))
+    return Interval(value, min(low, value / reach**0.5), max(high, value * reach))
+
+
 def _under_drift(logs: np.ndarray) -> list[float]:
     """The ends of two intervals for a median, where each round resembles the one before.
 

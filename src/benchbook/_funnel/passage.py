@@ -56,9 +56,8 @@ def passage(
                     row[stage] = True
             except Failure as error:
                 failure = error
-                cause = (
-                    f"no result after {timeout:g} s" if error.status == "timeout" else error.message
-                )
+                late = error.status == "timeout"
+                cause = f"no result after {timeout:g} s" if late else error.whole()
                 row |= {stage: False, "failed_stage": stage, "compiler_error": cause}
         troubled = []
         if "params" in row:
@@ -108,13 +107,15 @@ def _time(
     untimed = []
     for entry, precision in entries.items():
         if entry.failure:
-            untimed.append(f"{entry.name}: {entry.failure.message}")
+            untimed.append((entry.name, entry.failure))
             continue
         for suffix, seconds in zip(("", "_low", "_high"), next(fitted), strict=True):
             row[entry.name + suffix] = float(f"{1000 * seconds:.5g}")
         row[f"{entry.name.partition('_')[0]}_precision"] = precision
     record = contest.record()
-    row["timing_error"] = "; ".join(untimed) or None
+    said = Failure("failed", "; ".join(f"{name}: {failure.message}" for name, failure in untimed))
+    said.causes = [cause for _, failure in untimed for cause in failure.causes]
+    row["timing_error"] = said.whole() or None
     row["busy_share"] = record.busy_share and round(record.busy_share, 3)
     return [entry.failure for entry in entries if entry.failure]
 

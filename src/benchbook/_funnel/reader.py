@@ -44,6 +44,18 @@ class Report:
     latencies: dict[str, dict[str, Numbers]]
     ratios: dict[str, Numbers]
     estimated: list[str]
+    #: The two ends of each latency's interval.
+    intervals: dict[str, dict[str, list[Numbers]]]
+
+    def cell(self, column: str, row: int) -> str | None:
+        return self.text[column][row] if column in self.text else None
+
+    def latency(self, device: str, kind: str, row: int) -> tuple[float, ...]:
+        """In ms, and then the ends of its interval, as far as the report has them."""
+        if not (column := self.latencies.get(device, {}).get(kind)) or not (value := column[row]):
+            return ()
+        low, high = (end[row] for end in self.intervals[device][kind])
+        return (value, low, high) if low and high else (value,)
 
     def devices(self) -> list[str]:
         """Those that have any figure."""
@@ -105,9 +117,9 @@ def read_report(path: str | os.PathLike[str]) -> Report:
     }
     if not stages and not ratios and not any(map(_LATENCY.fullmatch, sheet.names)):
         raise BadInput(f"{path}: {_EXPECTED}, but it has {', '.join(sheet.names[:8])}")
-    latencies, estimated = _latencies(sheet)
+    latencies, estimated, intervals = _latencies(sheet)
     columns = ["model_name", "author", "task", "hash", "compiler_error", "timing_error"]
-    columns += [f"{device}_precision" for device in latencies]
+    columns += ["target", "machine", *(f"{device}_precision" for device in latencies)]
     return Report(
         os.path.basename(path),
         {name: sheet.text(name) for name in columns if name in sheet.names},
@@ -117,6 +129,7 @@ def read_report(path: str | os.PathLike[str]) -> Report:
         latencies,
         ratios,
         estimated,
+        intervals,
     )
 
 
@@ -144,10 +157,10 @@ def _positive(sheet: Sheet, name: str, whole: bool = False) -> Numbers:
     return [value or None for value in sheet.numbers(name, whole)] if name else [None] * len(sheet)
 
 
-def _latencies(sheet: Sheet) -> tuple[dict[str, dict[str, Numbers]], list[str]]:
+def _latencies(sheet: Sheet) -> tuple[dict[str, dict[str, Numbers]], list[str], dict[str, Any]]:
     """A measured column wins over an estimated one. The two are never mixed."""
     found: dict[str, dict[str, Numbers]] = {}
-    estimated = []
+    estimated, intervals = [], dict[str, Any]()
     for name in sorted(sheet.names, key=lambda name: "_estimated" in name):
         if (parts := _LATENCY.fullmatch(name)) and any(column := _positive(sheet, name)):
             device = _OLD_DEVICES.get(parts[1], parts[1])
@@ -155,4 +168,6 @@ def _latencies(sheet: Sheet) -> tuple[dict[str, dict[str, Numbers]], list[str]]:
             if kind not in found.setdefault(device, {}):
                 found[device][kind] = column
                 estimated += [device] if "_estimated" in name else []
-    return dict(sorted(found.items())), sorted(set(estimated))
+                ends = (_first(sheet, f"{name}_{end}") for end in ("low", "high"))
+                intervals.setdefault(device, {})[kind] = [_positive(sheet, end) for end in ends]
+    return dict(sorted(found.items())), sorted(set(estimated)), intervals

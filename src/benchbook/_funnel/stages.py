@@ -1,17 +1,18 @@
 """In a worker: the funnel's stages, each of which raises unless its check passes."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnxruntime
 
-from benchbook._core.errors import Failure
+from benchbook._core.errors import BadInput, Failure
 from benchbook._core.snapshot import snapshot
 from benchbook._models import convert, judge, onnx_file
 from benchbook._models.facts import Facts, Request
 from benchbook._models.model import Model
-from benchbook._ort.providers import is_real
+from benchbook._ort.providers import is_real, qnn_uncompiled
 from benchbook._ort.session import quiet_session, taken
 
 
@@ -53,7 +54,14 @@ class Stages:
         return self._file
 
     def all_ops_supported(self) -> None:
-        placement = quiet_session(self._file, self._target, cpu_fallback=True).placement
+        place = partial(quiet_session, self._file, self._target, cpu_fallback=True)
+        try:
+            placement = place().placement
+        except BadInput as error:
+            if "Failed to finalize QNN graph" not in str(error):
+                raise
+            # It compiles as it places the nodes, but whether it can is a later stage's question.
+            placement = place(provider_options=qnn_uncompiled(self._kept.parent)).placement
         if placement.left:
             message = f"the {self._target} provider does not take {placement.leftovers()}"
             raise Failure("failed", message)

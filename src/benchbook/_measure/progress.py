@@ -30,7 +30,8 @@ def steps(name: str, first: str) -> Callable[[str], None]:
 
     def tell(text: str) -> None:
         minutes, seconds = divmod(int(time.monotonic() - start), 60)
-        print(f"{name} {minutes}:{seconds:02} {text}", file=sys.stderr, flush=True)
+        if not type(sys.stderr).__module__.startswith("sphinx_gallery"):  # Its page would keep it.
+            print(f"{name} {minutes}:{seconds:02} {text}", file=sys.stderr, flush=True)
 
     if _watched():
         tell(first)

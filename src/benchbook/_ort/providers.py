@@ -114,6 +114,16 @@ def add_qnn(options: Any, given: dict[str, str] | None) -> None:
     options.add_provider_for_devices([qnn_device()], defaults | (given or {}))
 
 
+def qnn_uncompiled(folder: Path) -> dict[str, str]:
+    """Options with which the NPU's back end accepts or refuses each node, but compiles none."""
+    htp = Path(importlib.import_module("onnxruntime_qnn").get_qnn_htp_path())
+    return {
+        "dump_qnn_ir_dlc": "1",
+        "dump_qnn_ir_dlc_dir": str(folder),
+        "qnn_ir_backend_path": str(htp.with_name(htp.name.replace("Htp", "Ir"))),
+    }
+
+
 def one_line(error: BaseException) -> str:
     """The runtime's message, without its error codes and the C++ that raised it."""
     text = " ".join(str(error).split())

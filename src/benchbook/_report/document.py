@@ -1,10 +1,7 @@
 """A whole page, which the browser keeps from loading anything else."""
 
-import base64
 import html
-import io
 from pathlib import Path
-from typing import Any
 
 _SHEETS = (Path(__file__).parents[1] / "_static/benchbook.css", Path(__file__).parent / "page.css")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
@@ -23,10 +20,3 @@ def document(title: str, body: str) -> str:
 
 def section(title: str, content: str) -> str:
     return f"<section><h2>{html.escape(title)}</h2>{content}</section>"
-
-
-def image(ax: Any) -> str:
-    ax.figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)
-    content = base64.b64encode(buffer.getvalue()).decode()
-    label = html.escape(f"{ax.get_xlabel()} {ax.get_ylabel()}".strip())
-    return f'<img alt="{label}" src="data:image/png;base64,{content}">'

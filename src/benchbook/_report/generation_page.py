@@ -4,8 +4,9 @@ import html
 
 from matplotlib.figure import Figure
 
-from benchbook._report.document import document, image, section
+from benchbook._report.document import document, section
 from benchbook._report.generation import Generation
+from benchbook._report.pictures import image
 from benchbook._report.results import _Result
 
 

@@ -10,7 +10,11 @@ from functools import cached_property
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pandas as pd
 from matplotlib.figure import Figure
+
+from benchbook._report import tables
+from benchbook._report.results import _Result
 
 
 class Outlet(ABC):
@@ -18,14 +22,25 @@ class Outlet(ABC):
     def block(self, text: str, markup: str) -> None: ...
 
     @abstractmethod
-    def figure(self, figure: Figure) -> None: ...
+    def figure(self, figure: Figure, headline: bool) -> None: ...
 
     @abstractmethod
     def file(self, name: str, content: bytes) -> None: ...
 
+    def table(self, shown: _Result | pd.DataFrame) -> None:
+        if isinstance(shown, _Result):
+            self.block(repr(shown), shown._repr_html_())
+        else:
+            self.block(tables.as_text(shown), tables.as_html(shown))
+
     def sentence(self, text: str, headline: bool) -> None:
-        markup = f'<p class="bb-finding"><strong>{html.escape(text)}</strong></p>'
-        self.block(textwrap.fill(text, 100), markup)
+        self.block(textwrap.fill(text, 100), paragraph(text, headline))
+
+
+def paragraph(text: str, headline: bool) -> str:
+    if headline:
+        return f'<p class="bb-finding tex2jax_ignore"><strong>{html.escape(text)}</strong></p>'
+    return f'<p class="bb-aside tex2jax_ignore">{html.escape(text)}</p>'
 
 
 class Terminal(Outlet):
@@ -40,7 +55,7 @@ class Terminal(Outlet):
     def block(self, text: str, markup: str) -> None:
         print(text, end="\n\n", flush=True)
 
-    def figure(self, figure: Figure) -> None:
+    def figure(self, figure: Figure, headline: bool) -> None:
         self._figures += 1
         path = self._folder / f"plot-{self._figures}.png"
         figure.savefig(path, dpi=150)
@@ -59,7 +74,7 @@ class Notebook(Outlet):
         bundle = {"text/plain": text, "text/html": markup}
         sys.modules["IPython.display"].display(bundle, raw=True)
 
-    def figure(self, figure: Figure) -> None:
+    def figure(self, figure: Figure, headline: bool) -> None:
         sys.modules["IPython.display"].display(figure)
         plt.close(figure)
 

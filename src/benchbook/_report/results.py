@@ -9,7 +9,6 @@ import html
 import os
 import textwrap
 from abc import ABC, abstractmethod
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
@@ -37,6 +36,11 @@ if TYPE_CHECKING:
 # In the table, but too much for a page.
 _DETAILS = ("median_low_s", "median_high_s", *DETAILS)
 _TEXT = ("candidate", "status", "message", "verdict", "placement", "continuation")
+_TERMS = {
+    "error": "Error is how far an output lies from the reference, as its check measures it.",
+    "first_call_s": "The first call includes any warm-up, and is not in the time per call.",
+    "placement": "Placement counts the ONNX graph's nodes that ran on each device.",
+}
 
 
 class _Result(ABC):
@@ -53,11 +57,17 @@ class _Result(ABC):
         return table.astype(dict.fromkeys(empty, float))
 
     def rows(self, **values: object) -> list[Row]:
-        """The table's rows that have these values, as dicts. What a row lacks is ``None``."""
+        """The table's rows that have these values, as dicts. What a row lacks is ``None``.
+
+        Each also has ``measured_at``, and the machine's description as ``measured_on``.
+        """
         blank = dict.fromkeys(self._columns())
         if unknown := [name for name in values if name not in blank and name not in COLUMNS]:
             raise ValueError(f"there is no column {unknown[0]!r}; choose from {list(blank)}")
-        rows = (blank | row for row in self._rows())
+        rows = (
+            blank | row | {"measured_at": when, "measured_on": str(machine)}
+            for row, (machine, when) in zip(self._rows(), self._origins(), strict=True)
+        )
         return [row for row in rows if all(row.get(n) == plain(v) for n, v in values.items())]
 
     def row(self, **values: object) -> Row:
@@ -85,6 +95,11 @@ class _Result(ABC):
     @abstractmethod
     def _caption(self) -> str: ...
 
+    def _origins(self) -> list[tuple[Machine, str]]:
+        """Where and when each row was measured."""
+        record = self._comparisons()[0]
+        return [(record.machine, record.measured_at)] * len(self.table)
+
     def _is_model(self) -> bool:
         return any(record.model for record in self._comparisons())
 
@@ -93,9 +108,10 @@ class _Result(ABC):
 
     def _for_a_page(self, hidden: set[str], first: list[str]) -> pd.DataFrame:
         table = self.table
+        deciding = ["candidate", "status", "median_s", "speedup", "verdict", "error"]
         if self._is_model():  # Whoever deploys it needs its tail latency and its memory too.
             hidden = hidden - {"p99_s", "peak_memory_bytes"}
-            first = [*first, "candidate", "status", "median_s", "p99_s", "slowest_s"]
+            deciding += ["p99_s", "slowest_s"]
             if (lacking := self._lacks_p99()).any():
                 hidden -= {"slowest_s"}
                 table = table.assign(p99_s=table["p99_s"].astype(object).mask(lacking, "too few"))
@@ -103,7 +119,7 @@ class _Result(ABC):
             hidden = hidden | {"status"}
         if self._comparisons() and not self._busy():
             hidden = hidden | {"busy_share"}
-        order = dict.fromkeys([*first, "candidate", *table.columns.drop("message"), "message"])
+        order = dict.fromkeys([*first, *deciding, *table.columns.drop("message"), "message"])
         return table[[name for name in order if name in table and name not in hidden]]
 
     def _busy(self) -> list[str]:
@@ -135,7 +151,9 @@ class _Result(ABC):
         notes = notes and f'<ul class="bb-notes">{notes}</ul>'
         caption = html.escape(self._caption())
         busy = "".join(f'<p class="bb-busy"><strong>{text}</strong></p>' for text in self._busy())
-        table = as_html(self._shown())
+        table = as_html(shown := self._shown())
+        terms = [text for name, text in _TERMS.items() if name in shown and shown[name].count()]
+        caption = " ".join([*terms * bool(self._comparisons()), caption])
         return f'{table}{busy}{notes}<p class="bb-caption"><small>{caption}</small></p>'
 
 
@@ -248,6 +266,9 @@ class Sweep(_Result):
     def _comparisons(self) -> list[ComparisonRecord]:
         return [point.comparison for point in self._record.points if point.comparison]
 
+    def _origins(self) -> list[tuple[Machine, str]]:
+        return [(p.machine, p.measured_at) for p in self._record.points for _ in p.rows()]
+
     def _shown(self) -> pd.DataFrame:
         points = self._record.points
         hidden = {"reused"}
@@ -271,25 +292,36 @@ class Sweep(_Result):
 
 def load(path: str | os.PathLike[str]) -> Comparison | Sweep | Tuning | Generation:
     """Read a saved result. A damaged file, or one from a newer release, raises ValueError."""
+    return wrapped(files.read(path, kinds()))
+
+
+def kinds() -> dict[str, type[Any]]:
+    """The record of each format."""
+    return {result._kind: record for record, result in _results().items()}
+
+
+def wrapped(record: object) -> Comparison | Sweep | Tuning | Generation:
+    return cast("Comparison | Sweep | Tuning | Generation", _results()[type(record)](record))
+
+
+def _results() -> dict[type[Any], Any]:
     from benchbook._report.generation import Generation
     from benchbook._report.tuning import Tuning
 
-    kinds: dict[type[Any], Any] = {
+    return {
         ComparisonRecord: Comparison,
         SweepRecord: Sweep,
         TuningRecord: Tuning,
         GenerationRecord: Generation,
     }
-    record = files.read(path, {result._kind: kind for kind, result in kinds.items()})
-    return cast("Comparison | Sweep | Tuning | Generation", kinds[type(record)](record))
 
 
 def _verdict(row: Row) -> str:
     said = {"same": "the same within 1%", "inconclusive": "not clearly different"}
-    value, low, high = (units.ratio(row[f"speedup{end}"]) for end in ("", "_low", "_high"))
+    pace = units.pace(*(row[f"speedup{end}"] for end in ("", "_low", "_high")))
     verdict = said.get(row["verdict"], row["verdict"])
     doubt = f", and {row['message']}" if row["message"] else ""
-    return f"{row['candidate']} is {verdict}, at {value} the speed ({low} to {high}){doubt}"
+    return f"{row['candidate']} is {verdict}, {pace}{doubt}"
 
 
 def _method(comparisons: list[ComparisonRecord]) -> str:
@@ -314,5 +346,4 @@ def _span(values: list[int]) -> str:
 
 
 def _origin(measured_at: str, machine: Machine) -> str:
-    when = datetime.fromisoformat(measured_at).astimezone(UTC)
-    return f"Measured {when:%Y-%m-%d %H:%M} UTC on {machine}."
+    return f"Measured {units.moment(measured_at)} on {machine}."

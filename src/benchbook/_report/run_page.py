@@ -7,7 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchbook._core.records import CandidateRecord
-from benchbook._report.document import document, image, section
+from benchbook._report.advice import pick
+from benchbook._report.document import document, section
+from benchbook._report.pictures import image
 from benchbook._report.plots import plot
 from benchbook._report.results import Comparison, Sweep
 from benchbook._report.tables import as_html
@@ -22,12 +24,13 @@ def run_page(result: Comparison | Sweep) -> str:
         labels = [", ".join(f"{k}={v}" for k, v in p.point.items()) for p in result._record.points]
         parts = [(label, c) for label, c in zip(labels, result.comparisons, strict=True) if c]
         *others, x = result._parameters()
-        table = result.table.copy()
-        for name in others:
-            table["candidate"] += f", {name}=" + table[name].astype(str)
-        body = section("The sweep", result._repr_html_() + _plots(table, x))
+        table = result.table
+        titles = pd.Series([", ".join(f"{n}={row[n]}" for n in others) for row in result.rows()])
+        plots = (_plots(rows, x, str(title)) for title, rows in table.groupby(titles, sort=False))
+        body = section("The sweep", result._repr_html_() + "".join(plots))
     for label, comparison in parts:
-        finding = f'<p class="bb-finding">{html.escape(comparison.summary())}</p>'
+        finding = f'<p class="bb-finding">{html.escape(pick(comparison._record))}</p>'
+        finding += f"<p>{html.escape(comparison.summary())}</p>"
         shown = "" if label else comparison._repr_html_()
         body += section(label or "Results", finding + shown + _plots(comparison.table, None))
         profiles = "".join(map(_operators, comparison._record.candidates))
@@ -42,11 +45,12 @@ def run_page(result: Comparison | Sweep) -> str:
     return document(f"benchbook run: {parts[0][1]._record.model}", body)
 
 
-def _plots(table: pd.DataFrame, x: str | None) -> str:
+def _plots(table: pd.DataFrame, x: str | None, title: str = "") -> str:
     images = ""
     for y in ("median_s", "speedup")[: min(2, table["median_s"].count())]:
         size = (6, 3.4 if x else 1.2 + 0.35 * len(table))
-        images += image(plot(table, y, x, ax=Figure(size, layout="constrained").subplots()))
+        ax = Figure(size, layout="constrained").subplots()
+        images += image(plot(table, y, x, title=title, ax=ax))
     return f'<div class="grid">{images}</div>'
 
 

@@ -1,7 +1,8 @@
-"""Render a table as text or HTML, with readable units and no missing-value markers."""
+"""Render a table as text, Markdown or HTML, with readable units and no missing-value markers."""
 
 import html
 import numbers
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
@@ -50,31 +51,71 @@ def as_text(table: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
+def as_markdown(table: pd.DataFrame) -> str:
+    columns = [
+        [
+            markdown(heading),
+            "--:" if kind == "bb-number" else "---",
+            *(markdown(f"{main} {extra}") for main, extra in cells),
+        ]
+        for heading, kind, cells in _columns(table)
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
+
+
+def markdown(text: str) -> str:
+    """One line that makes no markup, link or mention."""
+    special = r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]|:(?=//)|(?<=www)\.|(?<=\d)[.)](?= )"
+    text = re.sub(special, r"\\\g<0>", html.escape(" ".join(text.split()), quote=False))
+    return re.sub(r"[@#](?=\w)", "\\g<0>\u2060", text)
+
+
 def as_html(table: pd.DataFrame) -> str:
-    """A row's message takes the place of the figures that it lacks, or goes under them."""
+    """A phone shows few columns, so only the row's name comes before the figures.
+
+    The columns before the candidate's become headings of groups, and a status goes under the name.
+    A message takes the place of the figures that its row lacks, or goes under them.
+    """
     columns = _columns(table)
-    messages = [""] * len(table)
+    messages = groups = [""] * len(table)
     if len(columns) > _NARROW and columns[-1][0] == "message":
         messages = [message for message, _ in columns.pop()[2]]
+    if "candidate" in (headings := [heading for heading, _, _ in columns]):
+        start = headings.index("candidate")
+        keys, columns = columns[:start], columns[start:]
+        groups = [
+            ", ".join(f"{name}: {cells[row][0]}" for name, _, cells in keys if cells[row][0])
+            for row in range(len(table))
+        ]
+        if headings[start + 1 : start + 2] == ["status"] and columns[2:]:
+            for row, (status, _) in enumerate(columns.pop(1)[2]):
+                name, status = columns[0][2][row][0], status * (status != "ok")
+                columns[0][2][row] = (name, status) if name else (status, "")
     head = "".join(f'<th class="{kind}">{html.escape(name)}</th>' for name, kind, _ in columns)
     rows = ""
-    for row, message in enumerate(messages):
+    for row, (group, message) in enumerate(zip(groups, messages, strict=True)):
+        if group and (not row or group != groups[row - 1]):
+            rows += f'<tr class="bb-group">{_across(group, len(columns))}</tr>'
         cells = [(kind, *column[row]) for _, kind, column in columns]
-        while message and cells and not cells[-1][1]:
+        while message and cells and not any(cells[-1][1:]):
             cells.pop()
         rows += "<tr>"
         for kind, main, extra in cells:
             small = f" <small>{html.escape(extra)}</small>" if extra else ""
             rows += f'<td class="{kind}">{html.escape(main)}{small}</td>'
         if message:
-            if (room := len(columns) - len(cells)) < 3:
-                rows, room = f'{rows}</tr><tr class="bb-under">', len(columns)
-            rows += f'<td colspan="{room}">{html.escape(message)}</td>'
+            if len(cells) > 1:
+                rows, cells = f'{rows}</tr><tr class="bb-under">', []
+            rows += _across(message, len(columns) - len(cells))
         rows += "</tr>"
     return (
         '<div class="bb-table tex2jax_ignore mathjax_ignore">'
         f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>"
     )
+
+
+def _across(text: str, columns: int) -> str:
+    return f'<td colspan="{columns}"><span>{html.escape(text)}</span></td>'
 
 
 def _columns(table: pd.DataFrame) -> list[tuple[str, str, list[tuple[str, str]]]]:
@@ -102,6 +143,10 @@ def _spread(write: Callable[[Any], str], value: Any, *ends: Any) -> tuple[str, s
     low, high = ends
     known = all(isinstance(end, numbers.Real) and not _missing(end) for end in ends)
     return _cell(value, write), f"({write(low)} to {write(high)})" if known and low != high else ""
+
+
+def words(value: Any) -> str:
+    return _cell(value, units.quantity)
 
 
 def _writer(column: str) -> Callable[[Any], str]:

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from benchbook._report.document import document, image, section
+from benchbook._report.document import document, section
+from benchbook._report.pictures import image
 from benchbook._report.plots import colours
 from benchbook._report.results import _Result
 from benchbook._report.tables import as_html

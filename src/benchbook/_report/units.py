@@ -1,6 +1,7 @@
 """Write numbers and names as people read them."""
 
 import math
+from datetime import UTC, datetime
 
 
 def number(value: float) -> str:
@@ -33,6 +34,10 @@ def duration(seconds: float) -> str:
     return f"{number(seconds / size)} {name}"
 
 
+def moment(iso: str) -> str:
+    return f"{datetime.fromisoformat(iso).astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
 def memory(size: float) -> str:
     for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
         if size >= 2**power:
@@ -42,6 +47,18 @@ def memory(size: float) -> str:
 
 def ratio(value: float) -> str:
     return f"{value:.2f}×" if 0.1 <= value < 10 else f"{number(value)}×"
+
+
+def pace(speedup: float, low: float, high: float) -> str:
+    """Few can read a small fraction of a speed, so that is written as a multiple of the time."""
+    if speedup < 0.5:
+        return f"taking {ratio(1 / speedup)} as long ({ratio(1 / high)} to {ratio(1 / low)})"
+    return f"at {ratio(speedup)} the speed ({ratio(low)} to {ratio(high)})"
+
+
+def rounded(value: float, digits: int = 3) -> float:
+    """A time as a table shows it, so that what is worked out from it follows from the page."""
+    return float(f"{value:.{digits}g}")
 
 
 def percent(share: float) -> str:
@@ -66,7 +83,8 @@ def heading(column: str) -> str:
         return f"{column.removesuffix('_per_s').replace('_', ' ')} a second"
     special = {"speedup": "speed-up", "median_s": "time per call", "kl": "KL"}
     special |= {"first_token_speedup": "first token's speed-up"}
-    return special.get(column) or column.removesuffix("_s").removesuffix("_bytes").replace("_", " ")
+    words = column.removesuffix("_s").removesuffix("_bytes").replace("_", " ")
+    return special.get(column) or words.replace("speedup", "speed-up")
 
 
 def printable(text: str) -> str:

@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchbook._core.arguments import require_writable
 from benchbook._core.errors import BadInput, require_extra
 from benchbook._process.cleanup import run_to_its_end, scratch, temporary_files_in
+from benchbook._share.sources import read_all
 from benchbook._site.mirror import mirrored
 
 _PACKAGE = Path(__file__).parents[1]
@@ -42,9 +44,14 @@ Each page says when it was measured, and on what machine.
 
 
 def build(
-    site: str, folder: str | None = None, quick: bool = False, only: str | None = None
+    site: str,
+    folder: str | None = None,
+    quick: bool = False,
+    only: str | None = None,
+    others: Sequence[str] = (),
 ) -> int:
     """Return the exit status. A build that fails leaves the last site's pages in place."""
+    read_all([*others], own=1)
     if folder is None:
         require_extra("onnxruntime", "torch", "transformers")
     # A wheel holds the bundled studies. An editable install finds them in the checkout.
@@ -72,6 +79,7 @@ def build(
     (project / "conf.py").write_text(_CONF.format(title=title, ignored=ignored), encoding="utf-8")
     (project / "index.rst").write_text(_INDEX, encoding="utf-8")
     settings = {"BENCHBOOK_QUICK": str(int(quick)), "BENCHBOOK_ONLY": only or ""}
+    settings["BENCHBOOK_WITH"] = "\n".join(map(os.path.abspath, others))
     settings |= {"PYTHONDONTWRITEBYTECODE": "1", "ORT_DISABLE_TELEMETRY": "1"}
     command = [sys.executable, "-m", "benchbook._site.quiet", str(project), str(new), str(work)]
     with mirrored(source, work / "scripts", studies, target), scratch() as temporary:

@@ -48,7 +48,8 @@ function paged(items, size, draw) {
       button("Next", end, end === items.length),
       `${number(start + 1)} to ${number(end)} of ${number(items.length)}`);
     holder.replaceChildren(draw(items.slice(start, end)), items.length > size ? pager : "");
-    if (focus) holder.querySelector(`:scope > .pager [name=${focus}]`).focus();
+    // At either end, the button that was pressed is disabled, and cannot hold the focus.
+    if (focus) (pager.querySelector(`[name=${focus}]:enabled`) ?? pager.querySelector(":enabled")).focus();
   }
   show(0);
   return holder;

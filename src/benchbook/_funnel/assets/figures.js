@@ -42,9 +42,11 @@ function groups(items, keyOf) {
   return [...found].sort((a, b) => b[1].length - a[1].length);
 }
 
+const firstLine = (message) => message.trim().split("\n")[0].replace(/^(.{500}).+/s, "$1…");
+
 // Messages of one kind differ in their names, paths and numbers.
 function errorKind(message) {
-  const kind = message.trim().split("\n")[0].slice(0, 400)
+  const kind = firstLine(message).slice(0, 400)
     .replace(/(^|\W)('[^']*'|"[^"]*")/g, "$1…")
     .replace(/\S*[/\\]\S+|\S+\.onnx\S*/g, "…")
     .replace(/\b\d[\d.,]*(e[+-]?\d+)?\b/gi, "#");

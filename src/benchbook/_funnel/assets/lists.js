@@ -2,30 +2,30 @@
 const grid = (head, body) => el("div", { class: "bb-table" }, el("table", {}, el("thead", {}, el("tr", {}, head)), el("tbody", {}, body)));
 const listOf = (items, words) => paged(items, 25, (part) => el("ul", {}, part.map((item) => el("li", {}, words(item)))));
 
-function stageCounts({ rows, earlier }) {
+function stageCounts({ rows, earlier, pairs }) {
   const { previous } = report;
   const tile = (name, count, before) => el("div", { "data-stage": name }, el("b", {}, number(count)), name,
     previous && el("small", { class: before === null || count === before ? "note" : count > before ? "good" : "bad" },
       before === null ? "not in the previous report" : count === before ? "no change" : `${count > before ? "+" : "−"}${number(Math.abs(count - before))}`));
   const tiles = el("div", { class: "tiles" }, tile("models", rows.length, earlier.length), stages.map((stage) =>
     tile(stage, passing(report, stage, rows).length, previous?.stages[stage] ? passing(previous, stage, earlier).length : null)));
-  return [tiles, !stages.length && note("The report has no stage columns."), previous && changes(rows, earlier)];
+  return [tiles, stages.length ? note(targets()) : note("The report has no stage columns."), previous && changes(pairs)];
 }
 
-function changes(rows, earlier) {
-  const { previous } = report, matched = new Set(previous.match), found = [];
-  for (const row of rows) {
-    const before = previous.match[row];
-    const moved = before === null ? ["is new"] : stages
-      .filter((stage) => previous.stages[stage] && !report.stages[stage][row] !== !previous.stages[stage][before])
-      .map((stage) => `${report.stages[stage][row] ? "now passes" : "no longer passes"} ${stage}`);
-    if (moved.length) found.push(`${nameOf(row)} ${moved.join(", ")}`);
-  }
-  for (const row of earlier) if (!matched.has(row)) found.push(`${text(previous, "model_name", row)} is gone`);
-  if (!found.length) return note(`No model has changed since ${previous.name}.`);
-  const details = folded(`Changed since ${previous.name}: ${models(found.length)}`, () => listOf(found, String));
+function targets() {
+  const [now, before] = [report, report.previous].map((table) => [...new Set(table?.text.target)].filter(Boolean).join(" and "));
+  const said = now ? `The stages are for the ${now} target.` : "The report does not name the target that its stages are for.";
+  return before && before !== now ? `${said} Those of ${report.previous.name} are for the ${before} target.` : said;
+}
+
+function changes(pairs) {
+  const { name, share } = report.previous;
+  const found = pairs.filter((pair) => pair[3].length).map(([model, , , moved]) => `${model ?? UNKNOWN} ${moved.join(", ")}`);
+  const rule = note(`A speed has changed if its two intervals lie apart or, where a report has none, if it differs by more than ${100 * share}%.`);
+  if (!found.length) return [note(`No model has changed since ${name}.`), rule];
+  const details = folded(`Changed since ${name}: ${models(found.length)}`, () => listOf(found, String));
   details.open = found.length <= 10;
-  return details;
+  return [details, rule];
 }
 
 function speedups({ rows, baseline, others }) {
@@ -54,14 +54,19 @@ function errors({ rows }) {
   const all = rows.flatMap((row) => columns.map((name) => [row, report.text[name][row]])).filter(([, message]) => message);
   if (!all.length) return note("None of these models has an error.");
   return paged(groups(all, ([, message]) => errorKind(message)), 15, (part) => el("div", {}, part.map(([kind, found]) =>
-    folded([el("b", {}, number(found.length)), ` ${kind}`], () => listOf(found, ([row, message]) => [el("b", {}, nameOf(row)), `: ${message}`])))));
+    folded([el("b", {}, number(found.length)), ` ${kind}`], () => listOf(found, ([row, message]) => [el("b", {}, nameOf(row)), whole(message)])))));
+}
+
+function whole(message) {
+  const first = firstLine(message);
+  return [`: ${first}`, first !== message.trim() && folded("The whole message", () => el("pre", {}, message))];
 }
 
 const order = { column: null, sign: 1 };
 const collator = new Intl.Collator("en", { numeric: true });
 
 function table(view) {
-  const words = (name) => ({ name, value: (row) => report.text[name][row], show: String });
+  const words = (name) => ({ name, value: (row) => report.text[name][row], show: firstLine });
   const figure = (name, value, show) => ({ name, value, show, kind: "bb-number" });
   const columns = [
     ...["model_name", "author", "task"].filter((name) => report.text[name]).map(words),
@@ -82,6 +87,7 @@ function table(view) {
     Object.assign(order, { column: name, sign: order.column === name ? -order.sign : 1 });
     const holder = document.getElementById("table");
     holder.replaceChildren(table(view));
+    remember();
     holder.querySelectorAll("th button")[index].focus();
   };
   const head = () => columns.map(({ name, kind = false }, index) =>

@@ -1,0 +1,41 @@
+"""What a site's ``results.json`` holds: each study's finding and tables, with no raw samples."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchbook._core.machine import Machine
+
+
+@dataclass(frozen=True)
+class TableRecord:
+    """A table as a page showed it. Each cell is a number, a text or null."""
+
+    rows: list[dict[str, Any]]
+    #: The columns that name a row.
+    keys: list[str]
+    #: The model, where the rows are engines that ran one.
+    model: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for name, value in (cell for row in self.rows for cell in row.items()):
+            if isinstance(value, dict | tuple) or (isinstance(value, int) and abs(value) >= 2**63):
+                raise ValueError(f"the column {name[:40]!r} cannot hold {str(value)[:40]}")
+
+
+@dataclass(frozen=True)
+class StudyRecord:
+    #: Its script's name, without ``plot_``. A result that was saved alone has none.
+    name: str
+    title: str
+    finding: str
+    machines: list[Machine]
+    measured_at: str | None
+    tables: list[TableRecord]
+    quick: bool = False
+    busy: bool = False
+
+
+@dataclass(frozen=True)
+class SiteRecord:
+    studies: list[StudyRecord]

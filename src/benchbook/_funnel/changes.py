@@ -1,0 +1,79 @@
+"""What changed between two funnel reports."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchbook._funnel.reader import Report
+from benchbook._report import units
+
+#: Where a report has no intervals, a speed has changed once it differs by this share.
+SHARE = 0.1
+
+
+class Model(NamedTuple):
+    """Its row in each report, if it has one, and what changed."""
+
+    name: str | None
+    row: int | None
+    before: int | None
+    changes: list[str]
+
+
+def models(report: Report, previous: Report) -> list[Model]:
+    """Every model of either report."""
+    matches, found = _match(report, previous), []
+    for row, before in enumerate(matches):
+        changes = ["is new"] if before is None else [*_changes(report, row, previous, before)]
+        found.append(Model(report.text["model_name"][row], row, before, changes))
+    gone = sorted(set(range(len(previous.params))).difference(matches))
+    return found + [Model(previous.text["model_name"][n], None, n, ["is gone"]) for n in gone]
+
+
+def _match(report: Report, previous: Report) -> list[int | None]:
+    """Each model's row in the previous report. A hash tells apart those that share a name."""
+    found: list[int | None] = [None] * len(report.params)
+    for wanted in (("model_name", "author", "hash"), ("model_name", "author"), ("model_name",)):
+        names = [name for name in wanted if name in report.text and name in previous.text]
+        taken, free = set(found), defaultdict[object, deque[int]](deque)
+        for row, key in enumerate(zip(*(previous.text[name] for name in names), strict=True)):
+            if row not in taken:
+                free[key].append(row)
+        for row, key in enumerate(zip(*(report.text[name] for name in names), strict=True)):
+            if found[row] is None and free.get(key):
+                found[row] = free[key].popleft()
+    return found
+
+
+def _changes(report: Report, row: int, previous: Report, before: int) -> Iterator[str]:
+    for stage, column in report.stages.items():
+        if stage in previous.stages and bool(column[row]) != bool(previous.stages[stage][before]):
+            yield f"{'now passes' if column[row] else 'no longer passes'} {stage}"
+    machines = {report.cell("machine", row), previous.cell("machine", before)}
+    for device in sorted(report.latencies.keys() | previous.latencies.keys()):
+        for kind, name in (("total", "latency"), ("compute", "compute latency")):
+            now, then = report.latency(device, kind, row), previous.latency(device, kind, before)
+            if bool(now) != bool(then):
+                yield f"{'gained a' if now else 'lost its'} {name} on {device}"
+                break
+            if now and then and _apart(now, then):
+                was, took = (units.duration(time[0] / 1000) for time in (then, now))
+                on = device if kind == "total" else f"{device}, computing alone"
+                if len(machines - {None}) > 1:
+                    yield f"takes {took} on {on} (it took {was} on another machine)"
+                else:
+                    factor, way = max((now[0] / then[0], "slower"), (then[0] / now[0], "faster"))
+                    yield f"is {units.ratio(factor)} {way} on {on} ({was} to {took})"
+                break
+    if "total" in report.ratios and "total" in previous.ratios and "groq" not in report.latencies:
+        new, old = report.ratios["total"][row], previous.ratios["total"][before]
+        if bool(new) != bool(old) or (new and old and _apart((new,), (old,))):
+            was, has = (units.ratio(ratio) if ratio else "none" for ratio in (old, new))
+            yield f"has another speed-up of groq over nvidia ({was} to {has})"
+
+
+def _apart(*figures: tuple[float, ...]) -> bool:
+    """Each is a value, and then its interval if it has one."""
+    lower, upper = sorted(figures)
+    share = 0 if lower[1:] and upper[1:] else SHARE
+    return max(lower) < min(upper) and upper[0] > lower[0] * (1 + share)

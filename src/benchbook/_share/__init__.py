@@ -1,0 +1,1 @@
+"""Results from other runs and machines: reading them, and setting them side by side."""

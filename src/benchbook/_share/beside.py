@@ -1,0 +1,218 @@
+"""Set several sources' studies side by side. Their times are shown, but never paired."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from string import ascii_uppercase
+from typing import Any
+
+import pandas as pd
+
+from benchbook._core.records import Row
+from benchbook._core.site_records import StudyRecord, TableRecord
+from benchbook._report import tables, units
+from benchbook._share.blocks import Block, Words
+from benchbook._share.sources import Source
+
+#: One study as each source has it, by the source's letter.
+Chapter = dict[str, StudyRecord]
+_Group = dict[str, TableRecord]
+_Key = tuple[Any, ...]
+
+CAVEATS = {
+    "quick": "From a quick run, at small sizes.",
+    "busy": "The machine was busy, which can change this result.",
+}
+_BESIDE = ("median_s", "tokens_per_s", "error", "top_token_share", "agreement")
+_METHOD = (
+    "Each speed-up is over that run's own baseline, with its 95% interval. One is called larger "
+    "only if its interval lies above all the others. Times come from different runs, so they are "
+    "not paired and get no verdict."
+)
+
+
+def chapters(sources: Sequence[Source]) -> list[Chapter]:
+    """A result that was saved alone joins a study that has the same model and candidates."""
+    found: dict[tuple[str, int], Chapter] = {}
+    alone = []
+    for letter, source in zip(ascii_uppercase, sources, strict=False):
+        seen = Counter[str]()
+        for study in source.studies:
+            if not study.name:
+                alone.append((letter, study))
+                continue
+            found.setdefault((study.name, seen[study.name]), {})[letter] = study
+            seen[study.name] += 1
+    rest: Chapter = {}
+    for letter, study in alone:
+        homes = (
+            chapter
+            for chapter in found.values()
+            for table in next(iter(chapter.values())).tables
+            if any(table.model == own.model and _shared(table, own) > 1 for own in study.tables)
+        )
+        next(homes, rest)[letter] = study
+    return [dict(sorted(chapter.items())) for chapter in (*found.values(), rest) if chapter]
+
+
+def legend(sources: Sequence[Source], shown: Sequence[Chapter]) -> Iterator[Words]:
+    """Each letter's machine, date and versions."""
+    for letter, source in zip(ascii_uppercase, sources, strict=False):
+        if studies := [chapter[letter] for chapter in shown if letter in chapter]:
+            lead = f"{letter} is {source.name}." if sources[1:] else ""
+            yield Words(f"{lead} {measured(studies, named=True)}".strip() or source.name)
+
+
+def measured(studies: Sequence[StudyRecord], named: bool = False) -> str:
+    machines = {f"{m.name}: " * named + str(m): 0 for study in studies for m in study.machines}
+    dates = [units.moment(study.measured_at) for study in studies if study.measured_at]
+    if not machines or not dates:
+        return ""
+    when = " to ".join(sorted({min(dates), max(dates)}))
+    return f"Measured {when} on {'; and on '.join(machines)}."
+
+
+def whole(study: StudyRecord) -> Iterator[Block]:
+    yield from findings({"": study})
+    for table in study.tables:
+        yield from [Words(table.model)] if table.model and study.name else []
+        yield from [pd.DataFrame(table.rows)] if any(table.rows) else []
+        yield from [Words(" ".join(table.notes))] if table.notes else []
+
+
+def findings(chapter: Chapter) -> Iterator[Words]:
+    for letter, study in chapter.items():
+        caveats = [text for mark, text in CAVEATS.items() if getattr(study, mark)]
+        if text := " ".join([study.finding, *caveats]).strip():
+            yield Words(f"{letter}: {text}" if letter else text, "finding")
+
+
+def side_by_side(chapter: Chapter) -> Iterator[Block]:
+    """The tables that have speed-ups or, if none has, all."""
+    groups = _groups(chapter)
+    timed = [g for g in groups if any("speedup" in row for t in g.values() for row in t.rows)]
+    modes = {study.quick for study in chapter.values() if study.name}
+    for group in timed or groups:
+        models = {letter: table.model for letter, table in group.items() if table.model}
+        if len(set(models.values())) > 1:
+            yield Words(" ".join(f"{letter} ran {model}." for letter, model in models.items()))
+        elif models:
+            yield Words(f"The model is {next(iter(models.values()))}.")
+        alike = len(modes) < 2 and len(set(models.values())) < 2
+        yield _merged(group, compared=alike) if timed else _merged_plainly(group)
+        for letter, table in group.items():
+            if not chapter[letter].machines and table.notes:
+                yield Words(f"{letter}: {' '.join(table.notes)}")
+    if timed:
+        other = " A quick run has other sizes, so these are not compared." * (len(modes) > 1)
+        yield Words(_METHOD + other)
+
+
+def _groups(chapter: Chapter) -> list[_Group]:
+    groups: list[_Group] = []
+    for letter, study in chapter.items():
+        for table in (table for table in study.tables if any(table.rows)):
+            free = [(group, next(iter(group.values()))) for group in groups if letter not in group]
+            fits = [
+                (g, _shared(t, table)) for g, t in free if t.model == table.model or not study.name
+            ]
+            best, count = max(fits, key=lambda fit: fit[1], default=({}, 0))
+            if count:
+                best[letter] = table
+            else:
+                groups.append({letter: table})
+    return groups
+
+
+def _points(table: TableRecord) -> list[str]:
+    return [key for key in table.keys if key != "candidate"]
+
+
+def _keyed(table: TableRecord) -> dict[_Key, Row]:
+    """By a row's point, its candidate, and how many before it had the same."""
+    seen, rows = Counter[_Key](), {}
+    for row in table.rows:
+        key = tuple(tables.words(row.get(name)) for name in (*_points(table), "candidate"))
+        rows[*key, seen[key]] = row
+        seen[key] += 1
+    return rows
+
+
+def _find(rows: Mapping[_Key, Row], key: _Key) -> Row | None:
+    """A point that is unavailable as a whole has one row, with no candidate."""
+    return rows.get(key) or rows.get((*key[:-2], "", 0))
+
+
+def _shared(one: TableRecord, other: TableRecord) -> int:
+    if _points(one) != _points(other):
+        return 0
+    ours, theirs = _keyed(one), _keyed(other)
+    return max(sum(bool(_find(a, key)) for key in b) for a, b in ((ours, theirs), (theirs, ours)))
+
+
+def _aligned(group: _Group) -> Iterator[tuple[Row, _Key, dict[str, Row | None]]]:
+    keyed = {letter: _keyed(table) for letter, table in group.items()}
+    keys = [*dict.fromkeys(key for rows in keyed.values() for key in rows)]
+    places = {point: n for n, point in enumerate(dict.fromkeys(key[:-2] for key in keys))}
+    named = {key[:-2] for key in keys if key[-2]}
+    names = [*_points(next(iter(group.values()))), "candidate"]
+    for key in sorted(keys, key=lambda key: places[key[:-2]]):
+        if key[-2] or key[:-2] not in named:
+            head = {name: value or None for name, value in zip(names, key, strict=False)}
+            yield head, key[:-2], {letter: _find(rows, key) for letter, rows in keyed.items()}
+
+
+def _merged(group: _Group, compared: bool) -> pd.DataFrame:
+    aligned, baselines = [*_aligned(group)], dict[tuple[str, _Key], Any]()
+    for letter, table in group.items():
+        for key, row in _keyed(table).items():
+            if _is_baseline(row):
+                baselines.setdefault((letter, key[:-2]), key[-2])
+    merged = []
+    for head, point, rows in aligned:
+        line = head | {f"speed-up on {letter}": _speedup(row) for letter, row in rows.items()}
+        ends = {letter: ends for letter, row in rows.items() if (ends := _interval(row))}
+        line["larger on"] = None
+        if compared and len(ends) > 1:
+            top = max(ends, key=lambda letter: ends[letter])
+            clear = all(ends[top][0] > high for other, (_, high) in ends.items() if other != top)
+            line["larger on"] = top if clear else "not clear"
+            if len({baselines.get((letter, point)) for letter in ends}) > 1:
+                line["larger on"] = "the baselines differ"
+        merged.append(line | _cells(rows, _BESIDE))
+    return pd.DataFrame(merged)
+
+
+def _merged_plainly(group: _Group) -> pd.DataFrame:
+    names = dict.fromkeys(name for table in group.values() for row in table.rows for name in row)
+    hidden = {end for name in names for end in units.interval_columns(name)}
+    hidden |= {"candidate", *next(iter(group.values())).keys}
+    shown = [name for name in names if name not in hidden]
+    return pd.DataFrame([head | _cells(rows, shown) for head, _, rows in _aligned(group)])
+
+
+def _cells(rows: Mapping[str, Row | None], columns: Sequence[str]) -> Row:
+    return {
+        f"{units.heading(name)} on {letter}": (row and name in row and tables.cell(row, name))
+        or None
+        for name in columns
+        for letter, row in rows.items()
+    }
+
+
+def _is_baseline(row: Row) -> bool:
+    return row.get("speedup") == 1 and row.get("speedup_low") == row.get("speedup_high")
+
+
+def _interval(row: Row | None) -> tuple[float, float] | None:
+    if not row or _is_baseline(row):
+        return None
+    low, high = row.get("speedup_low"), row.get("speedup_high")
+    return (low, high) if isinstance(low, int | float) and isinstance(high, int | float) else None
+
+
+def _speedup(row: Row | None) -> str:
+    if row is None:
+        return "not run"
+    if row.get("speedup") is None:
+        return "none" if row.get("status") in (None, "ok") else tables.words(row["status"])
+    return "baseline" if _is_baseline(row) else tables.cell(row, "speedup")
