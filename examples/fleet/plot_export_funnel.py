@@ -98,7 +98,7 @@ stops = Counter(row["outcome"] for row in rows if row["message"]).most_common(1)
 page.finding(
     f"Of {len(rows)} models, {passed[0]['models']} export, and {passed[-1]['models']} can be "
     f"deployed to the {TARGET} target."
-    + "".join(f" The commonest stop, with {count}, is that it {why}." for why, count in stops),
+    + "".join(f" Most often ({count} of them), a model {why}." for why, count in stops),
     page.plot(passed, "models", by="stage", label=f"models that pass, for the {TARGET} target"),
 )
 firsts = [row | {"message": (row["message"] or "").partition("\n")[0]} for row in rows]

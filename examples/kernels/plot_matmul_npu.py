@@ -6,7 +6,7 @@ An NPU's data sheet counts operations on 8-bit integers. To get any of them, a p
 quantized, and its values converted on the way in and out. And the runtime has to place it there:
 left to itself, it gives the CPU whatever the NPU does not take, and says nothing.
 
-This study gives the MatMul study's product to the CPU and to Qualcomm's NPU, in float and in 8 bits.
+This study gives one matrix product to the CPU and to Qualcomm's NPU, in float and in 8 bits.
 It asks where each node ran, what the rounding costs, and where the time goes.
 """
 

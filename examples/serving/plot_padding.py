@@ -131,7 +131,8 @@ if not lacking:
     page.finding(
         f"Padded to the limit, {rows['to the limit']['padding_share']:.0%} of the tokens are "
         f"padding. Padding to each batch's longest text runs at {gains['to the longest']} that "
-        f"speed, buckets at {gains['in buckets']}, and sorting at {gains['sorted']}.",
+        f"speed, buckets at {gains['in buckets']}, sorting at {gains['sorted']}, and no batches "
+        f"at all at {gains['one by one']}.",
         result.plot("speedup", title="Over padding to the limit"),
     )
     page.show(result)

@@ -57,7 +57,7 @@ except bb.Unavailable as reason:
 # more than the cores could do with one request each.
 
 COUNTS = [(CORES // n, n) for n in (CORES, 4, 1) if n <= CORES] + [(max(CORES, 2), CORES)]
-LAYOUTS = {f"{w} × {t} {'thread' if t == 1 else 'threads'}": (w, t) for w, t in COUNTS}
+LAYOUTS = {f"{w} worker{'s' * (w > 1)} of {t} thread{'s' * (t > 1)}": (w, t) for w, t in COUNTS}
 
 
 def alone(threads):
@@ -103,14 +103,14 @@ if not lacking:
     most, choice = max(capacity.rows(status="ok"), key=lambda r: r["speedup"]), best_within(LIMIT_S)
     within = "no layout meets it at any rate that was tried"
     if choice:
-        within = f"{choice['candidate']} is the best choice, at {choice['requests_per_s']:,.0f}"
+        within = f"the best choice is {choice['candidate']}, at {choice['requests_per_s']:,.0f}"
         within += f" requests a second and {page.cell(choice, 'p99_s')}"
     first = capacity.rows()[0]["candidate"]
     gain = f", {page.cell(most, 'speedup')} that of {first}" * (most["candidate"] != first)
     ax = latency.plot("p99_s", "requests_per_s", label="99th percentile of latency")
     page.finding(
-        f"With the 99th percentile held to {page.duration(LIMIT_S)}, {within}. With no limit, "
-        f"{most['candidate']} has the most capacity{gain}.",
+        f"With the 99th percentile held to {page.duration(LIMIT_S)}, {within}. The most capacity "
+        f"comes from {most['candidate']}{gain}.",
         ax,
     )
     page.show(latency, capacity)

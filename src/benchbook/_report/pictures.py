@@ -76,7 +76,8 @@ def _rearrange(ax: Axes) -> float:
     """Break the long labels, and move the legend above. Returns the lines that this takes."""
     lines = 1.0
     for axis, letters in ((ax.xaxis, 10), (ax.yaxis, 17)):
-        axis.label.set_text(axis.label.get_text().replace(" (", "\n("))
+        parts = axis.label.get_text().replace(" (", "\n(").split("\n")
+        axis.label.set_text("\n".join(textwrap.fill(part, 26) for part in parts))
         names = [text.get_text() for text in axis.get_ticklabels()]
         if any(len(name) > letters and not name.startswith("$\\math") for name in names):
             broken = [
