@@ -162,7 +162,7 @@ def quantile(rounds: Rounds, share: float) -> Interval:
     margin = _student(len(rounds) - 1, RISK) * error
     low, high = np.quantile(values, np.clip([share - margin, share + margin], 0, 1)).tolist()
     own = np.log([np.quantile(each, share) for each in rounds])
-    # One round's quantile is a rough guide to that of all; these factors come from simulated queues.
+    # One round's quantile is a rough guide to that of all. The powers come from simulated queues.
     reach = math.exp(_student(len(own) - 1, RISK) * own.std(ddof=1) / math.sqrt(len(own)))
     return Interval(value, min(low, value / reach**1.2), max(high, value * reach**3))
 
