@@ -1,6 +1,7 @@
 """Build the site, and run the tests, the linters and the benchmarks."""
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -40,6 +41,8 @@ def prepare(session: nox.Session) -> None:
     stamp = ENVIRONMENT / "installed.txt"
     session.env["PATH"] = f"{PYTHON.parent}{os.pathsep}{os.environ['PATH']}"
     session.env["ORT_DISABLE_TELEMETRY"] = "1"
+    # Every worker imports the package, and PYTHONDONTWRITEBYTECODE would have each compile it.
+    compileall.compile_dir("src", quiet=2)
     if stamp.exists() and stamp.read_text("utf-8") == wanted:
         return
     # Start afresh: onnxruntime and onnxruntime-gpu overwrite each other's files.
@@ -89,9 +92,17 @@ def docs(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests. Arguments after `--` go to pytest."""
+    """Run the tests that need no network. Arguments after `--` go to pytest, in place of that."""
     prepare(session)
-    python(session, "-m", "pytest", *(session.posargs or ["-n", "2", "--dist", "loadfile"]))
+    usual = ["-n", "2", "--dist", "loadfile", "-m", "not whole"]
+    python(session, "-m", "pytest", *(session.posargs or usual))
+
+
+@nox.session
+def whole(session: nox.Session) -> None:
+    """Run the other tests: those that run a whole study, install packages or download a model."""
+    prepare(session)
+    python(session, "-m", "pytest", "-n", "2", "--dist", "worksteal", "-m", "whole")
 
 
 @nox.session

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.whole
 ROOT = Path(__file__).parents[1]
 NOX = ["--extra=cluster", "--group=test", "--group=lint", "--group=benchmarks", "-cconstraints.txt"]
 

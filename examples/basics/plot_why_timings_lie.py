@@ -161,7 +161,8 @@ page.show(
     pools.plot(x="how", title="One matrix product, timed three ways"),
     "These speed-ups are over the same engine's time alone, so a fair stopwatch gives 1×.",
     page.table(rows, "how", "candidate", "speedup", "median_s"),
-    page.table(alone.values(), "how", "candidate", "median_s"),
+    "As measured, each speed-up is over the first engine of its own group.",
+    pools,
 )
 page.download(pools, "thread_pools.csv")
 

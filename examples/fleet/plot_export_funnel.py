@@ -68,7 +68,7 @@ STOPS = {
     "onnx_exported": "does not export",
     "onnx_optimized": "does not survive the optimizer",
     "all_ops_supported": "has an operator that the device lacks",
-    "onnx_converted": "does not fit in float16",
+    "onnx_converted": "does not convert to float16",
     "compiles": "does not compile",
     "assembles": "does not load from its file",
 }
@@ -92,6 +92,8 @@ except ValueError as reason:
 rows = report.to_dict("records")
 for row in rows:
     stop = STOPS.get(row["failed_stage"])
+    if row["failed_stage"] == "all_ops_supported" and "does not take" not in row["compiler_error"]:
+        stop = "fails before its operators are placed"
     row["outcome"], row["message"] = stop or "can be deployed", stop and row["compiler_error"]
 passed = [{"stage": stage, "models": sum(row[stage] is True for row in rows)} for stage in STOPS]
 stops = Counter(row["outcome"] for row in rows if row["message"]).most_common(1)

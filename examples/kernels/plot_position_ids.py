@@ -141,7 +141,7 @@ by_loops = bb.sweep(cost, bb.grid(loops=LOOPS, max_position_embeddings=[512]))
 if READY:
     page.show(by_size.plot(title="The cost of one batch"), by_loops.plot("speedup", "loops"))
     cached = [row for runs in (by_size, by_loops) for row in runs.rows(candidate="slice, expanded")]
-    page.show(page.table(cached, "max_position_embeddings", "loops", "speedup", "median_s"))
+    page.show(page.table(cached, "max_position_embeddings", "loops", "candidate", "speedup"))
 everything = [*(timed or parts.rows()), *by_size.rows(), *by_loops.rows()]
 page.download(everything, "position_ids.csv", "position_ids.xlsx")
 

@@ -97,13 +97,17 @@ The match was called off because of the snow.
 Their coach resigned after a fifth straight defeat.""".splitlines()
 
 
-def encoder(name, batch):
+def tokenized(batch):
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(TOKENIZER)
     tokenizer.enable_padding()
     encoded = tokenizer.encode_batch(SENTENCES[:batch])
-    ids, mask = np.array([e.ids for e in encoded]), np.array([e.attention_mask for e in encoded])
+    return np.array([e.ids for e in encoded]), np.array([e.attention_mask for e in encoded])
+
+
+def encoder(name, batch):
+    ids, mask = tokenized(batch)
     inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
     session = bb.ort_session(PATHS[name])
 
@@ -167,7 +171,12 @@ if READY:
         f"{best['same_nearest_share']:.0%} of them.",
         runs.plot("speedup", title="Over float32"),
     )
-    page.show(page.table(whole, "candidate", *ranks["int8"]))
+    tokens = tokenized(len(SENTENCES))[0].size
+    page.show(
+        page.table(whole, "candidate", *ranks["int8"]),
+        f"Padded, the sentences have {tokens} tokens, so their floor in float32 is "
+        f"{page.duration(tokens * page.rounded(floor_s))}.",
+    )
     page.download([*runs.rows(candidate="float32"), *rows], "int8.csv")
 else:
     page.finding(f"Nothing was measured, because {lacking}.")
@@ -177,8 +186,8 @@ else:
 # ---------------
 #
 # Only the products get quicker. Attention and normalization stay in float, and every product first
-# has to round its input, so a large batch gains less than the floors allow. A small batch spends
-# its time on reading the weights, and gains from their size even with no such instruction.
+# has to round its input, so the floors overstate what a large batch can gain. A small batch spends
+# more of its time on reading the weights, where their size counts with or without the instruction.
 #
 # The agreement is with the float model, not with people, and comes from a few short
 # sentences written for this page. A larger collection has more near ties, and more of them

@@ -133,7 +133,7 @@ def balanced(row):
     row["extra_warm_up_s"] = extra_s = max(page.rounded(row["first_call_s"]) - first_s, 0)
     row["payback"] = "never pays back" if row["verdict"] == "slower" else "shows no clear gain"
     if row["verdict"] == "faster" and row["saving_s"] > 0:
-        ends = (step_s * (1 - 1 / row[f"speedup_{end}"]) for end in ("high", "low"))
+        ends = (step_s * (1 - 1 / page.rounded(row[f"speedup_{end}"])) for end in ("high", "low"))
         steps, fewest, most = (page.rounded(extra_s / saved) for saved in (row["saving_s"], *ends))
         row["payback"] = f"pays back after {steps:,.0f} steps ({fewest:,.0f} to {most:,.0f})"
     return row

@@ -114,7 +114,8 @@ if not lacking:
         ax,
     )
     page.show(latency, capacity)
-    page.download([*latency.rows(), *capacity.rows()], "threads.csv")
+    rows = [row | {"limit_s": LIMIT_S} for row in latency.rows()]
+    page.download([*rows, *capacity.rows()], "threads.csv")
 
 ###############################################################################
 # Why, and under other limits

@@ -105,6 +105,7 @@ def test_training_and_inference_equal_eager_with_every_product_in_the_runtime(na
         assert_close(got, expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.whole
 def test_twenty_steps_on_a_pretrained_model_follow_eagers_loss_curve():
     name = "distilbert/distilgpt2"
     try:

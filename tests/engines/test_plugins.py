@@ -42,6 +42,7 @@ def install(tmp_path, monkeypatch):
     return add
 
 
+@pytest.mark.whole
 def test_the_manuals_plug_in_installs_and_runs(dense, rows, command, tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/engines.md").read_text()
     (tmp_path / "package").mkdir()

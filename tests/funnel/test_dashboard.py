@@ -141,7 +141,7 @@ def test_devices_and_speeds_that_changed_are_listed(visit, tmp_path):
     listed = [f"{each['model_name']} {each['change']}" for each in changed]
     assert listed == [
         "a lost its latency on nvidia",
-        "b is 40.0× slower on x86 (1.00 ms to 40.0 ms)",
+        "b is 40.0× (31.2× to 51.2×) slower on x86 (1.00 ms to 40.0 ms)",
         "d is 1.25× faster on nvidia (2.00 ms to 1.60 ms)",
         "e takes 8.00 ms on nvidia (it took 2.00 ms on another machine)",
         "f no longer passes onnx_exported",

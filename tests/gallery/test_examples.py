@@ -45,6 +45,7 @@ def test_the_contents_list_every_study_and_none_needs_pandas():
     ]
 
 
+@pytest.mark.whole
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.stem)
 def test_a_study_runs_as_a_notebook_with_no_compiler(study, monkeypatch):
@@ -64,6 +65,7 @@ def test_a_study_runs_as_a_notebook_with_no_compiler(study, monkeypatch):
     assert ("needs a C++ compiler" in shown) == ("llama_training" in study.name)
 
 
+@pytest.mark.whole
 def test_a_study_runs_as_a_script():
     folder = ROOT / "examples" / "kernels"
     done = subprocess.run(
@@ -85,6 +87,7 @@ def test_with_no_hub_a_study_says_so_and_goes_on(name, monkeypatch, tmp_path):
     assert "Nothing was measured, because the hub cannot be reached" in shown
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     ("study", "module", "words"),
     [

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import onnxruntime
+import pytest
 
 ROOT = Path(__file__).parents[2]
 STUDY = """
@@ -78,6 +79,7 @@ def test_a_folder_with_other_files_is_never_written_to(command, tmp_path):
     assert (status, "holds" in err) == (2, True)
 
 
+@pytest.mark.whole
 def test_the_wheel_with_only_the_cpu_extra(environment, dense, tmp_path, monkeypatch):
     subprocess.run(
         [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True

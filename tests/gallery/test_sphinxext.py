@@ -61,6 +61,9 @@ def test_every_build_measures_again_and_marks_its_mode(build, tmp_path):
     assert all((page.parent / link).stat().st_size for link in links)
     assert "sphx_glr_plot_one_001.png" in page.read_text()
     assert str(tmp_path) not in page.read_text()
+    (tmp_path / "studies/plot_one.py").write_text(STUDY.replace(", runs.comparisons[0].plot()", ""))
+    assert build().returncode == 0
+    assert "sphx_glr_plot_one_001.png" not in page.read_text()
 
 
 def test_a_browser_shows_the_table_with_names_as_text(build, tmp_path):

@@ -48,6 +48,8 @@ def error(decoder, folder):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     right, errors = model(torch.tensor([IDS])).logits[0].detach().numpy(), []
     for prompt, room in [(1, 40), (20, 40), (12, 30)]:  # Each must forget the one before.
+        if room == 30:
+            decoder.release()
         errors.append(score(decoder.start(IDS[:prompt], room), right[prompt - 1]).error)
         errors += [score(decoder.step(IDS[n]), right[n]).error for n in range(prompt, room)]
     return max(errors)

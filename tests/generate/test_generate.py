@@ -231,16 +231,29 @@ def made_up(**engines):
 @pytest.mark.parametrize(
     ("lossy", "pick"),
     [
-        ((0.01, 95, 10.1), "lossy"),
+        ((0.01, 97, 10.1), "lossy"),
+        ((0.01, 92, 10.1), "float"),  # Too few tokens to be sure of 90%.
         ((0.01, 70, 10.1), "float"),
-        ((0.01, 95, 12.0), "float"),
-        ((0.0499, 95, 10.1), "float"),
+        ((0.01, 97, 12.0), "float"),
+        ((0.0499, 97, 10.1), "float"),
     ],
 )
 def test_the_pick_weighs_speed_and_quality(lossy, pick):
     result = made_up(slow=(0.1, 100, 10), lossy=lossy, float=(0.05, 100, 10))
     assert f"Pick {pick}: it decodes at" in result.summary()
     assert f"keeps {lossy[1]}.0% of float32's top tokens" in result.summary()
+
+
+def test_a_much_slower_engine_is_written_as_a_multiple_of_the_time():
+    result = made_up(float=(0.01, 100, 10), lossy=(0.1, 97, 10))
+    assert "lossy takes 10.0× as long as float for a token (10.0× to" in result.summary()
+
+
+def test_a_file_with_no_sliding_window_is_unavailable_beyond_it(language_model, monkeypatch):
+    monkeypatch.setitem(DECODINGS, "ort", DECODINGS["ort"]._replace(slides=False))
+    model = language_model("mistral", num_key_value_heads=2, sliding_window=16)
+    row = bb.generate(model, "ort", prompt_tokens=8).row()
+    assert (row["status"], "beyond 16 tokens" in row["message"]) == ("unavailable", True)
 
 
 def test_the_first_token_and_the_rate_are_apart_and_text_stays_text(tmp_path):

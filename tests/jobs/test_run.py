@@ -117,6 +117,7 @@ def test_an_accelerator_is_timed_where_there_is_one(dense, rows, device):
     assert row["placement"].endswith(f"on {device}")
 
 
+@pytest.mark.whole
 def test_two_real_releases_are_timed_in_the_same_rounds(dense, command, environment, tmp_path):
     old = environment(
         "onnxruntime==1.22.0", "numpy==1.25.2" if sys.version_info < (3, 12) else "numpy"

@@ -13,10 +13,11 @@ import pytest
 import benchbook as bb
 
 TESTS = Path(__file__).parents[1]
-pytestmark = pytest.mark.skipif(
+on_x86_linux = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64") or bool(bb.machine().gpus),
     reason="the stand-in is for x86 Linux with no GPU",
 )
+pytestmark = [pytest.mark.whole, on_x86_linux]
 STEP = """
 import torch
 x = torch.ones(4, 4, requires_grad=True)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import benchbook as bb
 from benchbook import page
 from benchbook._core.records import CandidateRecord, ComparisonRecord, PointRecord, SweepRecord, now
-from benchbook._report import plots, spreadsheets, units
+from benchbook._report import plots, spreadsheets, tables, units
 from benchbook._report.advice import pick
 from benchbook._report.run_page import run_page
 
@@ -155,3 +155,10 @@ def test_rows_are_chosen_by_value_and_figures_follow_with_their_intervals(runs):
     assert page.cell(page.speedup(slow, quick), "speedup") == "4.00× (1.00× to 16.0×)"
     assert page.speedup(slow, {"median_s": float("nan")})["speedup"] is None
     assert list(page.table([slow], "median_s")) == list(slow)
+
+
+def test_a_figure_before_the_candidate_keeps_its_column_and_its_interval():
+    row = {"speedup": 1.5, "speedup_low": 1.4, "speedup_high": 1.6, "candidate": "a"}
+    assert "1.50× <small>(1.40× to 1.60×)" in tables.as_html(pd.DataFrame([row]))
+    assert "a 1.50× (1.40× to 1.60×)" in page.plot([row], "speedup").get_label()
+    plt.close("all")

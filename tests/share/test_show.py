@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 import benchbook as bb
 from benchbook._core import files
 from benchbook._core.records import CandidateRecord, ComparisonRecord, now
-from benchbook._core.site_records import SiteRecord
+from benchbook._core.site_records import SiteRecord, StudyRecord, TableRecord
 from benchbook._report import tables
 from benchbook._share.show import show
 from benchbook._share.sources import read
@@ -22,7 +22,7 @@ HOSTILE = "a|b <img src=x> **c** [d](http://e) \x1b[2J \ud800 @f"
 
 @pytest.fixture
 def saved(tmp_path):
-    def save(name, model=None, **seconds):
+    def save(name, model=None, notes=(), **seconds):
         candidates = [
             CandidateRecord(
                 key, "ok", samples=[[[time * (1 + (n + place) % 3 / 100)] for n in range(9)]]
@@ -32,7 +32,7 @@ def saved(tmp_path):
             for place, (key, time) in enumerate(seconds.items())
         ]
         machine = replace(bb.machine(), name=name, cpu=f"CPU of {name}")
-        record = ComparisonRecord(candidates, 1, machine, now(), model=model)
+        record = ComparisonRecord(candidates, 1, machine, now(), model=model, notes=[*notes])
         bb.Comparison(record).save(path := tmp_path / f"{len(name)}{name[0]}.json")
         return str(path)
 
@@ -62,6 +62,27 @@ def test_other_baselines_and_other_models_are_not_compared(saved):
     text = show([one, saved("third", "b.onnx", eager=9, ort=2, int8=1)])
     assert "A ran a.onnx. B ran b.onnx." in text
     assert "larger on " not in text
+
+
+def test_other_input_sizes_are_named_and_not_compared(saved):
+    notes = [f"Inputs: x {n}×8 float32 (batch={n}). Errors were measured on" for n in (1, 64)]
+    one = saved("one", "a.onnx", notes[:1], eager=4, ort=2)
+    text = show([one, saved("other", "a.onnx", notes[1:], eager=4, ort=1)])
+    assert "A ran a.onnx with x 1×8 float32. B ran a.onnx with x 64×8 float32." in text
+    assert "larger on " not in text
+
+
+def test_a_saved_result_stands_beside_its_own_models_timed_table(saved, tmp_path):
+    def table(model, ort):
+        return read(saved("one", model, eager=4, ort=ort)).studies[0].tables[0]
+
+    predicted = TableRecord([{"candidate": name} for name in ("eager", "ort")], ["candidate"])
+    shown = [predicted, table("a.onnx", 4), table("b.onnx", 2), table(None, 2)]
+    study = StudyRecord("x", "Title", "", [], None, shown)
+    files.write(site := tmp_path / "results.json", "site", SiteRecord([study]))
+    text = show([str(site), saved("other", "b.onnx", eager=4, ort=1)])
+    assert re.search(r"^ort +1\.98× \(.*\) +3\.96× \(.*\) +B ", text, re.MULTILINE)
+    assert "Only B has this" in show([str(site), saved("other", eager=4, ort=1, mine=2)])
 
 
 @pytest.mark.parametrize("count", [1, 2])

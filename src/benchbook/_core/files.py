@@ -112,7 +112,7 @@ def _decoded(value: Any, kind: Any, where: str) -> Any:
     """Build a value of the annotated type ``kind``, checking it on the way."""
     if kind is float and type(value) in (int, float) and 0 <= value < math.inf:
         return float(value)
-    if kind in (str, int, bool) and type(value) is kind:
+    if kind in (str, int, bool) and type(value) is kind and (kind is str or abs(value) < 2**63):
         return value
     if kind is Any:
         if isinstance(value, dict) and list(value) == ["$float"]:

@@ -16,6 +16,9 @@ class TableRecord:
     #: The model, where the rows are engines that ran one.
     model: str | None = None
     notes: list[str] = field(default_factory=list)
+    #: The sizes that a model was given, and the threads, where all rows had the same.
+    inputs: str | None = None
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in (cell for row in self.rows for cell in row.items()):

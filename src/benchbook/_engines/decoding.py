@@ -17,6 +17,9 @@ class Decoder(Protocol):
 
     def step(self, token: int) -> np.ndarray: ...
 
+    def release(self) -> None:
+        """Free every cache."""
+
 
 class Decoding(NamedTuple):
     """``form`` is ``pytorch``, or one that the builder of ONNX decoders writes."""
@@ -29,3 +32,5 @@ class Decoding(NamedTuple):
     on_cpu: bool = True
     #: Whether it runs when no engine is named. One that is off the CPU also needs a GPU for that.
     usual: bool = True
+    #: Whether its attention keeps to a model's sliding window.
+    slides: bool = True

@@ -92,7 +92,9 @@ DECODINGS = {
     "ort": Decoding("decoder", _decoder, 5),
     "ort-int8": Decoding("decoder-int8", _decoder, 2),
     "ort-int4": Decoding("decoder-int4", _decoder, 1.5),
-    "ort-cuda": Decoding("decoder-cuda", partial(_decoder, device="cuda"), on_cpu=False),
+    "ort-cuda": Decoding(
+        "decoder-cuda", partial(_decoder, device="cuda"), on_cpu=False, slides=False
+    ),
 }
 
 _CODE = """

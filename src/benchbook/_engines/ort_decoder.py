@@ -35,6 +35,7 @@ class OrtDecoder:
         settings = json.loads(Path(f"{path}.json").read_bytes())
         self._width = settings["model"]["decoder"]["head_size"]
         self._bindings: dict[int, tuple[Any, list[Any]]] = {}
+        self._binding: Any = None
 
     def start(self, tokens: Sequence[int], room: int) -> np.ndarray:
         if room not in self._bindings or not self._in_place:
@@ -44,6 +45,9 @@ class OrtDecoder:
 
     def step(self, token: int) -> np.ndarray:
         return self._run([token])
+
+    def release(self) -> None:
+        self._bindings, self._binding = {}, None
 
     def _bound(self, room: int) -> tuple[Any, list[Any]]:
         binding, buffers = self._session.io_binding(), []

@@ -14,8 +14,9 @@ from benchbook._models import causal
 
 class EagerDecoder:
     def __init__(self, path: str, device: str = "cpu", dtype: str = "float32") -> None:
-        backends: Any = torch.backends
-        backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = False
+        if device != "cpu":
+            backends: Any = torch.backends
+            backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = False
         self._model = self._forward = causal.load(path, dtype).to(device)
         self.weights_bytes, self._device = causal.read_for_a_token(self._model), device
         self._name = causal.cache_argument(self._model)
@@ -30,6 +31,9 @@ class EagerDecoder:
     def step(self, token: int) -> np.ndarray:
         self._unread.append(token)
         return self._run()
+
+    def release(self) -> None:
+        self._cache, self._caches = None, dict[int, Any]()
 
     def _empty(self, room: int) -> Any:
         return None

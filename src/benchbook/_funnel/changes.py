@@ -63,7 +63,11 @@ def _changes(report: Report, row: int, previous: Report, before: int) -> Iterato
                     yield f"takes {took} on {on} (it took {was} on another machine)"
                 else:
                     factor, way = max((now[0] / then[0], "slower"), (then[0] / now[0], "faster"))
-                    yield f"is {units.ratio(factor)} {way} on {on} ({was} to {took})"
+                    ratio, (quick, slow) = units.ratio(factor), sorted((now, then))
+                    if now[1:] and then[1:] and min(quick) > 0:
+                        ends = min(slow) / max(quick), max(slow) / min(quick)
+                        ratio += " ({} to {})".format(*map(units.ratio, ends))
+                    yield f"is {ratio} {way} on {on} ({was} to {took})"
                 break
     if "total" in report.ratios and "total" in previous.ratios and "groq" not in report.latencies:
         new, old = report.ratios["total"][row], previous.ratios["total"][before]

@@ -43,6 +43,8 @@ class Plan:
     cached: list[int]
     most_cached: int
     notes: Sequence[str]
+    #: The model's sliding window, if a passage is longer.
+    window: int | None = None
 
 
 def read_text(inputs: str | os.PathLike[str] | None) -> str:

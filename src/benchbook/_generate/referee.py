@@ -43,9 +43,8 @@ class Scorer(Referee):
         count = len(self.plan.following)
         # One request for each, so that the timeout is not for a whole text.
         scores: list[Score] = [_ask(entry, Writer.next_score) for _ in range(count)]
-        entry.runner.ask(
-            Stopwatch.forget_snapshot_memory
-        )  # That text's cache is not the timed one.
+        _ask(entry, Writer.release)  # That text's cache must not count in the peak.
+        entry.runner.ask(Stopwatch.forget_snapshot_memory)
         timed: list[Score] = [_ask(entry, Writer.next_score) for _ in range(entry.mix)]
         self.perplexity = _perplexity([each.right_loss for each in scores])
         quality = QualityRecord(

@@ -45,6 +45,7 @@ class Reference:
         # A longer prompt repeats the text, but not the mark that may open it.
         long = [tokens[0], *itertools.islice(itertools.cycle(tokens[1:]), longest + new_tokens)]
         rooms = [len(scored), *(length + new_tokens for length in prompts)]
+        window = getattr(self._config.get_text_config(decoder=True), "sliding_window", None)
         return Plan(
             Passage(scored[:1], scored[1:-1]),
             scored[1:],
@@ -54,6 +55,7 @@ class Reference:
             [causal.cached_values(self._config, n + new_tokens // 2) for n in prompts],
             sum(causal.cached_values(self._config, room) for room in rooms),
             notes,
+            window if window and window < max(rooms) else None,
         )
 
     def fetch(self) -> str:

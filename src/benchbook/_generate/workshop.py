@@ -49,6 +49,12 @@ class Workshop:
         able = f"it has no loop that decodes with a cache; these do: {', '.join(DECODINGS)}"
         absent = {name: able for name in engines if name not in DECODINGS}
         absent |= absences({name: e for name, e in engines.items() if name not in absent})
+        if plan.window:
+            beyond = f"its file has no sliding window, and a text is beyond {plan.window:,} tokens"
+            lacking = (
+                name for name in engines if name not in absent and not DECODINGS[name].slides
+            )
+            absent |= dict.fromkeys([*lacking], beyond)
         decodings = {name: DECODINGS[name] for name in engines if name not in absent}
         require_memory(plan, decodings, free_bytes(), self.source.given)
         checkpoint = Source("folder", self._ask(Reference.fetch), self.source.given)

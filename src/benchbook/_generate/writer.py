@@ -77,6 +77,9 @@ class Writer:
             tokens.append(int(self._decoder.step(tokens[-1]).argmax()))
         return tokens
 
+    def release(self) -> None:
+        self._decoder.release()
+
     def weights_bytes(self) -> int:
         return self._decoder.weights_bytes
 

@@ -132,7 +132,8 @@ class Stopwatch:
             best = min(best, each)
             if perf_counter_ns() >= end:
                 return best
-            if each * loops < 1e-4:
+            # A mix's calls may have to come in order, once each, as a decoder's do.
+            if each * loops < 1e-4 and not (self._workload and self._workload.mix):
                 loops *= 4
 
     def threads(self, alone: bool) -> int | None:

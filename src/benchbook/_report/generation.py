@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-# A lossy engine is advised only if it keeps this share of the top tokens, and this perplexity.
+# A lossy engine is advised only if it surely keeps this share of top tokens, and this perplexity.
 _TOPS, _PERPLEXITY = 0.9, 1.05
 _ENDS = ("", "_low", "_high")
 _SHOWN = (
@@ -88,14 +88,14 @@ class Generation(_Result):
             f"{units.number(first['tokens_per_s'])} a second."
         ]
         if chosen := self._choice(timed):
-            how = "decodes at " + self._against(chosen, first) if chosen is not first else None
+            how = self._against(chosen, first) if chosen is not first else None
             how = how or "nothing that keeps the quality is surely faster"
             lead = f"Pick {chosen['candidate']}: {'it ' * (chosen is not first)}{how}"
             sentences += [f"{lead}, and {self._cost(chosen)}."] if timed[1:] else []
         for row in timed:
             if row["lossy"] and (row is not chosen or not timed[1:]):
                 rival = chosen or first
-                speed = f"decodes at {self._against(row, rival)}, and " * (row is not rival)
+                speed = f"{self._against(row, rival)}, and " * (row is not rival)
                 sentences.append(
                     f"{row['candidate']} {speed}{self._cost(row).removeprefix('it ')}."
                 )
@@ -118,7 +118,12 @@ class Generation(_Result):
     def _choice(self, timed: list[Row]) -> Row | None:
         """Going from exact to lossy, an engine must be surely faster to take the place."""
         worst = _PERPLEXITY * (self._record.perplexity or 0)
-        good = [r for r in timed if r["top_token_share"] >= _TOPS and r["perplexity"] <= worst]
+        good = [
+            row
+            for row in timed
+            if not row["lossy"]
+            or (row["top_token_share_low"] >= _TOPS and row["perplexity"] <= worst)
+        ]
         chosen = None
         for row in sorted(good, key=lambda row: (row["lossy"], row["lossy"] * row["kl"])):
             if not chosen or stats.verdict(self._speedup(row, chosen)) == "faster":
@@ -131,15 +136,22 @@ class Generation(_Result):
         return stats.speedup(rounds[over["candidate"]], rounds[row["candidate"]], decoding.risk)
 
     def _against(self, row: Row, over: Row) -> str:
-        value, low, high = map(units.ratio, self._speedup(row, over))
-        return f"{value} the speed of {over['candidate']} ({low} to {high})"
+        """The figure is the quotient of the table's two rates, and its interval is paired."""
+        value = row["tokens_per_s"] / over["tokens_per_s"]
+        ends = [value, *self._speedup(row, over)]
+        words = "decodes at {} the speed of {} ({} to {})"
+        if value < 0.5:
+            words, ends = "takes {} as long as {} for a token ({} to {})", [1 / e for e in ends]
+        value, low, high = map(units.ratio, (ends[0], min(ends), max(ends)))
+        return words.format(value, over["candidate"], low, high)
 
     def _cost(self, row: Row) -> str:
         if not row["lossy"]:
             return "it matches float32"
         change = row["perplexity"] / (self._record.perplexity or 1) - 1
         return (
-            f"it keeps {row['top_token_share']:.1%} of float32's top tokens, at "
+            f"it keeps {row['top_token_share']:.1%} of float32's top tokens "
+            f"({row['top_token_share_low']:.1%} to {row['top_token_share_high']:.1%}), at "
             f"{abs(change):.1%} {'more' if change >= 0 else 'less'} perplexity"
         )
 
@@ -209,7 +221,7 @@ class Generation(_Result):
         if record.perplexity:
             notes.append(
                 f"float32's perplexity is {units.number(record.perplexity)}. The pick is the "
-                f"fastest engine that stays within {_PERPLEXITY - 1:.0%} of that, and keeps "
+                f"fastest engine that stays within {_PERPLEXITY - 1:.0%} of that, and surely keeps "
                 f"{_TOPS:.0%} of the top tokens."
             )
         if shares := [row["bandwidth_share"] for row in rows if row["bandwidth_share"]]:

@@ -145,10 +145,9 @@ def rate_against_quality(table: pd.DataFrame, ax: Axes | None) -> Axes:
 
 def _values(table: pd.DataFrame, *columns: str, by: str = "name") -> str:
     """What the plot shows, for those who cannot see it."""
-    rows = (row for row in table.head(30).to_dict("records") if pd.notna(row[columns[-1]]))
-    return "; ".join(
-        f"{row[by]} {', '.join(tables.cell({c: row[c]}, c) for c in columns)}" for row in rows
-    )
+    records: list[Any] = table.head(30).to_dict("records")
+    rows = (row for row in records if pd.notna(row[columns[-1]]))
+    return "; ".join(f"{row[by]} {', '.join(tables.cell(row, c) for c in columns)}" for row in rows)
 
 
 def _bars(ax: Axes, data: pd.DataFrame, label: str, coloured: bool, write: Any) -> None:

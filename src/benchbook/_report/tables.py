@@ -73,15 +73,16 @@ def markdown(text: str) -> str:
 def as_html(table: pd.DataFrame) -> str:
     """A phone shows few columns, so only the row's name comes before the figures.
 
-    The columns before the candidate's become headings of groups, and a status goes under the name.
+    Settings before the candidate become headings of groups, and a status goes under the name.
     A message takes the place of the figures that its row lacks, or goes under them.
     """
     columns = _columns(table)
     messages = groups = [""] * len(table)
     if len(columns) > _NARROW and columns[-1][0] == "message":
         messages = [message for message, _ in columns.pop()[2]]
-    if "candidate" in (headings := [heading for heading, _, _ in columns]):
-        start = headings.index("candidate")
+    headings = [heading for heading, _, _ in columns]
+    start = headings.index("candidate") if "candidate" in headings else None
+    if start is not None and not any(map(_is_measured, columns[:start])):
         keys, columns = columns[:start], columns[start:]
         groups = [
             ", ".join(f"{name}: {cells[row][0]}" for name, _, cells in keys if cells[row][0])
@@ -112,6 +113,10 @@ def as_html(table: pd.DataFrame) -> str:
         '<div class="bb-table tex2jax_ignore mathjax_ignore">'
         f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>"
     )
+
+
+def _is_measured(column: tuple[str, str, list[tuple[str, str]]]) -> bool:
+    return column[0] in ("status", "message") or any(interval for _, interval in column[2])
 
 
 def _across(text: str, columns: int) -> str:

@@ -48,10 +48,16 @@ def chapters(sources: Sequence[Source]) -> list[Chapter]:
             chapter
             for chapter in found.values()
             for table in next(iter(chapter.values())).tables
-            if any(table.model == own.model and _shared(table, own) > 1 for own in study.tables)
+            if any(_belongs(own, table) for own in study.tables)
         )
         next(homes, rest)[letter] = study
     return [dict(sorted(chapter.items())) for chapter in (*found.values(), rest) if chapter]
+
+
+def _belongs(own: TableRecord, table: TableRecord) -> bool:
+    """With no model to go by, all of its rows must be there."""
+    least = 2 if own.model else max(2, len(own.rows))
+    return table.model == own.model and _shared(table, own) >= least
 
 
 def legend(sources: Sequence[Source], shown: Sequence[Chapter]) -> Iterator[Words]:
@@ -87,18 +93,23 @@ def findings(chapter: Chapter) -> Iterator[Words]:
 
 
 def side_by_side(chapter: Chapter) -> Iterator[Block]:
-    """The tables that have speed-ups or, if none has, all."""
+    """The tables that were measured or, if none was, all. Only a result's table has notes."""
     groups = _groups(chapter)
-    timed = [g for g in groups if any("speedup" in row for t in g.values() for row in t.rows)]
-    modes = {study.quick for study in chapter.values() if study.name}
-    for group in timed or groups:
-        models = {letter: table.model for letter, table in group.items() if table.model}
-        if len(set(models.values())) > 1:
-            yield Words(" ".join(f"{letter} ran {model}." for letter, model in models.items()))
-        elif models:
-            yield Words(f"The model is {next(iter(models.values()))}.")
-        alike = len(modes) < 2 and len(set(models.values())) < 2
-        yield _merged(group, compared=alike) if timed else _merged_plainly(group)
+    timed = [group for group in groups if any(map(_is_timed, group.values()))]
+    chosen = [g for g in groups if g in timed or any(table.notes for table in g.values())]
+    modes = {study.quick for study in chapter.values()}
+    for group in chosen or groups:
+        ran = {letter: work for letter, table in group.items() if (work := _work(table))}
+        if len(set(ran.values())) > 1:
+            yield Words(" ".join(f"{letter} ran {work}." for letter, work in ran.items()))
+        elif ran:
+            yield Words(f"This is for {next(iter(ran.values()))}.")
+        models, inputs = (
+            {value for table in group.values() if (value := getattr(table, name))}
+            for name in ("model", "inputs")
+        )
+        alike = max(map(len, (modes, models, inputs))) < 2
+        yield _merged(group, compared=alike) if group in timed else _merged_plainly(group)
         for letter, table in group.items():
             if not chapter[letter].machines and table.notes:
                 yield Words(f"{letter}: {' '.join(table.notes)}")
@@ -107,17 +118,28 @@ def side_by_side(chapter: Chapter) -> Iterator[Block]:
         yield Words(_METHOD + other)
 
 
+def _is_timed(table: TableRecord) -> bool:
+    return any("speedup" in row for row in table.rows)
+
+
+def _work(table: TableRecord) -> str:
+    threads = table.threads and f"{table.threads} thread{'s' * (table.threads > 1)}"
+    given = " and ".join(filter(None, (table.inputs, threads or None)))
+    return f"{table.model or 'the candidates'} with {given}" if given else table.model or ""
+
+
 def _groups(chapter: Chapter) -> list[_Group]:
     groups: list[_Group] = []
     for letter, study in chapter.items():
         for table in (table for table in study.tables if any(table.rows)):
             free = [(group, next(iter(group.values()))) for group in groups if letter not in group]
             fits = [
-                (g, _shared(t, table)) for g, t in free if t.model == table.model or not study.name
+                (group, (t.model == table.model, _is_timed(t) == _is_timed(table), count))
+                for group, t in free
+                if (t.model == table.model or not study.name) and (count := _shared(t, table))
             ]
-            best, count = max(fits, key=lambda fit: fit[1], default=({}, 0))
-            if count:
-                best[letter] = table
+            if fits:
+                max(fits, key=lambda fit: fit[1])[0][letter] = table
             else:
                 groups.append({letter: table})
     return groups
@@ -139,7 +161,7 @@ def _keyed(table: TableRecord) -> dict[_Key, Row]:
 
 def _find(rows: Mapping[_Key, Row], key: _Key) -> Row | None:
     """A point that is unavailable as a whole has one row, with no candidate."""
-    return rows.get(key) or rows.get((*key[:-2], "", 0))
+    return rows.get(key) or (rows.get((*key[:-2], "", 0)) if key[-2] else None)
 
 
 def _shared(one: TableRecord, other: TableRecord) -> int:

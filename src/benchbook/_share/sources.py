@@ -15,6 +15,7 @@ from benchbook._core.records import SweepRecord, plain
 from benchbook._core.site_records import SiteRecord, StudyRecord, TableRecord
 from benchbook._funnel.reader import read_report
 from benchbook._report import tables
+from benchbook._report.generation import Generation
 from benchbook._report.results import Sweep, _Result, kinds, wrapped
 from benchbook._sweep.point import Outcome
 
@@ -70,7 +71,19 @@ def tabulated(shown: _Result | pd.DataFrame) -> TableRecord:
     model = next((record.model for record in shown._comparisons()), None)
     model = model and re.sub(r"(?<![^\s])(/|\w:\\)\S*[/\\]", "", model)  # No local folders.
     notes = [*shown._busy(), *shown._notes(), shown._caption()]
-    return TableRecord(cells, keys, model, notes)
+    threads = {c.threads for record in shown._comparisons() for c in record.candidates if c.threads}
+    return TableRecord(
+        cells, keys, model, notes, _inputs(shown), None if len(threads) != 1 else threads.pop()
+    )
+
+
+def _inputs(result: _Result) -> str | None:
+    if isinstance(result, Generation):
+        return f"prompts of {', '.join(map(str, result._record.prompt_tokens))} tokens"
+    # The released format has them nowhere else.
+    said = (re.match(r"Inputs: (.*?)\. Errors", note) for note in result._notes())
+    sizes = {re.sub(r" \(.*\)$", "", found[1]) for found in said if found}
+    return sizes.pop() if len(sizes) == 1 else None
 
 
 def origin(results: list[_Result]) -> tuple[list[Machine], str | None]:

@@ -55,6 +55,8 @@ class Collector(outlets.Outlet):
                 rst += f"\n.. raw:: html\n\n{textwrap.indent(item, '    ')}\n"
             else:
                 rst += self._picture(item, variables)
+        if not len(variables["image_path_iterator"]):  # So no earlier run's plot is the answer.
+            script.with_name("images").joinpath(f"sphx_glr_{script.stem}_001.png").unlink(True)
         links = []
         for name, content in self._files.items():
             path = script.parent / "results" / script.stem / name
