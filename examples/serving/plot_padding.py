@@ -27,7 +27,7 @@ import numpy as np
 import benchbook as bb
 from benchbook import page
 
-COUNT, BATCH, LIMIT = (12, 4, 64) if page.quick() else (96, 8, 128)
+COUNT, BATCH, LIMIT = (12, 4, 64) if page.quick() else (48, 8, 128)
 PARAGRAPHS = {" ".join(part.split()) for text in topics.values() for part in text.split("\n\n")}
 TEXTS = random.Random(0).sample(sorted(p for p in PARAGRAPHS if p[:1].isalpha()), COUNT)
 
@@ -125,7 +125,7 @@ def encoder(plan):
 
 if not lacking:
     candidates = {name: bb.Isolated(encoder, plan=plan) for name, plan in PLANS.items()}
-    result = bb.compare(candidates, 0.5 if page.quick() else 40)
+    result = bb.compare(candidates, 0.5 if page.quick() else 40, processes=1 if page.quick() else 3)
     rows = {row["candidate"]: row | predicted[row["candidate"]] for row in result.rows()}
     gains = {name: page.cell(row, "speedup") for name, row in rows.items()}
     page.finding(

@@ -15,8 +15,8 @@ same random stream of requests, at several rates, and looks at the 99th percenti
 # The request
 # -----------
 #
-# A request is one text through all-MiniLM-L6-v2, a sentence encoder, in ONNX Runtime. The weights
-# are those of sentence-transformers, in Xenova's export from the Hugging Face hub.
+# A request is a short query through all-MiniLM-L6-v2, a sentence encoder, in ONNX Runtime. The
+# weights are those of sentence-transformers, in Xenova's export from the Hugging Face hub.
 
 import numpy as np
 
@@ -24,7 +24,7 @@ import benchbook as bb
 from benchbook import page
 
 CORES = min(bb.machine().cores, 16)  # Each worker holds its own copy of the weights.
-TOKENS = 8 if page.quick() else 32
+TOKENS = 8 if page.quick() else 16
 
 
 def fetch():
@@ -97,7 +97,7 @@ def best_within(limit_s):
 
 if not lacking:
     LIMIT_S = page.rounded(5 * alone_s[1], 2)
-    loads, requests = ([0.4, 0.8], 500) if page.quick() else ([0.2, 0.4, 0.6, 0.75, 0.9], 1500)
+    loads, requests = ([0.4, 0.8], 500) if page.quick() else ([0.3, 0.5, 0.7, 0.9], 1000)
     capacity, latency = bb.under_load(WORKER, LAYOUTS, loads, requests=requests)
 
     most, choice = max(capacity.rows(status="ok"), key=lambda r: r["speedup"]), best_within(LIMIT_S)
@@ -107,7 +107,7 @@ if not lacking:
         within += f" requests a second and {page.cell(choice, 'p99_s')}"
     first = capacity.rows()[0]["candidate"]
     gain = f", {page.cell(most, 'speedup')} that of {first}" * (most["candidate"] != first)
-    ax = latency.plot("p99_s", "requests_per_s", label="99th percentile of latency")
+    ax = latency.plot("p99_s", "requests_per_s", label="p99 latency")
     page.finding(
         f"With the 99th percentile held to {page.duration(LIMIT_S)}, {within}. The most capacity "
         f"comes from {most['candidate']}{gain}.",

@@ -81,7 +81,8 @@ def _inputs(result: _Result) -> str | None:
     if isinstance(result, Generation):
         return f"prompts of {', '.join(map(str, result._record.prompt_tokens))} tokens"
     # The released format has them nowhere else.
-    said = (re.match(r"Inputs: (.*?)\. Errors", note) for note in result._notes())
+    pattern = r"(?:^Inputs|mix of sizes|the first is timed): (.*?)\.(?: Errors|$)"
+    said = (re.search(pattern, note) for note in result._notes())
     sizes = {re.sub(r" \(.*\)$", "", found[1]) for found in said if found}
     return sizes.pop() if len(sizes) == 1 else None
 
