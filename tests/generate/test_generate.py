@@ -256,6 +256,13 @@ def test_a_file_with_no_sliding_window_is_unavailable_beyond_it(language_model, 
     assert (row["status"], "beyond 16 tokens" in row["message"]) == ("unavailable", True)
 
 
+def test_two_machines_results_stand_side_by_side(tmp_path, command):
+    for name, seconds in (("a.json", 0.05), ("b.json", 0.025)):
+        made_up(slow=(0.1, 100, 10), fast=(seconds, 100, 10)).save(tmp_path / name)
+    out = command("show", tmp_path / "a.json", tmp_path / "b.json")[1]
+    assert "fast 2.00× 4.00× B 10" in " ".join(out.split())
+
+
 def test_the_first_token_and_the_rate_are_apart_and_text_stays_text(tmp_path):
     result = made_up(slow=(0.1, 100, 10), fast=(0.05, 100, 10))
     assert list(result.table["first_token_s"]) == pytest.approx([0.5, 0.5])

@@ -208,7 +208,7 @@ class Generation(_Result):
         table["kl"] = table["kl"].round(6)
         shown = [name for name in _SHOWN if name not in hidden]
         ends = [end for name in shown for end in units.interval_columns(name) if end in table]
-        return table[[*ends, *shown]]
+        return table[[*shown, *ends]]
 
     def _notes(self) -> list[str]:
         record, rows = self._record, self._rows()
