@@ -94,6 +94,7 @@ def docs(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests that need no network. Arguments after `--` go to pytest, in place of that."""
     prepare(session)
+    session.env["OMP_WAIT_POLICY"] = "PASSIVE"  # Or two tests' threads spin on each other's cores.
     usual = ["-n", "2", "--dist", "loadfile", "-m", "not whole"]
     python(session, "-m", "pytest", *(session.posargs or usual))
 

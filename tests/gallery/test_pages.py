@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.whole
 ROOT = Path(__file__).parents[2]
 STUDIES = ["models/plot_llama_training", "kernels/plot_matmul_npu", "kernels/plot_matmul"]
 MARKUP = "<img src=x onerror=alert(1)> *x* :doc:`y` $z$"
