@@ -120,7 +120,7 @@ for name, (operations, weights) in work.items():
 
 ENGINES = ["eager", "eager-bf16", "ort", "ort-int8", "ort-int4", "openvino", "openvino-bf16"]
 ENGINES += ["ort-cuda"] if page.quick() else ["inductor", "eager-cuda", "ort-cuda"]
-TIMING = {"budget": 0.5, "processes": 1} if page.quick() else {"budget": 20, "processes": 2}
+TIMING = {"budget": 0.5, "processes": 1} if page.quick() else {"budget": 20, "processes": 3}
 
 results = {}
 with warnings.catch_warnings():

@@ -75,7 +75,7 @@ else:
 # eager PyTorch in float32. ``benchbook engines`` lists other names that can go here.
 
 ENGINES = ["eager", "ort", "ort-int8", "ort-int4", "ort-cuda"]
-OPTIONS = {"budget": 40, "processes": 2}
+OPTIONS = {"budget": 40, "processes": 4}
 if page.quick():
     text = page.folder("generation") / "a sentence.txt"
     text.write_text("The last bus had gone, so we walked home along the river and talked of food.")

@@ -125,7 +125,7 @@ def encoder(plan):
 
 if not lacking:
     candidates = {name: bb.Isolated(encoder, plan=plan) for name, plan in PLANS.items()}
-    result = bb.compare(candidates, 0.5 if page.quick() else 40, processes=1 if page.quick() else 3)
+    result = bb.compare(candidates, 0.5 if page.quick() else 40, processes=1 if page.quick() else 4)
     rows = {row["candidate"]: row | predicted[row["candidate"]] for row in result.rows()}
     gains = {name: page.cell(row, "speedup") for name, row in rows.items()}
     page.finding(
