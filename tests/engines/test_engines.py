@@ -162,8 +162,7 @@ def test_int4_covers_each_kind_of_product(write_model, rows, nodes):
 def test_a_quantized_engine_is_unavailable_where_it_quantizes_nothing(write_model, rows, kind):
     weights = f"<{kind}[2, 2] w = {{1, 2, 3, 4}}>"
     model = write_model(f"({kind}[1, 2] x) => ({kind}[1, 2] y) {weights} {{ y = MatMul(x, w) }}")
-    engines = "ort-int4,ort-int8,ort-fp16" if kind == "float16" else "ort-int4"
-    for row in rows(model, "--engines", engines):
+    for row in rows(model, "--engines", "ort-int4,ort-int8,ort-fp16"):
         assert (row["status"], row["size_bytes"]) == ("unavailable", None)
 
 

@@ -43,7 +43,10 @@ def converted(
     if form == "onnx-fp16":
         if onnx_file.is_mostly_half(onnx_file.read(original)):
             raise Unavailable("the model is already in float16, so the engine ort runs it as that")
-        return [convert.fp16(original, target, feeds)]
+        note = convert.fp16(original, target, feeds)
+        if not onnx_file.makes_half(onnx_file.read(target)):
+            raise Unavailable("the model has no float32 to convert to float16")
+        return [note]
     convert.fixed(original, target, feeds[0])
     return []
 

@@ -97,6 +97,12 @@ def is_mostly_half(model: onnx.ModelProto) -> bool:
     return half > single
 
 
+def makes_half(model: onnx.ModelProto) -> bool:
+    """Whether it holds a float16 constant, or casts to float16."""
+    casts = {a.i for node in nodes(model) for a in node.attribute if a.name == "to"}
+    return TensorProto.FLOAT16 in casts | {tensor.data_type for tensor in constants(model)}
+
+
 def fed(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """Its inputs, without the weights that older files list among them."""
     weights = {t.name for t in graph.initializer} | {
