@@ -95,12 +95,21 @@ def parser() -> argparse.ArgumentParser:
         add("--dim NAME=N", "a free size; repeat a name to sweep it", "dims", action="append")
         add("--shape INPUT=1,576", "an input's whole shape", "shapes", action="append")
 
+    def reading(add: Callable[..., object]) -> None:
+        add("--encoding NAME", "of a text or CSV file, such as cp1252 or utf-16 (default UTF-8)")
+        add("--sheet NAME", "the sheet to read, in a workbook that has several")
+
     def inputs(add: Callable[..., object]) -> None:
         add(
             "--inputs PATH",
             "your samples: .txt, .csv, .jsonl, .npz, or a folder of images or arrays",
         )
-        add("--column NAME", "the column of texts; give it twice for pairs", action="append")
+        add(
+            "--column NAME",
+            "the texts' column, by name or number; twice for pairs",
+            action="append",
+        )
+        reading(add)
 
     add = command(_run)
     kinds = "an .onnx file, a saved Paddle model, a Hugging Face id or folder, or file.py:function"
@@ -148,7 +157,9 @@ def parser() -> argparse.ArgumentParser:
         action="append",
     )
     add("--new-tokens N", "how many to decode after the first (default 32)", type=int)
-    add("--inputs TEXT_FILE", "your own text, to judge quality on")
+    add("--inputs PATH", "your own text, to judge quality on: .txt, .csv, .xlsx or .jsonl")
+    add("--column NAME", "the texts' column, by name or number", action="append")
+    reading(add)
     add("--tolerance ERROR", "the error allowed to float engines (default 0.002)", type=float)
     add("--threads N", "for each engine", type=int)
     add("--budget S", "seconds of timing in all (default: until settled)", type=float)
@@ -175,6 +186,7 @@ def parser() -> argparse.ArgumentParser:
     add("-o --output FILE", "the page", "html")
     add("--previous REPORT", "an earlier report, to show what changed")
     add("--baseline DEVICE", "the device that speed-ups are against")
+    reading(add)
     add("--json", "print the main figures as JSON", "as_json")
 
     add = command(_gallery)
@@ -191,6 +203,7 @@ def parser() -> argparse.ArgumentParser:
         "paths",
         nargs="+",
     )
+    reading(add)
     add("--markdown", "print Markdown, as for a pull request")
     add("--html FILE", "write a page to share")
 

@@ -62,8 +62,7 @@ def saved(tmp_path):
         in_german,
         lambda text: in_german(text).replace("true;;0\n", "true;;0,0"),
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: text.replace(",", "\t").encode("utf-16"),
-        lambda text: text.encode("cp1252"),
+        lambda text: text.replace(",", "\t"),
         lambda text: "My report,,\n\n" + text.replace("\n", "\n,,,,,,,\n\n"),
         lambda text: "sep=;\n" + in_german(text).replace("1500000", "1.500.000"),
         lambda text: text.replace("1500000", '"1,500,000"').replace("model_name", " Model Name"),
@@ -75,6 +74,24 @@ def saved(tmp_path):
 def test_every_form_gives_the_same_figures(saved, form):
     assert bb.dashboard(saved(form(REPORT))) == FIGURES
     assert read_report(saved(form(REPORT))).params == [1500000, 20, None, None]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_refused_until_it_is_named(saved, encoding):
+    path = saved(REPORT.encode(encoding))
+    with pytest.raises(ValueError, match=r"line [12] is not UTF-8 text.*--encoding"):
+        bb.dashboard(path)
+    assert bb.dashboard(path, encoding=encoding) == FIGURES
+
+
+def test_of_two_sheets_with_reports_the_user_names_one(tmp_path):
+    table = pd.read_csv(io.StringIO(REPORT), dtype={"hash": str})
+    with pd.ExcelWriter(path := tmp_path / "report.xlsx") as writer:
+        table.head(1).to_excel(writer, sheet_name="May", index=False)
+        table.to_excel(writer, sheet_name="June", index=False)
+    with pytest.raises(ValueError, match="sheets 'May', 'June'; choose one with --sheet"):
+        bb.dashboard(path)
+    assert bb.dashboard(path, sheet="June") == FIGURES
 
 
 def test_hashes_stay_text(saved):

@@ -209,11 +209,24 @@ def test_a_checkpoint_that_is_not_whole_is_refused(llama, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_text_reads_alike_however_it_was_saved(tmp_path, encoding):
     (path := tmp_path / "text.txt").write_bytes("Café,\r\n\r\nthen tea.\r\n".encode(encoding))
-    assert read_text(path) == "Café,\n\nthen tea."
-    for content, words in [(b" \n", "holds no text"), (b"PK\3\4\0\0", "not plain text")]:
+    named = None if encoding.startswith("utf-8") else encoding
+    assert read_text(path, encoding=named) == "Café,\n\nthen tea."
+    for content, words in [(b" \n", "holds no text"), (b"caf\xe9", "--encoding")]:
         path.write_bytes(content)
         with pytest.raises(BadInput, match=words):
             read_text(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", '{"id": 1, "text": "Caf\\u00e9,"}\n{"id": 2, "text": "then tea."}'),
+        ("a.csv", 'id,text\n1,"Café,"\n2,then tea.\n'),
+    ],
+)
+def test_only_the_texts_of_a_table_are_scored(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert read_text(tmp_path / name) == "Café,\n\nthen tea."
 
 
 def made_up(**engines):

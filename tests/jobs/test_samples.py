@@ -7,7 +7,7 @@ import json
 import numpy as np
 import openpyxl
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -25,12 +25,12 @@ ROWS = [(n, text, "very good") for n, text in enumerate(TEXTS)]
 FILES = [
     ("a.txt", "\n".join(TEXTS)),
     ("a.txt", "\ufeff" + "\r\n\r\n".join(TEXTS) + "\r\n \r\n"),
-    ("a.txt", "\r".join(TEXTS).encode("utf-16")),
+    ("a.txt", "\r".join(TEXTS)),
     ("a.txt", "\n".join(f"{text}\t1" for text in TEXTS)),
     ("a.csv", table(("id", "Review", "label"), *ROWS)),
     (
         "a.csv",
-        table(("id", "text", "mood"), (), *ROWS, ("", "", ""), delimiter=";").encode("cp1252"),
+        table(("id", "text", "mood"), (), *ROWS, ("", "", ""), delimiter=";"),
     ),
     ("a.csv", "\ufeffsep=;\n" + table(("", "sentence", "label"), *ROWS, delimiter=";")),
     ("a.csv", table(["Reviews of May"], (), ("id", "body", "label"), *ROWS)),
@@ -38,6 +38,8 @@ FILES = [
     ("a.csv", table(["review"], *zip(TEXTS))),
     ("a.csv", "\n".join(["text", *TEXTS])),
     ("a.csv", "\n".join(TEXTS)),
+    ("a.csv", table(["Reviews of May"], (), ["text"], *zip(TEXTS))),
+    ("a.csv", table(("Feedback", "Stars"), *[(text, 4) for text in TEXTS])),
     ("a.tsv", table(("idx", "sentence", "label"), *ROWS, delimiter="\t")),
     ("a.jsonl", "\n\n".join(json.dumps({"id": "a b", "text": text}) for text in TEXTS)),
     ("a.jsonl", "\ufeff" + "\r\n".join(map(json.dumps, TEXTS))),
@@ -48,9 +50,9 @@ FILES = [
 
 @pytest.fixture
 def read(tmp_path):
-    def of(name, content, column=None):
+    def of(name, content, column=None, **options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_samples(tmp_path / name, column).items
+        return read_samples(tmp_path / name, column, **options).items
 
     return of
 
@@ -65,12 +67,37 @@ def test_pairs_between_a_title_and_a_footer_stay_pairs(read):
     assert read("a.csv", "\n".join(lines)) == [("who won", "The home side.")]
 
 
-def test_a_workbook_reads_too(tmp_path):
-    book = openpyxl.Workbook()
+def test_a_workbook_is_read_from_its_only_table_or_the_sheet_that_is_named(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "a.xlsx"
+    data = book.create_sheet("Reviews")
     for row in [("id", "text", "label"), *ROWS]:
-        book.active.append(row)
-    book.save(tmp_path / "a.xlsx")
-    assert read_samples(tmp_path / "a.xlsx", None).items == list(zip(TEXTS))
+        data.append(row)
+    book.save(path)
+    assert read_samples(path, None).items == list(zip(TEXTS))
+    book.active.append(["Exported from the survey tool"])
+    book.save(path)
+    with pytest.raises(ValueError, match="sheets 'Sheet', 'Reviews'; choose one with --sheet"):
+        read_samples(path, None)
+    assert read_samples(path, None, sheet="Reviews").items == list(zip(TEXTS))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "gb18030"])
+def test_another_encoding_is_refused_until_it_is_named(read, encoding):
+    content = "\n".join(TEXTS).encode(encoding)
+    with pytest.raises(ValueError, match=r"a.txt, line [13] is not .*--encoding"):
+        read("a.txt", content)
+    assert read("a.txt", content, encoding=encoding) == list(zip(TEXTS))
+    with pytest.raises(ValueError, match="no text encoding 'klingon'"):
+        read("a.txt", content, encoding="klingon")
+
+
+@pytest.mark.parametrize("first", ["Review Text", "shoes", "很好看的电影"])
+def test_a_first_row_that_may_be_either_is_settled_by_the_column(read, first):
+    content = f"{first}\nred dress\nlaptop\n"
+    with pytest.raises(ValueError, match=r"is a header or a sample.*--column 1"):
+        read("a.csv", content)
+    assert read("a.csv", content, first) == [("red dress",), ("laptop",)]
+    assert read("a.csv", content, "1") == [(first,), ("red dress",), ("laptop",)]
 
 
 @given(
@@ -78,16 +105,21 @@ def test_a_workbook_reads_too(tmp_path):
     st.sampled_from(",;\t"),
 )
 def test_any_text_survives_a_table(tmp_path_factory, texts, separator):
+    content = table(("id", "text"), *enumerate(texts), delimiter=separator)
+    # Where quotes join lines that are whole rows too, the file has two readings.
+    lines = content.split("\n")[:-1]
+    assume(len(lines) == len(texts) + 1 or any(t.count(separator) != 1 for t in lines if t.strip()))
     path = tmp_path_factory.getbasetemp() / "any.csv"
-    path.write_bytes(table(("id", "text"), *enumerate(texts), delimiter=separator).encode())
+    path.write_bytes(content.encode())
     assert read_samples(path, None).items == list(zip(texts))
 
 
-def test_a_quote_that_is_part_of_a_text_swallows_no_rows(read):
-    assert read("a.tsv", 'sentence\tlabel\n"so it goes\t1\nand on\t0\n') == [
-        ('"so it goes',),
-        ("and on",),
-    ]
+@pytest.mark.parametrize("last", ["and on", 'and on"'])
+def test_a_quote_that_is_part_of_a_text_swallows_no_rows(read, last):
+    content = f'sentence\tlabel\n"so it goes\t1\nfor a while\t1\n{last}\t0\n'
+    assert read("a.tsv", content) == [('"so it goes',), ("for a while",), (last,)]
+    with pytest.raises(ValueError, match=r"a.csv, (row 2: a quote joins|line 4)"):
+        read("a.csv", content.replace("\t", ","))
 
 
 @pytest.mark.parametrize("names", [("passage", "query"), ("sentence2", "sentence1")])

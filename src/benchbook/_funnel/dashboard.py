@@ -21,6 +21,8 @@ def dashboard(
     *,
     previous: str | os.PathLike[str] | None = None,
     baseline: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> dict[str, Any]:
     """Write a report's page to ``html``, and return what ``benchbook dashboard --json`` prints.
 
@@ -28,8 +30,8 @@ def dashboard(
     """
     if html is not None:
         require_writable(html, report, previous)
-    current = read_report(report)
-    earlier = None if previous is None else read_report(previous)
+    current = read_report(report, encoding, sheet)
+    earlier = None if previous is None else read_report(previous, encoding, sheet)
     baseline = current.baseline(baseline)
     summary = current.summary(baseline)
     data = vars(current) | {"devices": current.devices(), "baseline": baseline, "previous": None}

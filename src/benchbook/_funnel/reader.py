@@ -100,8 +100,10 @@ class Report:
         }
 
 
-def read_report(path: str | os.PathLike[str]) -> Report:
-    sheet = read_sheet(path, ["model_name"], _EXPECTED)
+def read_report(
+    path: str | os.PathLike[str], encoding: str | None = None, sheet_name: str | None = None
+) -> Report:
+    sheet = read_sheet(path, ["model_name"], _EXPECTED, encoding, sheet_name)
     _drop_additions(sheet)
     if (version := max(filter(None, sheet.numbers("format_version")), default=0)) > REPORT_VERSION:
         raise BadInput(f"{path} has format version {version:g}; upgrade benchbook to read it")

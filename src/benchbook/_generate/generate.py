@@ -39,6 +39,9 @@ def generate(
     prompt_tokens: int | Sequence[int] = 128,
     new_tokens: int = 32,
     inputs: str | os.PathLike[str] | None = None,
+    column: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
     tolerance: float = EXACT,
     threads: int | None = None,
     budget: float | None = None,
@@ -71,7 +74,7 @@ def generate(
         raise BadInput(f"a context of more than {MAX_TOKENS:,} tokens is beyond benchbook's limit")
     usual = [name for name, d in DECODINGS.items() if d.usual and (d.on_cpu or gpus())]
     chosen = options.named_engines(usual if engines is None else engines, timeout)
-    text, kept = read_text(inputs), cache.configured()
+    text, kept = read_text(inputs, column, encoding, sheet), cache.configured()
     if html is not None:
         arguments.require_writable(html, inputs, *source.files())
 

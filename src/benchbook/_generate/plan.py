@@ -8,6 +8,8 @@ from pathlib import Path
 
 from benchbook._core.errors import BadInput
 from benchbook._engines.decoding import Decoding
+from benchbook._jobs.samples import TABLES, read_samples
+from benchbook._models.feeds import holds_arrays
 from benchbook._report import sheets, units
 
 MAX_SCORED, MAX_TOKENS = 1024, 2**17
@@ -47,12 +49,25 @@ class Plan:
     window: int | None = None
 
 
-def read_text(inputs: str | os.PathLike[str] | None) -> str:
-    path = Path(__file__).with_name("prose.txt") if inputs is None else inputs
-    text = sheets.decoded(sheets.content_of(path))[:_MAX_CHARACTERS]
-    if "\0" in text:
-        raise BadInput(f"{path} is not plain text; save it as a .txt file in UTF-8")
-    if not (text := re.sub(r"\r\n?", "\n", text).strip()):
+def read_text(
+    inputs: str | os.PathLike[str] | None,
+    column: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> str:
+    """A plain file's whole text, or a table's texts with a blank line between them."""
+    path = Path(__file__).with_name("prose.txt") if inputs is None else Path(inputs)
+    if not path.exists():
+        raise BadInput(f"cannot read {path}: there is no such file")
+    if column or sheet or path.suffix.lower() in TABLES or path.is_dir() or holds_arrays(path):
+        samples = read_samples(inputs, column, encoding, sheet)
+        if samples is None or samples.kind != "text":
+            raise BadInput(f"{path} holds no text; generate takes a text file, a table or JSON")
+        text = "\n\n".join(part for item in samples.items for part in item)
+    else:
+        text = sheets.decoded(path, sheets.content_of(path), encoding)
+    text = re.sub(r"\r\n?", "\n", text[:_MAX_CHARACTERS]).strip()
+    if not text:
         raise BadInput(f"{path} holds no text")
     return text
 

@@ -43,6 +43,8 @@ def run(
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: str | os.PathLike[str] | None = None,
     column: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
     calibrate: bool = False,
     tolerance: float | None = None,
     threads: int | Sequence[int] | None = None,
@@ -78,7 +80,7 @@ def run(
     counts = options.counts("threads", default_threads() if threads is None else threads)
     sizes, kept = options.sizes_to_try(dims, shapes), cache.configured()
     options.require_inputs(inputs, calibrate, bool(dims or shapes), (chosen or {}).values())
-    samples = read_samples(inputs, column)
+    samples = read_samples(inputs, column, encoding, sheet)
     if html is not None:
         arguments.require_writable(html, inputs, *(f for s in sources.values() for f in s.files()))
     listed = [python] if isinstance(python, str | Path) else python

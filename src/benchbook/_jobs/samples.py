@@ -1,17 +1,17 @@
 """Read the user's texts, or find their images, before any model is loaded."""
 
-import contextlib
 import itertools
 import json
 import os
 import re
-import statistics
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from benchbook._core.errors import BadInput
+from benchbook._jobs import text_table
+from benchbook._jobs.text_table import LABEL_COLUMN, PAIR_OF_COLUMNS, TEXT_COLUMNS, Table
 from benchbook._models.feeds import MAX_FEEDS, holds_arrays
 from benchbook._models.processor import Samples
 from benchbook._report import sheets
@@ -31,56 +31,65 @@ _IMAGES = {
     ".tiff",
     ".webp",
 }
-_TEXTS = ("text", "sentence")
-_LABELS = re.compile(
-    r"(.*_)?(id|idx|index|label|class|category|sentiment|target|score|rating|date)s?"
-)
-_SECONDS = "passage|document|doc|answer|context|text|sentence"
-_PAIR = re.compile(
-    rf"(query|question) ({_SECONDS})|premise hypothesis|text text_pair|(?P<x>.+)[1a] (?P=x)[2b]"
-)
-
-#: A row's place in its file, and its cells by column.
-_Row = tuple[str, dict[str, Any]]
+_JSON, _DELIMITED = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
+#: The files whose texts lie in columns or fields.
+TABLES = (*_JSON, *_DELIMITED, ".xlsx")
 
 
-def read_samples(inputs: Any, column: str | Sequence[str] | None) -> Samples | None:
-    """None where they are arrays, which the model's worker reads."""
+def read_samples(
+    inputs: Any,
+    column: str | Sequence[str] | None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Samples | None:
+    """The texts or images that ``inputs`` holds. None for arrays, which a worker reads."""
     columns = [column] if isinstance(column, str) else list(column or ())
     if inputs is not None and not os.path.exists(inputs):
         raise BadInput(f"there is no file or folder {os.fspath(inputs)}")
     path = Path(inputs or "")
-    pictures = path.is_dir() or path.suffix.lower() in _IMAGES
-    if inputs is None or holds_arrays(path) or pictures:
-        if columns:
-            raise BadInput("--column needs --inputs to be a table or JSON Lines")
-        return None if inputs is None or holds_arrays(path) else _images(path)
+    arrays = inputs is None or holds_arrays(path)
+    if arrays or path.is_dir() or path.suffix.lower() in _IMAGES:
+        for option, given in (("--column", columns), ("--encoding", encoding), ("--sheet", sheet)):
+            if given:
+                raise BadInput(f"{option} needs --inputs to be a file of texts")
+        return None if arrays else _images(path)
     if len(columns) > 2:
         raise BadInput("--column takes one name, or two for a pair of texts")
-    rows = list(itertools.islice(_rows(path), MAX_FEEDS + 1))
+    asked = [sheets.name_of(name) for name in columns]
+    return _texts(path, _read_table(path, asked, encoding, sheet), asked)
+
+
+def _texts(path: Path, table: Table, asked: list[str]) -> Samples:
+    rows, notes = table
     if len(rows) > MAX_FEEDS:
         raise BadInput(f"{path} holds more than the limit of {MAX_FEEDS:,} samples; keep a part")
     names = list(dict.fromkeys(name for _, cells in rows for name in cells))
-    chosen = _columns(path, rows, names, columns) if rows else []
+    chosen = _columns(path, table, names, asked) if rows else []
     items, places = [], []
     for place, cells in rows:
-        texts = [cells.get(name) for name in chosen]
-        if any(isinstance(text, dict | list) for text in texts):
+        values = [cells.get(name) for name in chosen]
+        if any(isinstance(value, dict | list) for value in values):
             raise BadInput(f"{path}, {place}: {' or '.join(chosen)} is not text")
-        if all(item := tuple("" if text is None else _cleaned(text) for text in texts)):
+        item = tuple(map(_as_text, values))
+        if all(item):
             items.append(item)
             places.append(place)
     if not items:
         raise BadInput(f"{path} holds no samples")
-    notes = [f"The texts are from {' and '.join(map(repr, chosen))}."] if names[1:] else []
-    if left := len(rows) - len(items):
-        notes.append(f"Rows of {path.name} with no text are left out: {left}.")
+    if len(names) > 1:
+        listed = " and ".join(name if name.isdecimal() else repr(name) for name in chosen)
+        notes.append(f"The texts are from {'columns' if chosen[1:] else 'column'} {listed}.")
+    if empty := len(rows) - len(items):
+        notes.append(f"Rows of {path.name} with no text are left out: {empty}.")
     return Samples("text", items, places, notes)
 
 
-def _cleaned(text: object) -> str:
-    """No tokenizer takes half of a character, which JSON can hold."""
-    return str(text).replace("\r\n", "\n").strip().encode(errors="replace").decode()
+def _as_text(cell: object) -> str:
+    if cell is None:
+        return ""
+    text = f"{cell:.15g}" if isinstance(cell, float) else str(cell)
+    # No tokenizer takes half of a character, which JSON can hold.
+    return text.replace("\r\n", "\n").strip().encode(errors="replace").decode()
 
 
 def _images(top: Path) -> Samples:
@@ -110,35 +119,26 @@ def _images(top: Path) -> Samples:
     return Samples("image", [(str(path.absolute()),) for path in paths], places, [])
 
 
-def _rows(path: Path) -> Iterator[_Row]:
+def _read_table(path: Path, asked: list[str], encoding: str | None, sheet: str | None) -> Table:
     content, suffix = sheets.content_of(path), path.suffix.lower()
     if sheets.is_workbook(content):
-        yield from _table(path, next(sheets.workbook(path, content))[0])
-        return
-    if "\0" in (text := sheets.decoded(content)):
-        raise BadInput(
-            f"{path} is not text; give a .txt, .csv, .jsonl or .npz file, or a folder of images"
-        )
-    numbered = enumerate(re.split("\r\n|\r|\n", text), 1)
-    lines = list(itertools.islice(((n, t) for n, t in numbered if t.strip()), 2 * MAX_FEEDS))
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        yield from _json(path, text, lines)
-    elif suffix in (".csv", ".tsv") or (lines[1:] and all("\t" in t.strip() for _, t in lines)):
-        separator = _separator(path, text, lines)
-        rows = (row for row in sheets.cells(path, text, separator, strict=True) if any(row[1]))
-        try:
-            parsed = list(itertools.islice(rows, 2 * MAX_FEEDS))
-        except BadInput:
-            if separator in ",;|":
-                raise
-            # Such files are often written with no quoting, so a quote is part of a text.
-            parsed = [(n, [cell.strip() for cell in line.split(separator)]) for n, line in lines]
-        yield from _table(path, iter(parsed))
-    else:
-        yield from ((f"line {number}", {"text": line}) for number, line in lines)
+        return text_table.from_workbook(path, content, sheet, asked)
+    sheets.refuse_sheet(path, sheet)
+    text = sheets.decoded(path, content, encoding)
+    lines = text_table.filled_lines(text)
+    if suffix in _JSON:
+        return Table(list(itertools.islice(_json_rows(path, text, lines), MAX_FEEDS + 1)), [])
+    # Spreadsheets save tab-separated tables as .txt.
+    tabbed = len(lines) > 1 and all("\t" in line.strip() for _, line in lines)
+    if suffix in _DELIMITED or tabbed:
+        return text_table.from_delimited(path, text, asked)
+    return Table([(f"line {number}", {"text": line}) for number, line in lines], [])
 
 
-def _json(path: Path, text: str, lines: list[tuple[int, str]]) -> Iterator[_Row]:
+def _json_rows(
+    path: Path, text: str, lines: list[tuple[int, str]]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The items of one JSON list, or of JSON Lines."""
     first = lines[0][1].strip() if lines else ""
     whole = first.startswith("[") and not (lines[1:] and first.endswith("]"))
     for number, line in [(1, text)] if whole else lines:
@@ -157,85 +157,35 @@ def _json(path: Path, text: str, lines: list[tuple[int, str]]) -> Iterator[_Row]
             yield place, {sheets.name_of(name): cell for name, cell in cells.items()}
 
 
-def _separator(path: Path, text: str, lines: list[tuple[int, str]]) -> str:
-    """The one that splits the most rows alike. A single column may hold any, with no quotes."""
-    scores = {"\0": (False, 0.8)}
-    for separator in (
-        "\t;,|" if lines and sheets.name_of(lines[0][1].strip('"')) not in _TEXTS else ""
-    ):
-        rows = []
-        with contextlib.suppress(BadInput):  # Under the wrong one, a sound file can look damaged.
-            for _, row in itertools.islice(sheets.cells(path, text, separator), 200):
-                rows += [row] if any(row) else []
-        if wide := [row for row in rows if len(row) > 1]:
-            names = list(map(sheets.name_of, wide[0]))
-            known = any(name in _TEXTS or _LABELS.fullmatch(name) for name in names)
-            known |= bool(_PAIR.fullmatch(" ".join(names)))
-            usual = statistics.mode(map(len, wide))
-            alike = sum(len(row) == usual for row in wide) / (len(rows) - rows.index(wide[0]))
-            if rows.index(wide[0]) < 5:
-                scores[separator] = (known and _is_header(wide[0]), alike)
-    return max(scores, key=scores.__getitem__)
-
-
-def _is_header(row: Sequence[sheets.Cell]) -> bool:
-    names = (str(cell) for cell in row if cell != "")
-    return all(re.fullmatch(r"(#|[^\W\d][\w.#()/:-]*( [\w#()/-]+){0,2})(?<![.])", n) for n in names)
-
-
-def _table(path: Path, numbered: Iterator[tuple[int, list[sheets.Cell]]]) -> Iterator[_Row]:
-    rows = ((n, row) for n, row in numbered if any(cell != "" for cell in row))
-    first = list(itertools.islice(rows, 50))
-    filled = [sum(cell != "" for cell in row) for _, row in first]
-    if not first:
-        return
-    # Titles above a header fill one cell each.
-    start = next((n for n, count in enumerate(filled[:5]) if count > 1), 0)
-    start = start if filled[start] > 1 and _is_header(first[start][1]) and filled[0] == 1 else 0
-    header = first[start][1]
-    names = [sheets.name_of(cell) or str(n) for n, cell in enumerate(header, 1)]
-    below = (row for _, row in first[start + 1 :] if row != header)
-    repeats = any(a == b != "" for row in below for a, b in zip(header, row, strict=False))
-    if repeats or not _is_header(header) or (len(header) == 1 and " " in str(header[0])):
-        names, start, header = [str(n) for n in range(1, len(header) + 1)], -1, []
-    for name in (name for name in names if names.count(name) > 1):
-        raise BadInput(f"{path} has two columns named {name}; remove one")
-    for number, row in itertools.chain(first[start + 1 :], rows):
-        if any(cell != "" for cell in row[len(names) :]):
-            raise BadInput(
-                f"{path}, row {number}: {len(row)} cells under {len(names)} columns; "
-                "a cell that holds the separator needs quotes"
-            )
-        if row != header:
-            yield f"row {number}", dict(zip(names, row, strict=False))
-
-
-def _columns(path: Path, rows: list[_Row], names: list[str], asked: list[str]) -> list[str]:
-    def share(name: str, pattern: str) -> float:
-        cells = [cell for _, row in rows if (cell := row.get(name)) not in (None, "")]
-        return sum(isinstance(c, str) and bool(re.search(pattern, c)) for c in cells) / (
-            len(cells) or 1
-        )
-
-    for name in (name for name in asked if sheets.name_of(name) not in names):
-        raise BadInput(f"{path} has no column {name!r}; choose from {', '.join(names)}")
+def _columns(path: Path, table: Table, names: list[str], asked: list[str]) -> list[str]:
+    """The column of texts, or the two of a pair."""
+    if unknown := [name for name in asked if name not in names]:
+        raise BadInput(f"{path} has no column {unknown[0]!r}; choose from {', '.join(names)}")
     if asked:
-        return list(map(sheets.name_of, asked))
-    worded = [n for n in names if share(n, r"[^\W\d_]") > 0.5 and not _LABELS.fullmatch(n)]
+        return asked
+
+    def share_matching(name: str, pattern: str) -> float:
+        cells = [row[name] for _, row in table.rows if row.get(name) not in (None, "")]
+        matching = [cell for cell in cells if isinstance(cell, str) and re.search(pattern, cell)]
+        return len(matching) / (len(cells) or 1)
+
+    unlabelled = [name for name in names if not LABEL_COLUMN.fullmatch(name)]
+    worded = [name for name in unlabelled if share_matching(name, r"[^\W\d_]") > 0.5]
     # Several words, or a script that is written without spaces.
-    prose = [n for n in worded if share(n, r"\S\s+\S|[\u0e00-\ud7ff]") > 0.3] or worded
-    pairs = [[a, b] for a, b in itertools.permutations(worded, 2) if _PAIR.fullmatch(f"{a} {b}")]
-    for choices in (pairs, [[n] for n in names if n in _TEXTS], [[n] for n in prose]):
-        if len(choices) == 1:
-            return choices[0]
-        if choices:
-            break
-    if not prose:
+    prose = [name for name in worded if share_matching(name, r"\S\s+\S|[\u0e00-\ud7ff]") > 0.3]
+    prose = prose or worded
+    orders = itertools.permutations(worded, 2)
+    pairs = [list(pair) for pair in orders if PAIR_OF_COLUMNS.fullmatch(" ".join(pair))]
+    usual = [[name] for name in names if name in TEXT_COLUMNS]
+    choices = pairs or usual or [[name] for name in prose]
+    if not choices:
         raise BadInput(
             f"{path} has no column of text, only {', '.join(names[:12])}; "
             "name one with --column, or save numbers with numpy.savez"
         )
-    raise BadInput(
-        f"{path} has text in the columns {', '.join(prose)}; "
-        f"choose with --column {prose[0]}, or give it twice for a pair"
-    )
+    if len(choices) > 1:
+        raise BadInput(
+            f"{path} has text in the columns {', '.join(prose)}; "
+            f"choose with --column {prose[0]}, or give it twice for a pair"
+        )
+    return choices[0]

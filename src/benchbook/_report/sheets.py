@@ -1,6 +1,5 @@
 """Read a table as programs and spreadsheets save it, and refuse to guess what is ambiguous."""
 
-import codecs
 import contextlib
 import csv
 import io
@@ -11,7 +10,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from benchbook._core.errors import BadInput
 
@@ -30,6 +29,7 @@ _FORMS = {
 _GROUPING = re.compile(r"(?<=\d)[\s'’](?=\d{3}(\D|$))")  # noqa: RUF001
 
 Cell = str | float
+_T = TypeVar("_T")
 
 
 class Sheet:
@@ -131,25 +131,41 @@ class Sheet:
         return found
 
 
-def read_sheet(path: str | os.PathLike[str], required: Sequence[str], expected: str) -> Sheet:
+def read_sheet(
+    path: str | os.PathLike[str],
+    required: Sequence[str],
+    expected: str,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Sheet:
     """Read the CSV or xlsx table whose header has the ``required`` columns."""
     content = content_of(path)
-    readers = workbook if is_workbook(content) else _delimited
-    seen: list[str] = []
-    for rows, usual in readers(path, content):
+    if is_workbook(content):
+        readings = workbook(path, content, sheet)
+    else:
+        refuse_sheet(path, sheet)
+        text = decoded(path, content, encoding)
+        readings = {separator: cells(path, text, separator) for separator in ",;\t|"}
+
+    headers, seen = {}, list[str]()
+    for key, rows in readings.items():
         # Under the wrong separator, a sound file can look damaged.
-        with contextlib.suppress(*([BadInput] if readers is _delimited else [])):
-            header = None
+        with contextlib.suppress(*([] if is_workbook(content) else [BadInput])):
             for _, row in itertools.islice(rows, _TITLE_ROWS):
-                if set(required) <= set(names := list(map(name_of, row))):
-                    header = names
+                names = list(map(name_of, row))
+                if set(required) <= set(names):
+                    headers[key] = names
                     break
                 if not seen and len(names) > 1:
                     seen = [str(cell)[:30] for cell in row[:8]]
-        if header:
-            return Sheet(path, header, rows, usual)
-    found = f"it has {', '.join(seen)}" if seen else "it has no table"
-    raise BadInput(f"{Path(path)}: {expected}, but {found}")
+    if not headers:
+        found = f"it has {', '.join(seen)}" if seen else "it has no table"
+        raise BadInput(f"{Path(path)}: {expected}, but {found}")
+    if is_workbook(content):
+        return Sheet(path, *only_sheet(path, {k: (headers[k], readings[k]) for k in headers}), "")
+    separator = next(iter(headers))
+    usual_mark = "." if separator == "," else ""
+    return Sheet(path, headers[separator], readings[separator], usual_mark)
 
 
 Rows = Iterator[tuple[int, list[Cell]]]
@@ -172,12 +188,21 @@ def is_workbook(content: bytes) -> bool:
     return content.startswith(b"PK\x03\x04")
 
 
-def decoded(content: bytes) -> str:
-    marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+def decoded(path: object, content: bytes, encoding: str | None) -> str:
+    """The file's text, without a byte order mark. It is UTF-8 unless the user names another."""
+    encoding = encoding or "UTF-8"
+    fix = "save it as UTF-8, or name its encoding, as with --encoding cp1252 or --encoding utf-16"
     try:
-        return content.decode("utf-16" if marked else "utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")  # Excel's plain "CSV".
+        text = content.decode(encoding)
+    except LookupError:
+        raise BadInput(f"there is no text encoding {encoding!r}; try cp1252 or utf-16") from None
+    except UnicodeDecodeError as error:
+        line = len(re.split("\r\n|\r|\n", content[: error.start].decode(encoding, "replace")))
+        raise BadInput(f"{path}, line {line} is not {encoding} text; {fix}") from None
+    if "\0" in text:
+        line = text.partition("\0")[0].count("\n") + 1
+        raise BadInput(f"{path}, line {line} is not text, as it has a zero byte; if it is, {fix}")
+    return text.removeprefix("\ufeff")
 
 
 def cells(path: object, text: str, separator: str, **dialect: Any) -> Rows:
@@ -196,14 +221,8 @@ def cells(path: object, text: str, separator: str, **dialect: Any) -> Rows:
         raise BadInput(f"{path}, row {line}: a quote is never closed")
 
 
-def _delimited(path: object, content: bytes) -> Iterator[tuple[Rows, str]]:
-    """The file under each separator, with the decimal mark that usually goes with it."""
-    text = decoded(content)
-    for separator in ",;\t|":
-        yield cells(path, text, separator), "." if separator == "," else ""
-
-
-def workbook(path: object, content: bytes) -> Iterator[tuple[Rows, str]]:
+def workbook(path: object, content: bytes, wanted: str | None) -> dict[str, Rows]:
+    """The rows of the sheet that is wanted, or else of every visible sheet, by its title."""
     import openpyxl
 
     def cell(value: object) -> Cell:
@@ -211,9 +230,11 @@ def workbook(path: object, content: bytes) -> Iterator[tuple[Rows, str]]:
             return float(value)
         return "" if value is None else str(value).strip()
 
-    def rows(sheet: Iterable[tuple[object, ...]]) -> Rows:
+    def rows(sheet: Any) -> Rows:
+        sheet.reset_dimensions()  # Some programs record too small a range, which would cut rows.
         try:
-            yield from enumerate(([cell(value) for value in row] for row in sheet), 1)
+            for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+                yield number, [cell(value) for value in row]
         except Exception as error:  # A damaged archive fails in many ways.
             raise BadInput(f"{path} is a damaged workbook: {error}") from None
 
@@ -224,8 +245,25 @@ def workbook(path: object, content: bytes) -> Iterator[tuple[Rows, str]]:
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
     except Exception as error:
         raise BadInput(f"cannot read {path} as an xlsx workbook: {error}") from None
-    for sheet in book.worksheets:
-        yield rows(sheet.iter_rows(values_only=True)), ""
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if wanted is None:
+        return {title: rows(s) for title, s in sheets.items() if s.sheet_state == "visible"}
+    if wanted not in sheets:
+        raise BadInput(f"{path} has no sheet {wanted!r}; choose from {', '.join(sheets)}")
+    return {wanted: rows(sheets[wanted])}
+
+
+def only_sheet(path: object, tables: dict[str, _T]) -> _T:
+    """The table of the one sheet that has one. Among several, the user must choose."""
+    if len(tables) > 1:
+        titles = ", ".join(map(repr, tables))
+        raise BadInput(f"{path} has the sheets {titles}; choose one with --sheet")
+    return next(iter(tables.values()))
+
+
+def refuse_sheet(path: object, sheet: str | None) -> None:
+    if sheet is not None:
+        raise BadInput(f"--sheet is for an xlsx workbook, and {path} is not one")
 
 
 def name_of(cell: Cell) -> str:

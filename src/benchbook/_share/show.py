@@ -16,11 +16,17 @@ from benchbook._share.blocks import Block, Words
 from benchbook._share.sources import Source, read_all
 
 
-def show(paths: list[str], markdown: bool = False, html: str | None = None) -> str:
+def show(
+    paths: list[str],
+    markdown: bool = False,
+    html: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> str:
     """The text to print."""
     if html is not None:
         require_writable(html, *paths)
-    sources = read_all(paths)
+    sources = read_all(paths, encoding=encoding, sheet=sheet)
     content = [*_content(sources)] or [Words("There are no results.")]
     if html is not None:
         files.replace(html, blocks.harmless(_page(sources, content)).encode())

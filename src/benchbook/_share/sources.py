@@ -13,7 +13,7 @@ from benchbook._core.errors import BadInput
 from benchbook._core.machine import Machine
 from benchbook._core.records import SweepRecord, plain
 from benchbook._core.site_records import SiteRecord, StudyRecord, TableRecord
-from benchbook._funnel.reader import read_report
+from benchbook._funnel.reader import Report, read_report
 from benchbook._report import tables
 from benchbook._report.generation import Generation
 from benchbook._report.results import Sweep, _Result, kinds, wrapped
@@ -31,13 +31,15 @@ class Source:
     result: _Result | None = None
 
 
-def read_all(paths: list[str], own: int = 0) -> list[Source]:
+def read_all(
+    paths: list[str], own: int = 0, encoding: str | None = None, sheet: str | None = None
+) -> list[Source]:
     if len(paths) + own > MAX_SOURCES:
         raise BadInput(f"at most {MAX_SOURCES} sets of results can stand side by side")
-    return [*map(read, paths)]
+    return [read(path, encoding, sheet) for path in paths]
 
 
-def read(given: str) -> Source:
+def read(given: str, encoding: str | None = None, sheet: str | None = None) -> Source:
     """A site or its results, a saved result, a sweep's store or a funnel's report."""
     path, name = Path(given), os.path.basename(os.path.abspath(given))
     if not path.exists():
@@ -46,7 +48,7 @@ def read(given: str) -> Source:
     if path.is_dir() and not (path / RESULTS).exists():
         return _alone(name, _stored(path))
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
-        return Source(name, [_report(path)])
+        return Source(name, [_report(read_report(path, encoding, sheet))])
     if path.name == RESULTS:
         name = "/".join(path.absolute().parts[1:][-2:])
     record: Any = files.read(
@@ -119,8 +121,8 @@ def _stored(folder: Path) -> Sweep:
     return Sweep(SweepRecord(sorted(points, key=lambda p: (p.measured_at, str(p.point)))))
 
 
-def _report(path: Path) -> StudyRecord:
-    report, rows = read_report(path), list[dict[str, Any]]()
+def _report(report: Report) -> StudyRecord:
+    rows: list[dict[str, Any]] = []
     for number, name in enumerate(report.text["model_name"]):
         passed = [stage for stage, column in report.stages.items() if column[number]]
         rows.append({"model_name": name, "last_stage_passed": passed[-1] if passed else None})

@@ -40,6 +40,8 @@ def tune(
     output: str | os.PathLike[str],
     inputs: str | os.PathLike[str] | None = None,
     column: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
     agree: float = 99,
     task: str | None = None,
     engines: Sequence[str] | str | None = None,
@@ -70,7 +72,10 @@ def tune(
     shipment = Shipment(output, source)
     if html is not None:
         arguments.require_writable(html, inputs, output, *source.files(), *shipment.reserved())
-    feeds, samples = None if inputs is None else os.fspath(inputs), read_samples(inputs, column)
+    feeds, samples = (
+        None if inputs is None else os.fspath(inputs),
+        read_samples(inputs, column, encoding, sheet),
+    )
     request = Request(
         source, Sizes(), feeds, cache=cache.configured(), samples=samples, shipped=True
     )
