@@ -97,7 +97,7 @@ def best_within(limit_s):
 
 if not lacking:
     LIMIT_S = page.rounded(5 * alone_s[1], 2)
-    loads, requests = ([0.4, 0.8], 500) if page.quick() else ([0.3, 0.5, 0.7, 0.9], 1000)
+    loads, requests = ([0.3, 0.5], 500) if page.quick() else ([0.3, 0.5, 0.65, 0.8], 1000)
     capacity, latency = bb.under_load(WORKER, LAYOUTS, loads, requests=requests)
 
     most, choice = max(capacity.rows(status="ok"), key=lambda r: r["speedup"]), best_within(LIMIT_S)
@@ -148,6 +148,6 @@ if not lacking:
 # Limits
 # ------
 #
-# Every request is the same size, and there is no network, tokenizer or batching. Each round starts
-# with an empty queue, so near the capacity a long-running server would wait longer. The intervals
-# are for one set of processes. To try your own model, build its call in ``worker``.
+# Every request is the same size, and there is no network, tokenizer or batching. Near its capacity,
+# a layout's queue takes too many requests to reach a steady state, and its row then has no latency.
+# The intervals are for one set of processes. To try your own model, build its call in ``worker``.

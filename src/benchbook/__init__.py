@@ -1,5 +1,6 @@
 """Which is faster on this machine, by how much, and is it still right?"""
 
+import os as _os
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
@@ -32,6 +33,9 @@ if _TYPE_CHECKING:
     from benchbook._sweep.sweep import grid as grid
     from benchbook._sweep.sweep import sweep as sweep
     from benchbook._tune.tune import tune as tune
+
+# ONNX Runtime starts its telemetry as it is imported, so this cannot wait for the first session.
+_os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Names load on first use, because every worker process pays for this import.
 _HOMES = {

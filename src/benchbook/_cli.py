@@ -134,11 +134,13 @@ def parser() -> argparse.ArgumentParser:
     add("-o --output FOLDER", "where to write the model, with its predict.py", required=True)
     inputs(add)
     add("--agree PERCENT", "how many of the answers must stay (default 99)", type=float)
-    add("--task KIND", "labels, tags, embeddings, score or other (default: what the model shows)")
+    add("--task KIND", "labels, tags, embeddings, score or other (default: its checkpoint's)")
+    add("--class-axis N", "for labels, the output's axis of classes", type=int)
+    add("--threshold VALUE", "for tags, the output above which a tag is on", type=float)
     add("--engines A,B", "those to try (default: all that can be shipped)")
     add(
         "--tolerance ERROR",
-        "for the task 'other', how far an output may be off (default 0.05)",
+        "how far an output that no task covers may be off (default 0.05)",
         type=float,
     )
     add("--threads N", "the most threads to use", type=int)
@@ -199,7 +201,7 @@ def parser() -> argparse.ArgumentParser:
     add = command(_show)
     add(
         "RESULTS",
-        "a saved result, a site, a sweep's store or a funnel's report",
+        "a saved result, tune's folder, a site, a sweep's store or a funnel's report",
         "paths",
         nargs="+",
     )

@@ -14,6 +14,7 @@ from sphinx_gallery.utils import get_md5sum
 
 from benchbook import page
 from benchbook._core.errors import ONCE_ALLOWED, ResultWarning
+from benchbook._core.privacy import redacted
 from benchbook._core.threads import default_threads
 from benchbook._report import outlets
 from benchbook._site import answers, findings, order, search
@@ -98,6 +99,15 @@ def _configure(app: Sphinx, config: Config) -> None:
     config.html_static_path = [*config.html_static_path, str(Path(__file__).with_name("_static"))]
 
 
+def _redact_pages(app: Sphinx) -> None:
+    """What a study prints may hold its user's paths. The search and the pages are made of these."""
+    for folder in _folders(Path(app.srcdir), app.config.sphinx_gallery_conf, "gallery_dirs"):
+        for path in [*folder.rglob("*.rst"), *folder.rglob("*.finding")]:
+            text = path.read_text(encoding="utf-8")
+            if redacted(text) != text:
+                path.write_text(redacted(text), encoding="utf-8")
+
+
 def _mark_quick(app: Sphinx, name: str, template: str, context: dict[str, Any], _: object) -> None:
     found = findings.read(Path(app.srcdir, name))  # A study's page may come from an earlier build.
     if (found["quick"] if found else page.quick()) and "body" in context:
@@ -112,6 +122,7 @@ def setup(app: Sphinx) -> dict[str, Any]:
     ``sphinx_gallery_conf``."""
     app.setup_extension("sphinx_gallery.gen_gallery")
     app.connect("config-inited", _configure, priority=5)
+    app.connect("builder-inited", _redact_pages, priority=900)  # After the studies have run.
     app.connect("html-page-context", _mark_quick)
     # Every page is written again, so that none keeps the other mode's mark.
     app.connect("env-updated", lambda _, env: sorted(env.found_docs))

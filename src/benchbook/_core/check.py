@@ -24,6 +24,8 @@ _TOLERANCES = {
 }
 # These hold pixels, sound and quantized values. Wider integers may be ids, labels or indices.
 _MEASURES = ("int8", "uint8", "int16", "uint16")
+# A filling is at least this large, and this many times larger than every other value.
+_LEAST_FILL, _FILL_GAP = 50, 20
 
 
 def check(
@@ -175,7 +177,7 @@ def _largest_error(
 
 def _scale(reference: np.ndarray) -> float:
     """The size of an ordinary value, which excuses rounding in the values near zero."""
-    limit, total, count, sample = _mask_size(reference), 0.0, 0, []
+    limit, total, count, sample = fill_size(reference), 0.0, 0, []
     for block in _blocks(reference):
         sizes = np.abs(block.astype(np.result_type(block.dtype, np.float64)))
         sizes = sizes[(sizes > 0) & (sizes < limit)]
@@ -187,16 +189,24 @@ def _scale(reference: np.ndarray) -> float:
     return min(total / count, 100 * float(np.quantile(np.concatenate(sample), 0.5, method="lower")))
 
 
-def _mask_size(reference: np.ndarray) -> float:
-    """From this size up, values are a mask's filling: huge, or negative and far from the rest."""
+def fill_size(reference: np.ndarray) -> float:
+    """From this size up, values are a filling, such as a mask's: large, and far from the rest."""
     if reference.dtype.kind != "f":
         return np.inf
-    lowest = float(reference.min(initial=0, where=np.isfinite(reference)))
-    if lowest < -5000:
-        rest = reference[(reference > lowest / 2) & np.isfinite(reference)]
-        if np.abs(rest).max(initial=0) < -lowest / 100:
-            return -lowest / 2
-    return float(np.finfo(reference.dtype).max / 2)
+
+    def largest_below(limit: float) -> float:
+        highest = reference.max(initial=0, where=reference < limit)
+        return float(max(highest, -reference.min(initial=0, where=reference > -limit)))
+
+    limit = float(np.finfo(reference.dtype).max / 2)
+    while (largest := largest_below(limit)) >= _LEAST_FILL:
+        rest = largest_below(largest / 2)
+        # Beside values of a usual size, a tiny rest is their rounding noise.
+        only_noise = rest < 1e-3 and largest < 5000
+        if only_noise or rest > largest / _FILL_GAP:
+            break
+        limit = largest / 2
+    return limit
 
 
 def _blocks(values: np.ndarray) -> Iterator[np.ndarray]:

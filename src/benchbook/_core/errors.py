@@ -19,6 +19,7 @@ _EXTRAS = {
     "onnxscript": "torch",
     "openvino": "openvino",
     "paddle": "paddle",
+    "sentence_transformers": "torch",
     "sphinx": "gallery",
     "sphinx_gallery": "gallery",
     "torch": "torch",

@@ -9,13 +9,14 @@ import os
 import types
 import typing
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import MISSING
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 from benchbook._core.errors import STATUSES, NotWritten
+from benchbook._core.privacy import redacted, with_texts_changed
 from benchbook._core.records import (
     CandidateRecord,
     ComparisonRecord,
@@ -35,10 +36,13 @@ class NewerFormat(ValueError):
     """The file is whole, but a later release wrote it."""
 
 
-def write(path: str | os.PathLike[str], kind: str, record: object) -> None:
-    """Replace ``path`` with the record, or leave it as it was."""
+def write(
+    path: str | os.PathLike[str], kind: str, record: object, hide: Callable[[str], str] = redacted
+) -> None:
+    """Replace ``path`` with the record, or leave it as it was. Each text goes through ``hide``."""
     document = {"format": f"benchbook.{kind}", "format_version": FORMAT_VERSION}
-    text = json.dumps(document | _encoded(record), allow_nan=False, separators=(",", ":"))
+    document |= with_texts_changed(_encoded(record), hide)
+    text = json.dumps(document, allow_nan=False, separators=(",", ":"))
     replace(path, f"{text}\n".encode())
 
 
@@ -70,8 +74,15 @@ def sparing_results(path: str | os.PathLike[str]) -> Iterator[None]:
         warnings.warn(text, NotWritten, stacklevel=4)
 
 
-def read(path: str | os.PathLike[str], kinds: dict[str, type[_T]]) -> _T:
-    """Read a record of one of the given kinds, or say what is wrong with the file."""
+def read(
+    path: str | os.PathLike[str],
+    kinds: dict[str, type[_T]],
+    restore: Callable[[str], str] | None = None,
+) -> _T:
+    """Read a record of one of the given kinds, or say what is wrong with the file.
+
+    Each text goes through ``restore``, which can undo what ``write`` hid.
+    """
     if os.path.getsize(path) > MAX_BYTES:
         raise ValueError(f"{path} is larger than the 1 GiB limit for a results file")
     try:
@@ -91,6 +102,8 @@ def read(path: str | os.PathLike[str], kinds: dict[str, type[_T]]) -> _T:
             f"{FORMAT_VERSION}; upgrade benchbook to read it"
         )
     try:
+        if restore:
+            document = with_texts_changed(document, restore)
         return typing.cast(_T, _decoded(document, names[document["format"]], ""))
     except (ValueError, OverflowError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
@@ -163,6 +176,9 @@ def _validate(record: object, prefix: str) -> None:
         whole = all((len(t.agreement), len(t.answers)) == (3, 2) for t in finalists)
         names, first = {trial.name for trial in finalists}, record.final.candidates[0]
         same = names == {candidate.name for candidate in record.final.candidates}
+        baselines = {c.name for c in record.final.candidates if c.status == "ok"}
+        heats = (trial.heat.candidates for trial in record.trials if trial.heat)
+        same = same and all(heat[0].name in baselines for heat in heats if heat[1:])
         if not (whole and same and record.chosen in names and first.status == "ok"):
             raise ValueError(f"{prefix}trials do not match the final")
     if isinstance(record, GenerationRecord):

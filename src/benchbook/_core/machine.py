@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import importlib
 import os
 import platform
@@ -30,6 +31,7 @@ _LINUX_NAMES |= {f"AVX512{name}": f"avx512_{name.lower()}" for name in ("VNNI", 
 class Machine:
     """A machine and its software. ``str()`` gives a one-line summary."""
 
+    #: The label in ``BENCHBOOK_MACHINE``, or else a short code that is its own.
     name: str
     system: str
     cpu: str
@@ -61,7 +63,7 @@ def machine() -> Machine:
     import psutil  # Here, since another interpreter's worker imports this module without it.
 
     return Machine(
-        name=platform.node(),
+        name=_label(),
         system=f"{platform.system()} {architecture()}",
         cpu=_cpu_name() or platform.processor() or architecture(),
         features=cpu_features(),
@@ -72,6 +74,14 @@ def machine() -> Machine:
         python=platform.python_version(),
         libraries=libraries(),
     )
+
+
+def _label() -> str:
+    """A host name often names its owner, so results carry only a short hash of it."""
+    if label := os.environ.get("BENCHBOOK_MACHINE"):
+        return label
+    origin = f"{platform.node()} {_read('/etc/machine-id')}"
+    return f"machine-{hashlib.sha256(origin.encode()).hexdigest()[:6]}"
 
 
 def libraries() -> dict[str, str]:

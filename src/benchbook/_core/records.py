@@ -1,7 +1,9 @@
 """What a measurement leaves behind: plain records, and the table rows that follow from them."""
 
+import hashlib
 import numbers
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -100,6 +102,8 @@ class ComparisonRecord:
     #: The share of the CPUs' time that went to other work, and whether that was enough to matter.
     busy_share: float | None = None
     busy: bool = False
+    #: A hash of the model's content and of its inputs. Runs are ranked only if theirs are equal.
+    digest: str | None = None
 
     def rows(self) -> list[Row]:
         """The baseline is the first candidate that was timed."""
@@ -269,6 +273,14 @@ def phases(prompts: int, new_tokens: int) -> list[tuple[slice, slice]]:
     """For each prompt, the call that reads it, and then the calls that decode."""
     starts = range(0, prompts * (1 + new_tokens), 1 + new_tokens)
     return [(slice(n, n + 1), slice(n + 1, n + 1 + new_tokens)) for n in starts]
+
+
+def joint_digest(parts: Iterable[str | None]) -> str | None:
+    """One short hash for several. It is None if any of them is unknown."""
+    listed = list(parts)
+    if not listed or None in listed:
+        return None
+    return hashlib.sha256(repr(listed).encode()).hexdigest()[:16]
 
 
 def now() -> str:

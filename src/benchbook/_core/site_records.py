@@ -19,6 +19,8 @@ class TableRecord:
     #: The sizes that a model was given, and the threads, where all rows had the same.
     inputs: str | None = None
     threads: int | None = None
+    #: A hash of the model's content and of its inputs, if they are known.
+    digest: str | None = None
 
     def __post_init__(self) -> None:
         for name, value in (cell for row in self.rows for cell in row.items()):

@@ -146,6 +146,15 @@ def percentile(ordered: Sequence[float], percent: int) -> float | None:
     return ordered[rank - 1] if len(ordered) - rank >= 5 else None
 
 
+def requests_to_settle(load: float) -> float:
+    """How many requests a round needs, from an empty queue, to show its steady-state waits.
+
+    A queue forgets its start in a time that grows as 1 / (1 - load)². The factor is from simulated
+    queues, in which the 99th percentile's interval then holds at least nine times in ten.
+    """
+    return 10 / (1 - load) ** 2 if load < 1 else math.inf
+
+
 def quantile(rounds: Rounds, share: float) -> Interval:
     """Of all the values, where those of one round resemble each other, as waits in a queue do.
 

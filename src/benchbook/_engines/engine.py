@@ -64,13 +64,15 @@ class Standard(Engine):
 class Recipe(NamedTuple):
     """How ``predict.py`` runs an engine without benchbook.
 
-    ``code`` has imports, a blank line, and a ``run(feed)`` that gives the first output.
+    ``code`` has imports, a blank line, and a ``run(feed)`` that gives a list of the outputs.
     """
 
     code: str
     packages: str
     #: It is slow to start, so ``tune`` tries it only if this engine comes close.
     after: str | None = None
+    #: Whether it runs on ONNX Runtime's CPU kernels, whose int8 the script can test as it loads.
+    can_guard_int8: bool = False
 
 
 @dataclass(frozen=True)

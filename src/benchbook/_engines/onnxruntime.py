@@ -100,21 +100,25 @@ DECODINGS = {
 _CODE = """
 import onnxruntime
 
+if os.environ["ORT_DISABLE_TELEMETRY"] == "1":  # It may have been imported without that.
+    onnxruntime.disable_telemetry_events()
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = THREADS
-{before}session = onnxruntime.InferenceSession(str(HERE / MODEL), options, {providers})
+{before}providers = {providers}
+session = onnxruntime.InferenceSession(str(HERE / MODEL), options, providers, enable_fallback=0)
 {after}names = [each.name for each in session.get_inputs()]
 
 
 def run(feed):
-    return session.run(None, {{name: feed[name] for name in names if name in feed}})[0]
+    return session.run(None, {{name: feed[name] for name in names if name in feed}})
 """
+_ON_CPU = _CODE.format(before="", providers='["CPUExecutionProvider"]', after="")
 _ON_CUDA = _CODE.format(
     before="onnxruntime.preload_dlls()\n",
     providers='[("CUDAExecutionProvider", {"use_tf32": 0})]',
-    after='assert "CUDAExecutionProvider" in session.get_providers(), "CUDA did not start"\n',
+    after='if "CUDAExecutionProvider" not in session.get_providers():\n'
+    '    raise RuntimeError("CUDA did not start, and this model was tuned for it")\n',
 )
 RECIPES = dict.fromkeys(
-    ["ort", "ort-int8", "ort-int4", "ort-fp16"],
-    Recipe(_CODE.format(before="", providers='["CPUExecutionProvider"]', after=""), "onnxruntime"),
+    ["ort", "ort-int8", "ort-int4", "ort-fp16"], Recipe(_ON_CPU, "onnxruntime", can_guard_int8=True)
 ) | {"ort-cuda": Recipe(_ON_CUDA, "onnxruntime-gpu[cuda,cudnn]")}

@@ -112,7 +112,7 @@ model = openvino.Core().compile_model(HERE / MODEL, "CPU", settings)
 def run(feed):
     ports = enumerate(model.inputs)
     named = {{n: feed[name] for n, port in ports for name in port.names & feed.keys()}}
-    return model(named, share_inputs=True)[0]
+    return model(named, share_inputs=True).to_tuple()
 """
 RECIPES = {
     name: Recipe(

@@ -54,7 +54,7 @@ def run(feed):
     for name in model.get_input_names():
         model.get_input_handle(name).copy_from_cpu(feed[name])
     model.run()
-    return model.get_output_handle(model.get_output_names()[0]).copy_to_cpu()
+    return [model.get_output_handle(name).copy_to_cpu() for name in model.get_output_names()]
 """
 RECIPES = {
     "paddle": Recipe(_CODE.format(switch="disable"), "paddlepaddle"),

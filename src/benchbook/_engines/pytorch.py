@@ -150,8 +150,8 @@ program = torch.export.load(HERE / MODEL)
 
 def run(feed):
     with torch.no_grad(){context}:
-        output = model([torch.from_numpy(feed[name]){moved} for name in INPUTS])[0]
-    return (output.float() if output.dtype == torch.bfloat16 else output).numpy(force=True)
+        outputs = model([torch.from_numpy(feed[name]){moved} for name in INPUTS])
+    return [(x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True) for x in outputs]
 """
 _ON_CUDA = """torch.backends.cudnn.allow_tf32 = False
 from torch.export.passes import move_to_device_pass

@@ -49,7 +49,7 @@ def _changes(report: Report, row: int, previous: Report, before: int) -> Iterato
     for stage, column in report.stages.items():
         if stage in previous.stages and bool(column[row]) != bool(previous.stages[stage][before]):
             yield f"{'now passes' if column[row] else 'no longer passes'} {stage}"
-    machines = {report.cell("machine", row), previous.cell("machine", before)}
+    unlike = _why_not_comparable(report, row, previous, before)
     for device in sorted(report.latencies.keys() | previous.latencies.keys()):
         for kind, name in (("total", "latency"), ("compute", "compute latency")):
             now, then = report.latency(device, kind, row), previous.latency(device, kind, before)
@@ -57,23 +57,54 @@ def _changes(report: Report, row: int, previous: Report, before: int) -> Iterato
                 yield f"{'gained a' if now else 'lost its'} {name} on {device}"
                 break
             if now and then and _apart(now, then):
-                was, took = (units.duration(time[0] / 1000) for time in (then, now))
-                on = device if kind == "total" else f"{device}, computing alone"
-                if len(machines - {None}) > 1:
-                    yield f"takes {took} on {on} (it took {was} on another machine)"
-                else:
-                    factor, way = max((now[0] / then[0], "slower"), (then[0] / now[0], "faster"))
-                    ratio, (quick, slow) = units.ratio(factor), sorted((now, then))
-                    if now[1:] and then[1:] and min(quick) > 0:
-                        ends = min(slow) / max(quick), max(slow) / min(quick)
-                        ratio += " ({} to {})".format(*map(units.ratio, ends))
-                    yield f"is {ratio} {way} on {on} ({was} to {took})"
+                where = device if kind == "total" else f"{device}, computing alone"
+                estimates = [kind in each.estimated.get(device, ()) for each in (report, previous)]
+                yield _change_of_speed(now, then, where, unlike, *estimates)
                 break
     if "total" in report.ratios and "total" in previous.ratios and "groq" not in report.latencies:
         new, old = report.ratios["total"][row], previous.ratios["total"][before]
         if bool(new) != bool(old) or (new and old and _apart((new,), (old,))):
             was, has = (units.ratio(ratio) if ratio else "none" for ratio in (old, new))
             yield f"has another speed-up of groq over nvidia ({was} to {has})"
+
+
+def _why_not_comparable(report: Report, row: int, previous: Report, before: int) -> str | None:
+    """What sets the earlier time apart, if it is not this model's on this machine."""
+
+    def differs(now: object, then: object) -> bool:
+        return None not in (now, then) and now != then
+
+    def cells(column: str) -> tuple[str | None, str | None]:
+        return report.cell(column, row), previous.cell(column, before)
+
+    resized = differs(report.params[row], previous.params[before])
+    if resized or differs(*cells("hash")) or differs(*cells("author")):
+        return "for another model or other inputs of that name"
+    if None in cells("hash") and (report.has_namesake(row) or previous.has_namesake(before)):
+        return "for one of the models of that name"
+    return "on another machine" if differs(*cells("machine")) else None
+
+
+def _change_of_speed(
+    now: tuple[float, ...],
+    then: tuple[float, ...],
+    where: str,
+    unlike: str | None,
+    is_estimate: bool,
+    was_estimate: bool,
+) -> str:
+    """Only two measurements of the same work are called faster or slower."""
+    was, took = (units.duration(time[0] / 1000) for time in (then, now))
+    if unlike or is_estimate or was_estimate:
+        present = f"is estimated at {took}" if is_estimate else f"takes {took}"
+        past = f"it was estimated at {was}" if was_estimate else f"it took {was}"
+        return f"{present} on {where} ({' '.join(filter(None, [past, unlike]))})"
+    quick, slow = sorted((now, then))
+    ratio = units.ratio(slow[0] / quick[0])
+    if now[1:] and then[1:] and min(quick) > 0:
+        least, most = min(slow) / max(quick), max(slow) / min(quick)
+        ratio += f" ({units.ratio(least)} to {units.ratio(most)})"
+    return f"is {ratio} {'slower' if now is slow else 'faster'} on {where} ({was} to {took})"
 
 
 def _apart(*figures: tuple[float, ...]) -> bool:

@@ -35,6 +35,7 @@ def dashboard(
     baseline = current.baseline(baseline)
     summary = current.summary(baseline)
     data = vars(current) | {"devices": current.devices(), "baseline": baseline, "previous": None}
+    data["estimated"] = list(current.estimated)
     if earlier:
         models = changes.models(current, earlier)
         summary["changed"] = [

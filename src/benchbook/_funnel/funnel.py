@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from benchbook._core import files
 from benchbook._core.arguments import require_amount, require_seconds, require_writable
 from benchbook._core.errors import BadInput, Failure, ResultWarning, require_extra
+from benchbook._core.privacy import redacted
 from benchbook._core.records import PointRecord
 from benchbook._funnel.columns import NOT_REACHED, REPORT_VERSION, STAGES
 from benchbook._funnel.passage import passage
@@ -126,7 +127,7 @@ def _row(record: PointRecord) -> dict[str, Any]:
 
 def _author(source: Source) -> str | None:
     """A hub model's owner, a function's file, or the folder that holds any other."""
-    path = Path(source.location)
+    path = Path(redacted(source.location))
     if source.kind == "function":
         return path.stem
     return (path.parent if path.suffix and path.stem in GENERIC else path).parent.name or None

@@ -3,7 +3,9 @@
 import os
 import re
 import statistics
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from benchbook._core.errors import BadInput
@@ -43,12 +45,22 @@ class Report:
     stages: dict[str, list[bool | None]]
     latencies: dict[str, dict[str, Numbers]]
     ratios: dict[str, Numbers]
-    estimated: list[str]
+    #: For each device with estimates in place of measurements, the kinds of latency that are such.
+    estimated: dict[str, list[str]]
     #: The two ends of each latency's interval.
     intervals: dict[str, dict[str, list[Numbers]]]
 
     def cell(self, column: str, row: int) -> str | None:
         return self.text[column][row] if column in self.text else None
+
+    def has_namesake(self, row: int) -> bool:
+        """Whether another row has the same name and author."""
+        return self._name_counts[self.cell("model_name", row), self.cell("author", row)] > 1
+
+    @cached_property
+    def _name_counts(self) -> Counter[tuple[str | None, str | None]]:
+        rows = range(len(self.params))
+        return Counter((self.cell("model_name", row), self.cell("author", row)) for row in rows)
 
     def latency(self, device: str, kind: str, row: int) -> tuple[float, ...]:
         """In ms, and then the ends of its interval, as far as the report has them."""
@@ -159,17 +171,20 @@ def _positive(sheet: Sheet, name: str, whole: bool = False) -> Numbers:
     return [value or None for value in sheet.numbers(name, whole)] if name else [None] * len(sheet)
 
 
-def _latencies(sheet: Sheet) -> tuple[dict[str, dict[str, Numbers]], list[str], dict[str, Any]]:
+def _latencies(
+    sheet: Sheet,
+) -> tuple[dict[str, dict[str, Numbers]], dict[str, list[str]], dict[str, Any]]:
     """A measured column wins over an estimated one. The two are never mixed."""
     found: dict[str, dict[str, Numbers]] = {}
-    estimated, intervals = [], dict[str, Any]()
+    estimated, intervals = dict[str, list[str]](), dict[str, Any]()
     for name in sorted(sheet.names, key=lambda name: "_estimated" in name):
         if (parts := _LATENCY.fullmatch(name)) and any(column := _positive(sheet, name)):
             device = _OLD_DEVICES.get(parts[1], parts[1])
             kind = "compute" if parts[3] == "_compute" else "total"
             if kind not in found.setdefault(device, {}):
                 found[device][kind] = column
-                estimated += [device] if "_estimated" in name else []
+                if "_estimated" in name:
+                    estimated.setdefault(device, []).append(kind)
                 ends = (_first(sheet, f"{name}_{end}") for end in ("low", "high"))
                 intervals.setdefault(device, {})[kind] = [_positive(sheet, end) for end in ends]
-    return dict(sorted(found.items())), sorted(set(estimated)), intervals
+    return dict(sorted(found.items())), dict(sorted(estimated.items())), intervals

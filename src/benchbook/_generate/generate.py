@@ -10,7 +10,7 @@ from pathlib import Path
 from benchbook._core import arguments, files
 from benchbook._core.errors import BadInput, ResultWarning, require_extra
 from benchbook._core.machine import gpus
-from benchbook._core.records import DecoderRecord, GenerationRecord, phases
+from benchbook._core.records import DecoderRecord, GenerationRecord, joint_digest, phases
 from benchbook._core.threads import default_threads
 from benchbook._engines import DECODINGS
 from benchbook._generate.plan import MAX_TOKENS, read_text
@@ -83,7 +83,7 @@ def generate(
         title = "benchbook's own page of prose" if inputs is None else Path(inputs).name
         workshop = Workshop(source, worker, partial(Worker, threads, folder, timeout), Path(folder))
         plan = workshop.plan(text, title, prompts, int(new_tokens))
-        entries = workshop.entries(chosen, plan, kept, tell)
+        entries = workshop.entries(chosen, plan, kept, float(tolerance), tell)
         exact = {name for name, engine in chosen.items() if engine.tolerance is None}
         scorer = Scorer(
             entries, None, True, plan=plan, exact=exact, tolerance=float(tolerance), tell=tell
@@ -114,7 +114,8 @@ def generate(
             for name, scored in scorer.scored.items()
         }
         notes = [*plan.notes, *workshop.notes, *scorer.notes]
-        timing = replace(contest.record(), model=source.given, notes=notes)
+        digest = joint_digest([workshop.digest, repr(plan.timed)])
+        timing = replace(contest.record(), model=source.given, notes=notes, digest=digest)
         about = (workshop.words(plan.opening), scorer.perplexity, bandwidth, plan.parameters)
 
     result = Generation(GenerationRecord(timing, prompts, int(new_tokens), decoders, *about))

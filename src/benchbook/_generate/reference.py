@@ -10,8 +10,8 @@ from benchbook._core.errors import BadInput
 from benchbook._generate.plan import MAX_SCORED, Passage, Plan
 from benchbook._models import causal
 from benchbook._models.checkpoint import Checkpoint
-from benchbook._models.processor import knows_words
 from benchbook._models.source import Source
+from benchbook._models.text_processor import knows_words
 
 _OPENING = 24
 _OTHER_WAY = "take another, as generate runs only float models that transformers has code for"
@@ -23,8 +23,8 @@ class Reference:
     def __init__(self, source: Source) -> None:
         self._source, self._files = source, Checkpoint(source.location, source.given, _OTHER_WAY)
         with self._files.explained():
-            self._files.require_runnable()
-            self._config = causal.read_config(source.location)
+            self._folder = self._files.fetch_settings()
+            self._config = causal.read_config(self._folder)
             causal.require_decoder(self._config, source.given)
             self._outline = causal.outline(self._config)
 
@@ -36,8 +36,16 @@ class Reference:
                 f"context of {self._source.given}, which holds {limit:,}; lower --prompt-tokens "
                 "or --new-tokens"
             )
+        rescaled = causal.rescaling_length(self._config)
+        for length in prompts:
+            if rescaled and length <= rescaled < length + new_tokens:
+                raise BadInput(
+                    f"{self._source.given} rescales its positions after {rescaled:,} tokens, which "
+                    f"voids its cache while it decodes from a prompt of {length:,}; choose a "
+                    f"--prompt-tokens above {rescaled:,}, or of at most {rescaled - new_tokens:,}"
+                )
         tokens = self._tokens(text, name)
-        scored = tokens[: min(MAX_SCORED, limit or MAX_SCORED)]
+        scored = tokens[: min(filter(None, [MAX_SCORED, limit, rescaled]))]
         some = f"the first {len(scored):,}" if len(scored) < len(tokens) else f"all {len(tokens):,}"
         notes = [f"Quality is on {some} tokens of {name}, against eager PyTorch in float32."]
         if not causal.cache_argument(self._outline):
@@ -60,17 +68,8 @@ class Reference:
 
     def fetch(self) -> str:
         """The folder of its files, so that every engine gets the same revision."""
-        if self._source.kind == "folder":
-            return self._source.location
-        with self._files.explained():
-            for name in ("model.safetensors", "pytorch_model.bin"):
-                shards = self._files.settings(f"{name}.index.json").get("weight_map", {}).values()
-                if all(self._files.file(shard) for shard in set(shards) or [name]):
-                    return os.path.dirname(str(self._files.file(next(iter(shards), name))))
-        raise BadInput(
-            f"no PyTorch weights of {self._source.given} could be fetched; check the network, and "
-            "that it has .safetensors files"
-        )
+        self._files.fetch_weights()
+        return self._folder
 
     def write(self, folder: str, passages: Sequence[Passage], path: Path) -> None:
         """Each passage is read whole, with no cache, so that eager's cache is checked too."""
@@ -104,7 +103,7 @@ class Reference:
         lacking = f"{given} has no tokenizer; put its tokenizer.json beside it"
         try:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(
-                self._source.location, trust_remote_code=False
+                self._folder, trust_remote_code=False
             )
         except Exception as error:  # Each kind of tokenizer has errors of its own.
             raise BadInput(f"{lacking} ({' '.join(str(error).split())[:200]})") from None

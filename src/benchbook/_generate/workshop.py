@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from benchbook._core.errors import BadInput, Failure
-from benchbook._engines import DECODINGS
+from benchbook._engines import DECODINGS, FLOAT
 from benchbook._engines.engine import Engine
 from benchbook._generate.plan import Plan, require_memory
 from benchbook._generate.reference import Reference
-from benchbook._generate.writer import workload
+from benchbook._generate.writer import workload, worst_error
 from benchbook._jobs.listing import absences
 from benchbook._measure.candidates import Isolated
 from benchbook._measure.entry import Entry
@@ -30,6 +30,8 @@ class Workshop:
     new_worker: Callable[[], Worker]
     folder: Path
     notes: list[str] = field(default_factory=list)
+    #: A hash of the checkpoint's files, once they are fetched.
+    digest: str = ""
 
     def plan(self, text: str, title: str, prompts: Sequence[int], new_tokens: int) -> Plan:
         self._request(self.worker.keep, Reference, self.source)
@@ -44,6 +46,7 @@ class Workshop:
         engines: Mapping[str, Engine],
         plan: Plan,
         cache: Cache | None,
+        tolerance: float,
         tell: Callable[[str], object],
     ) -> list[Entry]:
         able = f"it has no loop that decodes with a cache; these do: {', '.join(DECODINGS)}"
@@ -63,34 +66,27 @@ class Workshop:
 
         calls = sum(1 + len(passage.steps) for passage in plan.timed)
         entries = [Entry(name, int, max, mix=calls) for name in engines]
-        converted = any(decoding.form != "pytorch" for decoding in decodings.values())
-        digest, builder = checkpoint.digest() if cache and converted else "", None
+        self.digest = checkpoint.digest()
         with ExitStack() as builders:
+            builder = _Builder(self, builders, checkpoint.location, cache)
+            quantized = [name for name, d in decodings.items() if d.form in decoder_forms.QUANTIZED]
+            if quantized:
+                tell("checking the float32 file, from which the quantized ones are made")
+                if cause := builder.float_fault(plan, logits, tolerance):
+                    absent |= dict.fromkeys(quantized, cause)
             for entry in entries:
-                if not (decoding := decodings.get(entry.name)):
+                if entry.name in absent:
                     entry.failure = Failure("unavailable", absent[entry.name])
                     continue
-                path = Path(checkpoint.location)
+                decoding, path = decodings[entry.name], Path(checkpoint.location)
                 if decoding.form == "pytorch":
                     entry.size_bytes = sum(file.stat().st_size for file in checkpoint.files())
                 else:
                     tell(f"getting the file for {entry.name}")
-                    path = self.folder / decoding.form / "model.onnx"
-                    if not builder or builder.ended:
-                        builder = builders.enter_context(self.new_worker())
                     try:
-                        entry.size_bytes, notes = builder.call(
-                            decoder_forms.write,
-                            decoding.form,
-                            checkpoint.location,
-                            digest,
-                            path,
-                            cache,
-                        )
-                        self.notes += notes
+                        path, entry.size_bytes = builder.file(decoding.form)
                     except Failure as failure:
-                        prefix = "in writing its file, " * (failure.status != "unavailable")
-                        entry.failure = Failure(failure.status, prefix + failure.message)
+                        entry.failure = failure
                 work = {"path": str(path), "plan": plan, "reference": str(logits)}
                 entry.candidate = Isolated(
                     workload, engine=engines[entry.name], decoding=decoding, **work
@@ -108,3 +104,52 @@ class Workshop:
             raise BadInput(prefix + failure.message) from None
         finally:
             self.worker.suspend()
+
+
+@dataclass
+class _Builder:
+    """Writes each ONNX decoder once, in a worker that is replaced if a build kills it."""
+
+    workshop: Workshop
+    workers: ExitStack
+    checkpoint: str
+    cache: Cache | None
+    _worker: Worker | None = None
+    _files: dict[str, tuple[Path, int]] = field(default_factory=dict)
+
+    def file(self, form: str) -> tuple[Path, int]:
+        """The decoder's path and size."""
+        if form not in self._files:
+            path = self.workshop.folder / form / "model.onnx"
+            request = (form, self.checkpoint, self.workshop.digest, path, self.cache)
+            try:
+                size, notes = self._live_worker().call(decoder_forms.write, *request)
+            except Failure as failure:
+                if failure.status == "unavailable":
+                    raise
+                raise Failure(failure.status, f"in writing its file, {failure.message}") from None
+            self.workshop.notes += notes
+            self._files[form] = path, size
+        return self._files[form]
+
+    def float_fault(self, plan: Plan, logits: Path, tolerance: float) -> str | None:
+        """Why a quantized file's error would not be the cost of quantizing, if it would not."""
+        decoding = DECODINGS[FLOAT]
+        try:
+            path, _ = self.file(decoding.form)
+            error = self._live_worker().call(worst_error, decoding, str(path), plan, str(logits))
+        except Failure as failure:
+            if failure.status == "unavailable":
+                return failure.message
+            return f"the float32 file from the same builder fails: {failure.message}"
+        if error <= tolerance:
+            return None
+        return (
+            f"the float32 file from the same builder is already {error:.2g} off eager PyTorch, "
+            "so this file's error would not be the cost of quantizing"
+        )
+
+    def _live_worker(self) -> Worker:
+        if not self._worker or self._worker.ended:
+            self._worker = self.workers.enter_context(self.workshop.new_worker())
+        return self._worker

@@ -102,3 +102,9 @@ def workload(engine: Engine, decoding: Decoding, path: str, plan: Plan, referenc
     writer = Writer(decoding.load(path), plan, reference)
     mix = [partial(writer.timed, number) for number in range(len(writer.calls))]
     return Workload(writer, lambda _: None, mix=mix)
+
+
+def worst_error(decoding: Decoding, path: str, plan: Plan, reference: str) -> float:
+    """The largest error of a decoder's logits, at every position that is scored or timed."""
+    writer = Writer(decoding.load(path), plan, reference)
+    return max(writer.next_score().error for _ in range(len(plan.following) + len(writer.calls)))

@@ -11,11 +11,12 @@ from benchbook._jobs.prepare import Prepared
 from benchbook._measure.candidates import Isolated
 from benchbook._measure.entry import Entry
 from benchbook._models import judge
-from benchbook._models.agreement import ENOUGH, Tally
 from benchbook._models.facts import Facts
 from benchbook._models.forms import Form
 from benchbook._models.leeway import Outputs
 from benchbook._models.mix import describe_mix, mix
+from benchbook._models.tally import Tally
+from benchbook._models.task import ENOUGH, Asked, task_of
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Lineup:
             meaning = "A lossy engine's error is a share of the output's norm, or of its labels"
             notes.append(f"{meaning}. Tolerances: {', '.join(lossy)}; --tolerance sets them.")
         for name, tally in self._agreements.items():
-            (_, low, high), unit = tally.interval(), self._first.answers().unit
+            (_, low, high), unit = tally.interval(), tally.unit
             notes.append(f"{name} keeps {tally.share:.1%} of the {unit} ({low:.1%} to {high:.1%}).")
         notes += ["benchbook tune finds the fastest file that keeps them."] * bool(self._agreements)
         return list(dict.fromkeys(notes))
@@ -68,10 +69,10 @@ class Lineup:
         self, name: str, facts: Facts, limit: float, lossy: bool, got: Outputs, reference: Outputs
     ) -> float | None:
         if lossy and name not in self._agreements and facts is self._first:
-            task, numbers = facts.answers(), sorted({number for _, number in got})
+            task, numbers = task_of(facts, Asked()), sorted({number for _, number in got})
             alike = judge.outline(got) == judge.outline(reference)
             if task.kind != "other" and alike and len(numbers) >= ENOUGH:
-                self._agreements[name] = task.tally(got, reference, numbers, facts.samples.places)
+                self._agreements[name] = task.tally(got, numbers)
         return judge.judge(got, reference, limit, lossy, facts.leeway)
 
     def _timed(self, facts: Facts) -> list[int]:

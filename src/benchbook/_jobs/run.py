@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchbook._core import arguments, files
 from benchbook._core.errors import BadInput, ResultWarning, require_extra
-from benchbook._core.records import PointRecord, SweepRecord
+from benchbook._core.records import PointRecord, SweepRecord, joint_digest
 from benchbook._core.threads import default_threads
 from benchbook._engines import BUILT_IN
 from benchbook._engines.engine import Engine
@@ -137,7 +137,8 @@ def run(
             notes = [] if engines else [f"Engines: {names}; --engines takes others."]
             notes += [*lineup.notes(), *versions, *contest.referee.notes]
             given = ", ".join(source.given for source in sources.values())
-            record = replace(contest.record(), notes=notes, model=given)
+            digest = joint_digest(prepared.facts.digest for prepared in models)
+            record = replace(contest.record(), notes=notes, model=given, digest=digest)
             point = {name: size.dims[name] for name in swept}
             point |= {"threads": count} if len(counts) > 1 else {}
             points.append(

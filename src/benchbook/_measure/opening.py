@@ -5,11 +5,12 @@ import importlib.util
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from benchbook._measure.imports import INSTALLED
+from benchbook._measure.shadowing import refusing_shadowed_imports
 from benchbook._measure.timing import Stopwatch
 
 # What a function's start and an import statement compile to, besides the import itself.
@@ -17,7 +18,7 @@ _INERT = {"RESUME", "MAKE_CELL", "COPY_FREE_VARS", "LOAD_CONST", "LOAD_SMALL_INT
 _INERT |= {"STORE_FAST", "STORE_DEREF", "POP_TOP", "SWAP"}
 
 
-def unpack(packed: bytes) -> Callable[[], Any]:
+def unpack(packed: bytes) -> partial[Any]:
     """A build with its arguments, and with the libraries that it would import first loaded."""
     build, kwargs = pickle.loads(packed)
     for name, members in _leading_imports(build):
@@ -29,8 +30,10 @@ def unpack(packed: bytes) -> Callable[[], Any]:
     return partial(build, **kwargs)
 
 
-def finish(build: Callable[[], Any]) -> Stopwatch:
-    return Stopwatch(build())
+def finish(build: partial[Any]) -> Stopwatch:
+    with refusing_shadowed_imports(getattr(build.func, "__module__", None) or ""):
+        call = build()
+    return Stopwatch(call)
 
 
 def whole(packed: bytes) -> Stopwatch:

@@ -1,5 +1,6 @@
 """``under_load``: workers that answer one queue of requests, all running at once."""
 
+import math
 import os
 import random
 import tempfile
@@ -9,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,11 @@ from benchbook._process.cleanup import scratch
 from benchbook._report.results import Comparison, Sweep
 
 _ROUNDS, _FEWEST_REQUESTS, _LEAD_IN_S = 10, 500, 0.02
+# Near its capacity, a layout answers up to this many times the requests that were asked for.
+_MOST_EXTENSION = 8
+# A round is planned this much longer than it needs, as the load that it shows is a little higher.
+_MARGIN = 1.2
+_FIGURES = ("p99_s", "p99_low_s", "p99_high_s", "p50_s", "p50_low_s", "p50_high_s")
 _NOTE = (
     "The queue was never empty, so the time per call is a round's length over its requests, and "
     "not a request's latency."
@@ -58,7 +64,9 @@ def under_load(
     :param worker: Builds one worker's call, which answers one request.
     :param layouts: Counts of workers and of threads for each, by name. The first is the baseline.
     :param loads: Rates of random arrivals, as shares of the best layout's capacity.
-    :param requests: How many each layout answers at each load, in ten rounds.
+    :param requests: How many each layout answers at each load, in ten rounds. Near its capacity
+        a layout answers up to eight times as many, so that its queue reaches a steady state. If
+        that is too few, its row has no latencies, and says how many it needs.
     """
     if not isinstance(worker, Isolated):
         raise TypeError("the worker must be Isolated, since each copy needs a process of its own")
@@ -84,11 +92,12 @@ def under_load(
                 runner.wait()
                 referee.admit(entry)
         trial = _Trial(teams, referee, folder, -(-requests // _ROUNDS))
-        start, busiest = time.perf_counter(), trial.rounds(None, [*teams])
-        each = {name: [max(r) / len(r) for r in rounds] for name, rounds in busiest.items()}
+        start = time.perf_counter()
+        busiest = trial.rounds(None, dict.fromkeys(teams, trial.requests))
+        each = {name: [max(r.waits) / len(r.waits) for r in rs] for name, rs in busiest.items()}
         capacity = {name: 1 / float(np.median(times)) for name, times in each.items()}
         rates = sorted({float(f"{load * max(capacity.values()):.3g}") for load in loads})
-        waits = {r: trial.rounds(r, [n for n in capacity if capacity[n] > r]) for r in rates}
+        steady = {rate: trial.steady_state(rate, capacity) for rate in rates}
         for entry in referee.live:
             with referee.attempt(entry):
                 referee.check_again(entry)
@@ -103,12 +112,22 @@ def under_load(
     points = []
     for rate in rates:
         for record in records:
-            rounds = waits[rate].get(record.name) if record.status == "ok" else None
-            figures = _latencies(rounds) if rounds else {}
-            message = None if rounds else record.message or "it cannot keep up"
+            figures, message = dict.fromkeys(_FIGURES), record.message
+            found = steady[rate].get(record.name) if record.status == "ok" else None
+            if isinstance(found, str):
+                message = found
+            elif found:
+                figures, message = _latencies(found), None
             point = {"requests_per_s": rate, "candidate": record.name}
             points.append(PointRecord(point, record.status, here, when, message, figures=figures))
     return Comparison(full), Sweep(SweepRecord(points))
+
+
+class _Round(NamedTuple):
+    #: Each request's seconds from its arrival to its answer.
+    waits: list[float]
+    #: The seconds that the workers spent on the requests themselves.
+    working_s: float
 
 
 @dataclass
@@ -116,39 +135,76 @@ class _Trial:
     teams: dict[str, list[Entry]]
     referee: Referee
     folder: str
+    #: In each round.
     requests: int
     load: Load = field(default_factory=Load)
 
-    def rounds(self, rate: float | None, names: list[str]) -> dict[str, list[list[float]]]:
-        """Each request's seconds from its arrival. With no rate, all arrive at once."""
-        found: dict[str, list[list[float]]] = {name: [] for name in names}
-        gaps, order = np.random.default_rng(0), random.Random(0)
+    def steady_state(
+        self, rate: float, capacity: dict[str, float]
+    ) -> dict[str, list[_Round] | str]:
+        """For each layout, rounds that are long enough for its load, or why there are none."""
+        found: dict[str, list[_Round] | str] = {}
+        loads = {name: rate / capacity[name] for name in capacity}
+        while loads:
+            counts = {}
+            for name, load in loads.items():
+                needed = _MARGIN * stats.requests_to_settle(load)
+                if needed <= _MOST_EXTENSION * self.requests:
+                    counts[name] = max(math.ceil(needed), self.requests)
+                else:
+                    found[name] = _why_unsettled(load, needed)
+            loads = {}
+            for name, rounds in self.rounds(rate, counts).items():
+                # A worker that sleeps between requests is slower than one with a full queue.
+                service_s = sum(each.working_s for each in rounds) / (_ROUNDS * counts[name])
+                load = rate * service_s / len(self.teams[name])
+                if counts[name] >= stats.requests_to_settle(load):
+                    found[name] = rounds
+                else:
+                    loads[name] = load
+        return found
+
+    def rounds(self, rate: float | None, counts: dict[str, int]) -> dict[str, list[_Round]]:
+        """Have each layout answer its count of requests. With no rate, all arrive at once."""
+        found: dict[str, list[_Round]] = {name: [] for name in counts}
+        random_gaps, order = np.random.default_rng(0), random.Random(0)
         pids = {_runner(entry).worker.pid for entry in self.referee.live}
         with self.load.watching(pids):
             for _ in range(_ROUNDS):
-                times = gaps.exponential(1 / rate if rate else 0, self.requests).cumsum().tolist()
-                for name in order.sample(names, len(names)):
+                most = max(counts.values(), default=0)
+                arrivals = random_gaps.exponential(1 / rate if rate else 0, most).cumsum().tolist()
+                for name in order.sample(list(counts), len(counts)):
                     if not any(entry.failure for entry in self.teams[name]):
-                        found[name].append(self._round(self.teams[name], times))
+                        found[name].append(self._round(self.teams[name], arrivals[: counts[name]]))
         return {n: r for n, r in found.items() if not any(e.failure for e in self.teams[n])}
 
-    def _round(self, team: list[Entry], arrivals: list[float]) -> list[float]:
+    def _round(self, team: list[Entry], arrivals: list[float]) -> _Round:
         with tempfile.TemporaryDirectory(dir=self.folder) as tickets:
             self._together(team, Stopwatch.turn, 1, _LEAD_IN_S)
             start = time.perf_counter() + 0.005 + 0.001 * len(team)  # All processes share it.
-            waits = self._together(team, _answer, tickets, [start + each for each in arrivals])
+            parts = self._together(team, _answer, tickets, [start + each for each in arrivals])
             for entry in team:
                 _runner(entry).worker.suspend()
-        return waits
+        waits = [wait for part in parts for wait in part.waits]
+        return _Round(waits, sum(part.working_s for part in parts))
 
-    def _together(self, team: list[Entry], *request: Any) -> list[float]:
-        live, answers = [entry for entry in team if not entry.failure], list[float]()
+    def _together(self, team: list[Entry], *request: Any) -> list[Any]:
+        live, answers = [entry for entry in team if not entry.failure], []
         for entry in live:
             _runner(entry).worker.begin(*request, verb="ask")
         for entry in live:
             with self.referee.attempt(entry):
-                answers += _runner(entry).worker.result()
+                answers.append(_runner(entry).worker.result())
         return answers
+
+
+def _why_unsettled(load: float, needed: float) -> str:
+    if load >= 1:
+        return "it cannot keep up"
+    requests = math.ceil(needed / _MOST_EXTENSION) * _ROUNDS
+    return (
+        f"at {load:.0%} load, its queue needs requests={requests} or more to reach a steady state"
+    )
 
 
 def _runner(entry: Entry) -> IsolatedRunner:
@@ -156,9 +212,9 @@ def _runner(entry: Entry) -> IsolatedRunner:
     return entry.runner
 
 
-def _answer(stopwatch: Stopwatch, tickets: str, arrivals: list[float]) -> list[float]:
+def _answer(stopwatch: Stopwatch, tickets: str, arrivals: list[float]) -> _Round:
     """In a worker. Whoever makes a request's file has it, so no dispatcher takes a CPU."""
-    waits = []
+    waits, working_s = [], 0.0
     for number, arrival in enumerate(arrivals):
         try:
             os.close(os.open(os.path.join(tickets, str(number)), os.O_CREAT | os.O_EXCL))
@@ -166,9 +222,12 @@ def _answer(stopwatch: Stopwatch, tickets: str, arrivals: list[float]) -> list[f
             continue
         if (early := arrival - time.perf_counter()) > 0:
             time.sleep(early)
+        started = time.perf_counter()
         stopwatch.turn(1, 0)
-        waits.append(time.perf_counter() - arrival)
-    return waits
+        answered = time.perf_counter()
+        waits.append(answered - arrival)
+        working_s += answered - started
+    return _Round(waits, working_s)
 
 
 def _record(team: list[Entry], times: list[float], threads: int, loops: int) -> CandidateRecord:
@@ -178,9 +237,7 @@ def _record(team: list[Entry], times: list[float], threads: int, loops: int) -> 
     return replace(first, samples=[[[each] for each in times]], loops=loops, threads=threads)
 
 
-def _latencies(rounds: list[list[float]]) -> dict[str, float]:
-    figures: dict[str, float] = {}
-    for percent in (99, 50):
-        ends = zip(("", "_low", "_high"), stats.quantile(rounds, percent / 100), strict=True)
-        figures |= {f"p{percent}{end}_s": value for end, value in ends}
-    return figures
+def _latencies(rounds: list[_Round]) -> dict[str, float | None]:
+    waits = [each.waits for each in rounds]
+    values = [*stats.quantile(waits, 0.99), *stats.quantile(waits, 0.5)]
+    return dict(zip(_FIGURES, values, strict=True))

@@ -1,233 +1,227 @@
-"""How many of a model's answers stay, in the terms of its task, with an interval."""
+"""The ways to count how many of a model's answers stay, one for each kind of answer."""
 
-import math
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from benchbook._core import stats
 from benchbook._core.errors import Failure
 from benchbook._core.snapshot import Array
 from benchbook._models import judge
-from benchbook._models.leeway import Leeway, Outputs
+from benchbook._models.leeway import Key, Leeway, Outputs
+from benchbook._models.tally import Count, Tally
 
-#: What a model may give, and what is then counted.
-TASKS = {
-    "labels": "labels",
-    "tags": "sets of tags",
-    "embeddings": "nearest neighbours",
-    "score": "orders of pairs",
-    "other": "outputs",
-}
-TOLERANCE = 0.05
-#: With fewer samples, nearly anything would agree.
-ENOUGH = 8
+#: A single value may be off by this many times the tolerance for its whole output.
+SINGLE_VALUE = 5
 # Closer than this, two of the reference's own values are tied, and either may come first.
 _TIED = 1e-5
 
 
-class Count(NamedTuple):
-    """Of one feed's answers, how many stay, and what became of the first that does not."""
+class Evidence(NamedTuple):
+    """An engine's outputs beside the reference's, for the feeds with these numbers."""
 
-    kept: float
-    total: int
-    change: str | None = None
+    got: Outputs
+    reference: Outputs
+    numbers: Sequence[int]
+    #: Where the user would look for each feed.
+    places: Sequence[str]
+    leeway: Leeway
+
+
+class Measure(Protocol):
+    def tally(self, evidence: Evidence) -> Tally: ...
 
 
 @dataclass(frozen=True)
-class Tally:
-    counts: dict[int, Count]
-    #: A pair is counted under both of its feeds.
-    paired: bool = False
+class Labels:
+    """The top class along an axis. With several outputs, such as a span's ends, all must stay."""
 
-    @property
-    def share(self) -> float:
-        total = sum(count.total for count in self.counts.values())
-        return sum(count.kept for count in self.counts.values()) / total if total else 0.0
+    names: Sequence[str]
+    axis: int
+    #: Where both sides give this class, there is no answer to count.
+    background: Any = None
+    class_names: dict[int, str] = field(default_factory=dict)
 
-    def answers(self) -> tuple[int, int]:
-        """How many change, and of how many."""
-        kept, total = np.sum([c[:2] for c in self.counts.values()], axis=0) / (1 + self.paired)
-        return round(total - kept), round(total)
+    def tally(self, evidence: Evidence) -> Tally:
+        counts = {number: self._count(evidence, number) for number in evidence.numbers}
+        return Tally(counts, "labels")
 
-    def worth(self) -> float:
-        """How many independent answers would say as much: one feed's tend to change together."""
-        kept, total = np.array([count[:2] for count in self.counts.values()], float).T
-        n, share = len(total), self.share
-        spread = np.sum((kept - share * total) ** 2) * n / max(n - 1, 1) / max(total.sum(), 1) ** 2
-        spread *= 4 if self.paired else 1
-        if not spread:
-            return n
-        # With few changes the spread is itself uncertain, so it counts only as far as they go.
-        seen = np.count_nonzero(kept < total) / (1 + self.paired)
-        return float(
-            np.clip(share * (1 - share) / spread, n, max(n, min(self.answers()[1], n * seen)))
+    def _count(self, evidence: Evidence, number: int) -> Count:
+        stays, change = np.True_, None
+        for name in self.names:
+            before, after = self.labels(evidence, (name, number))
+            stays = stays & (before == after)
+            for place in np.flatnonzero(before != after)[:1] if not change else ():
+                was, now = (self.class_names.get(x[place], x[place]) for x in (before, after))
+                change = f"{was} → {now}" + (f", at position {place}" if before.size > 1 else "")
+        counted = ~stays | (before != self.background)
+        return Count(int((stays & counted).sum()), int(counted.sum()), change)
+
+    def labels(self, evidence: Evidence, key: Key) -> tuple[np.ndarray, np.ndarray]:
+        """The reference's labels and the engine's, at each position that is checked."""
+        ours, theirs = values_of(evidence.got[key]), values_of(evidence.reference[key])
+        checked = _checked(evidence.leeway, key, theirs)
+        if theirs.dtype.kind != "f":
+            return theirs[checked], ours[checked]
+        has_scores = checked.any(self.axis)
+        ours, theirs = (
+            np.moveaxis(np.where(checked, scores, -np.inf), self.axis, -1)[has_scores]
+            for scores in (ours, theirs)
         )
-
-    def interval(self, risk: float = stats.RISK) -> stats.Interval:
-        return stats.share_interval(self.share, self.worth(), risk)
+        before, after = theirs.argmax(axis=1), ours.argmax(axis=1)
+        tied = theirs[range(len(after)), after] == theirs.max(axis=1)
+        return before, np.where(tied, before, after)
 
 
 @dataclass(frozen=True)
-class Task:
-    kind: str
-    #: The outputs that hold its answers.
-    names: list[str]
-    leeway: Leeway = field(default_factory=Leeway)
-    tolerance: float = TOLERANCE
-    #: The outputs may be class scores, so the top one must stay too.
-    unsure: bool = False
-    labels: dict[int, str] = field(default_factory=dict)
+class Tags:
+    """The set of values above a threshold. A sample with no tag on either side does not count."""
 
-    @property
-    def unit(self) -> str:
-        return TASKS[self.kind]
+    name: str
+    threshold: float
 
-    def describe(self) -> str:
-        start, names = "Agreement is the share of", ", ".join(map(repr, self.names))
-        if self.kind != "other":
-            return f"{start} {self.unit} that stay, by {names}."
-        more = ", and keep their top value. If they are class scores or embeddings, --task says so"
-        off = f"off by at most {self.tolerance:g} of their norm"
-        return f"{start} samples whose outputs are {off}{more * self.unsure}."
-
-    def tally(
-        self, got: Outputs, reference: Outputs, numbers: Sequence[int], places: Sequence[str]
-    ) -> Tally:
-        found: Iterator[tuple[int, Count]]
-        if self.kind in ("embeddings", "score"):
-            sides = [
-                [self._rows(side, self.names[0], n) for n in numbers] for side in (got, reference)
-            ]
-            owners = [n for n, rows in zip(numbers, sides[1], strict=True) for _ in rows]
-            ours, theirs = (np.nan_to_num(np.concatenate(side).astype(float)) for side in sides)
-            count = _neighbours if self.kind == "embeddings" else _orders
-            found = zip(owners, count(ours, theirs, [places[n] for n in owners]), strict=True)
-        else:
-            each = self._outputs if self.kind == "other" else self._labels
-            found = ((n, count) for n in numbers for count in each(got, reference, n))
-        counts = dict.fromkeys(numbers, Count(0, 0))
-        for number, new in found:
-            kept, total, change = counts[number]
-            counts[number] = Count(kept + new.kept, total + new.total, change or new.change)
-        return Tally(counts, self.kind == "score")
-
-    def _rows(self, side: Outputs, name: str, number: int) -> np.ndarray:
-        """A vector for each row of the batch. Those of tokens are averaged, as is usual."""
-        values = np.atleast_2d(side[name, number].values)
-        if self.kind == "score":
-            return values.reshape(-1, 1)
-        if values.ndim == 3:
-            padded = self.leeway.unchecked.get((name, number), np.zeros(values.shape[:2], bool))
-            return np.asarray(values.mean(axis=1, where=~padded.reshape(*values.shape[:2], -1)))
-        return values.reshape(len(values), -1)
-
-    def _labels(self, got: Outputs, reference: Outputs, number: int) -> Iterator[Count]:
-        for key in ((name, number) for name in self.names):
-            ours, theirs = (
-                self.leeway.checked(key, _values(side[key])) for side in (got, reference)
-            )
-            if theirs.dtype.kind != "f":
-                before, after = theirs.ravel(), ours.ravel()
-                stay = before == after
-            else:
-                ours, theirs = (x.reshape(-1, theirs.shape[-1]) for x in (ours, theirs))
-                if self.kind == "tags":
-                    stay = ((ours > 0) == (theirs > 0)).all(axis=1)
-                    yield Count(int(stay.sum()), stay.size, None if stay.all() else "other tags")
-                    continue
-                before, after = theirs.argmax(axis=1), ours.argmax(axis=1)
-                stay = theirs[range(len(after)), after] == theirs.max(axis=1)
-            change = None
-            for place in np.flatnonzero(~stay)[:1]:
-                was, now = (self.labels.get(x[place], x[place]) for x in (before, after))
-                change = f"{was} → {now}" + (f", at position {place}" if stay.size > 1 else "")
-            yield Count(int(stay.sum()), stay.size, change)
-
-    def _outputs(self, got: Outputs, reference: Outputs, number: int) -> Iterator[Count]:
-        ours = {(name, number): got[name, number] for name in self.names}
-        try:
-            judge.judge(ours, reference, self.tolerance, True, self.leeway)
-        except Failure as failure:
-            yield Count(0, 1, re.sub(r"^in sample \d+, ", "", failure.message))
-            return
-        moved = self.unsure and next((c.change for c in self._labels(got, reference, number)), None)
-        yield Count(not moved, 1, f"the top value's place: {moved}" if moved else None)
+    def tally(self, evidence: Evidence) -> Tally:
+        counts = {}
+        for number in evidence.numbers:
+            key = (self.name, number)
+            ours, theirs = values_of(evidence.got[key]), values_of(evidence.reference[key])
+            checked = _checked(evidence.leeway, key, theirs)
+            after, before = ((values > self.threshold) & checked for values in (ours, theirs))
+            counted = (after | before).any(axis=-1)
+            changed = (after != before).any(axis=-1)
+            change = "other tags" if changed.any() else None
+            counts[number] = Count(int((counted & ~changed).sum()), int(counted.sum()), change)
+        return Tally(counts, "sets of tags")
 
 
-def task_of(
-    reference: Outputs, names: list[str], leeway: Leeway, kind: str | None, tolerance: float | None
-) -> Task:
-    """``kind`` is what the user or the model's class says. Else its first output may tell."""
-    first = reference[names[0], 0]
-    values = _values(first) if isinstance(first, Array | list) else np.zeros(0)
-    shapes = {name: np.shape(getattr(reference[name, 0], "values", ())) for name in names}
-    alike = [name for name in names if shapes[name] == shapes[names[0]]]
-    settled = not leeway.noise and not leeway.finds and values.size > 0
-    floats = isinstance(first, Array) and values.dtype.kind == "f"
-    if kind is None and settled:
-        kind = _guess(names[0].lower(), values, alone=alike == names)
-    wide = floats and values.ndim > 0 and values.shape[-1] > 1
-    fits = {"labels": wide or not floats, "tags": wide, "embeddings": wide, "score": floats}
-    if settled and fits.get(kind or ""):
-        return Task(kind or "", alike if kind == "labels" and floats else names[:1], leeway)
-    # Embeddings come in widths of 32, and their top value means nothing.
-    unsure = kind is None and settled and len(names) == 1 and wide and values.ndim <= 2
-    allowed = TOLERANCE if tolerance is None else tolerance
-    return Task("other", names, leeway, allowed, bool(unsure and values.shape[-1] % 32))
+@dataclass(frozen=True)
+class Neighbours:
+    """Each vector's nearest neighbour by cosine."""
+
+    name: str
+    #: How the vectors of a text's tokens become one: "mean", "first" or "last".
+    pooling: str = "mean"
+
+    def tally(self, evidence: Evidence) -> Tally:
+        sides = [
+            [self._vectors(side, evidence.leeway, number) for number in evidence.numbers]
+            for side in (evidence.got, evidence.reference)
+        ]
+        owners = [n for n, rows in zip(evidence.numbers, sides[1], strict=True) for _ in rows]
+        ours, theirs = (_unit_length(np.concatenate(side)) for side in sides)
+        counts = []
+        for start in range(0, len(ours), 256):
+            cosines = (vectors[start : start + 256] @ vectors.T for vectors in (ours, theirs))
+            for row, (mine, right) in enumerate(zip(*cosines, strict=True), start):
+                mine[row] = right[row] = -np.inf
+                before, after = right.argmax(), mine.argmax()
+                stays = bool(right[after] >= right[before] - _TIED)
+                was, now = (evidence.places[owners[other]] for other in (before, after))
+                counts.append(Count(stays, 1, None if stays else f"nearest: {was} → {now}"))
+        return Tally(_by_feed(evidence, zip(owners, counts, strict=True)), "nearest neighbours")
+
+    def _vectors(self, side: Outputs, leeway: Leeway, number: int) -> np.ndarray:
+        """A vector for each row of the batch."""
+        values = np.atleast_2d(side[self.name, number].values)
+        if values.ndim != 3:
+            return values.reshape(len(values), -1)
+        real = _checked(leeway, (self.name, number), values)[..., 0]
+        texts = [tokens[kept] for tokens, kept in zip(values, real, strict=True)]
+        if self.pooling == "mean":
+            return np.array([tokens.mean(axis=0) for tokens in texts])
+        return np.array([tokens[0 if self.pooling == "first" else -1] for tokens in texts])
 
 
-def samples_to_prove(tally: Tally, goal: float, risk: float) -> tuple[int, bool] | None:
-    """How many like these would put the interval above the goal, and whether none may change."""
-    for share, worth in ((tally.share, tally.worth()), (1.0, len(tally.counts))):
-        for scale in np.geomspace(1, 2000 if share == 1 else 50, 150):
-            if share > goal and stats.share_interval(share, worth * scale, risk).low >= goal:
-                return math.ceil(len(tally.counts) * scale), share == 1
-    return None
+@dataclass(frozen=True)
+class Order:
+    """The pairs of scores that keep their order, within each query if there are queries."""
+
+    name: str
+    #: Each feed's query. Without them, all the samples are one list.
+    queries: Sequence[str] | None
+
+    def tally(self, evidence: Evidence) -> Tally:
+        lists = defaultdict(list)
+        for number in evidence.numbers:
+            lists[self.queries[number] if self.queries else None].append(number)
+        counts = []
+        for numbers in lists.values():
+            counts += self._within(evidence, numbers)
+        return Tally(_by_feed(evidence, counts), "orders of pairs", paired=not self.queries)
+
+    def _within(self, evidence: Evidence, numbers: list[int]) -> list[tuple[int, Count]]:
+        ours, theirs = (
+            np.concatenate([side[self.name, n].values.ravel() for n in numbers]).astype(float)
+            for side in (evidence.got, evidence.reference)
+        )
+        owners = [n for n in numbers for _ in evidence.reference[self.name, n].values.flat]
+        tied, counts = _TIED * np.ptp(theirs), []
+        for mine, right in zip(ours, theirs, strict=True):
+            ordered = np.abs(theirs - right) > tied
+            swapped = np.flatnonzero(ordered & (np.sign(ours - mine) != np.sign(theirs - right)))
+            change = f"swaps with {evidence.places[owners[swapped[0]]]}" if swapped.size else None
+            counts.append(Count(int(ordered.sum()) - swapped.size, int(ordered.sum()), change))
+        if not self.queries:
+            return list(zip(owners, counts, strict=True))
+
+        # A query's pairs change together, so they count under one feed: that of its best passage.
+        best, now_best = theirs.argmax(), ours.argmax()
+        kept = int(sum(count.kept for count in counts)) // 2
+        total = sum(count.total for count in counts) // 2
+        if theirs[now_best] < theirs[best] - tied:
+            change = f"the best for its query is now {evidence.places[owners[now_best]]}"
+            return [(owners[best], Count(0, total, change))]
+        change = f"{total - kept} pairs of its query swap" if kept < total else None
+        return [(owners[best], Count(kept, total, change))]
 
 
-def _values(value: Any) -> np.ndarray:
-    return np.atleast_1d(value.values if isinstance(value, Array) else np.array(value, object))
+@dataclass(frozen=True)
+class Closeness:
+    """The samples in which all these outputs stay within the tolerance."""
+
+    names: Sequence[str]
+    tolerance: float
+
+    def tally(self, evidence: Evidence) -> Tally:
+        counts = {}
+        for number in evidence.numbers:
+            got = {(name, number): evidence.got[name, number] for name in self.names}
+            for_one_value = SINGLE_VALUE * self.tolerance
+            try:
+                judge.judge(got, evidence.reference, self.tolerance, True, evidence.leeway)
+                judge.every_value(got, evidence.reference, for_one_value, evidence.leeway)
+                counts[number] = Count(1, 1)
+            except Failure as failure:
+                counts[number] = Count(0, 1, re.sub(r"in sample \d+, ", "", failure.message))
+        return Tally(counts, "outputs")
 
 
-def _guess(name: str, values: np.ndarray, alone: bool) -> str | None:
-    if values.dtype.kind != "f":
-        return "labels" if re.search("label|class|pred", name) else None
-    if re.search("embed|hidden|feature|vector|pool", name):
-        return "embeddings"
-    if not alone or values.ndim > 3:
-        return None
-    if values.size == len(values) and (values.ndim > 1 or values.size == 1):
-        return "score"
-    if re.search("logit|prob|class|label|score", name) or (
-        values.min() >= 0 and np.allclose(values.sum(-1), 1)
-    ):
-        return "labels"
-    return "embeddings" if np.allclose(np.linalg.norm(values, axis=-1), 1, 1e-3) else None
+def values_of(output: Any) -> np.ndarray:
+    """A snapshot's numbers or strings, as an array."""
+    return np.atleast_1d(output.values if isinstance(output, Array) else np.array(output, object))
 
 
-def _neighbours(ours: np.ndarray, theirs: np.ndarray, places: list[str]) -> Iterator[Count]:
-    ours, theirs = (
-        x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-30) for x in (ours, theirs)
-    )
-    for start in range(0, len(ours), 256):
-        blocks = (x[start : start + 256] @ x.T for x in (ours, theirs))
-        for own, (mine, right) in enumerate(zip(*blocks, strict=True), start):
-            mine[own] = right[own] = -np.inf
-            before, after = right.argmax(), mine.argmax()
-            stays = bool(right[after] >= right[before] - _TIED)
-            yield Count(stays, 1, None if stays else f"nearest: {places[before]} → {places[after]}")
+def _checked(leeway: Leeway, key: Key, values: np.ndarray) -> np.ndarray:
+    """True for each of the values that is neither padding nor a tied rank."""
+    mask = leeway.unchecked.get(key)
+    if mask is None or values.shape[: mask.ndim] != mask.shape:
+        return np.ones(values.shape, bool)
+    mask = mask.reshape(mask.shape + (1,) * (values.ndim - mask.ndim))
+    return np.broadcast_to(~mask, values.shape)
 
 
-def _orders(ours: np.ndarray, theirs: np.ndarray, places: list[str]) -> Iterator[Count]:
-    ours, theirs = ours.ravel(), theirs.ravel()
-    tied = _TIED * np.ptp(theirs)
-    for mine, right in zip(ours, theirs, strict=True):
-        ordered = np.abs(theirs - right) > tied
-        swapped = np.flatnonzero(ordered & (np.sign(ours - mine) != np.sign(theirs - right)))
-        more = f" and {len(swapped) - 1} more" if len(swapped) > 1 else ""
-        change = f"swaps with {places[swapped[0]]}{more}" if len(swapped) else None
-        yield Count(int(ordered.sum()) - len(swapped), int(ordered.sum()), change)
+def _unit_length(vectors: np.ndarray) -> np.ndarray:
+    vectors = np.nan_to_num(vectors.astype(float))
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30))
+
+
+def _by_feed(evidence: Evidence, counts: Iterable[tuple[int, Count]]) -> dict[int, Count]:
+    """Add up the counts that belong to each feed."""
+    totals = dict.fromkeys(evidence.numbers, Count(0, 0))
+    for number, count in counts:
+        kept, total, change = totals[number]
+        totals[number] = Count(kept + count.kept, total + count.total, change or count.change)
+    return totals

@@ -68,6 +68,14 @@ def context(config: Any) -> int | None:
     return next((limit for limit in limits if limit and limit > 0), None)
 
 
+def rescaling_length(config: Any) -> int | None:
+    """The length past which LongRoPE rescales every position, which voids a cache."""
+    rope = getattr(config.get_text_config(decoder=True), "rope_parameters", None) or {}
+    if rope.get("rope_type") != "longrope":
+        return None
+    return int(rope["original_max_position_embeddings"])
+
+
 def cache_argument(model: Any) -> str | None:
     return next(
         (name for name in _CACHES if name in inspect.signature(model.forward).parameters), None

@@ -24,6 +24,7 @@ FORMS = {
         "matmul_mixed_precision=last_matmul:int8,mixed_layers:int8",
     ),
 }
+QUANTIZED = [form for form, (precision, _, _) in FORMS.items() if precision != "fp32"]
 # As in PyTorch, a prompt gives only its last token's logits.
 _ALWAYS = "prune_lm_head=true windowed_kv_cache=false hf_token=false"
 
@@ -31,16 +32,32 @@ _ALWAYS = "prune_lm_head=true windowed_kv_cache=false hf_token=false"
 def build(checkpoint: str, path: Path, precision: str, provider: str, options: str) -> None:
     """Beside ``path`` go its weights, and onnxruntime-genai's settings as ``.json``."""
     from onnxruntime_genai.models import builder
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
     arguments = (None, checkpoint, str(path.parent), precision, provider, str(path.parent / "work"))
     parsed = builder.parse_extra_options(*arguments, f"{options} {_ALWAYS}".split())
-    _restate(parsed["hf_details"]["hf_config"].get_text_config(decoder=True))
+    config = parsed["hf_details"]["hf_config"].get_text_config(decoder=True)
+    _restate(config)
     rotations = builder.Model.make_rotary_embedding_caches_from_scratch
 
-    def unscaled_within_windows(model: Any) -> Any:
+    def mended_rotations(model: Any) -> Any:
         if type(model) is builder.Gemma3Model and hasattr(model, "cos_cache_local_name"):
+            # It would stretch the positions of Gemma 3's sliding layers, as of its full ones.
             model.rope_attrs["rescale_factors"] = 1
+        if model.rope_attrs["mscale_policy"] == "yarn":
+            # Its YaRN has other defaults and rounding than that of transformers.
+            frequencies, model.rope_attrs["mscale"] = ROPE_INIT_FUNCTIONS["yarn"](config)
+            model.make_inv_freq_rescaled = lambda _: frequencies
         return rotations(model)
+
+    llama3_scaling = builder.LlamaModel.make_rope_init
+
+    def any_rope_scaling(model: Any, config: Any) -> None:
+        """For Llama and its like, the builder would ignore every scaling but Llama 3's."""
+        if config.rope_parameters["rope_type"] == "llama3":
+            llama3_scaling(model, config)
+        else:
+            builder.Model.make_rope_init(model, config)
 
     mended = patch.multiple(
         builder.Model,
@@ -48,11 +65,10 @@ def build(checkpoint: str, path: Path, precision: str, provider: str, options: s
         load_weights=lambda *_: causal.load(checkpoint),
         # Its first choice for float32 on CUDA gives no cache, and so an invalid file.
         is_packed_attn_supported=lambda _: False,
-        # It would stretch the positions of Gemma 3's sliding layers, as of its full ones.
-        make_rotary_embedding_caches_from_scratch=unscaled_within_windows,
+        make_rotary_embedding_caches_from_scratch=mended_rotations,
     )
     try:
-        with mended:
+        with mended, patch.object(builder.LlamaModel, "make_rope_init", any_rope_scaling):
             builder.create_model(*arguments, **parsed, filename=path.name)
     except NotImplementedError as error:
         cause = str(error).replace(f"The {checkpoint} model", "this architecture").rstrip(".")

@@ -1,25 +1,35 @@
 """What is asked of a model's worker, and what it finds out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchbook._models.agreement import Task, task_of
 from benchbook._models.cache import Cache
 from benchbook._models.forms import Form
 from benchbook._models.inputs import Feed, Sizes
 from benchbook._models.leeway import Leeway, Outputs
-from benchbook._models.opened import Purpose
 from benchbook._models.processor import Samples
+from benchbook._models.purpose import Purpose
 from benchbook._models.source import Source
 
 
-class Processing(NamedTuple):
-    """How ``predict.py`` makes a feed, and the folder of the files that it needs for that."""
+class EdgeCases(NamedTuple):
+    """Samples unlike the user's, with what the model's own library gives for each."""
 
-    how: str
+    samples: Samples
+    reference: Outputs
+    leeway: Leeway
+
+
+class Processing(NamedTuple):
+    """How ``predict.py`` makes a feed, and what it needs and must pass for that."""
+
+    part: str
     settings: dict[str, Any]
+    packages: str
+    #: Holds the files of the tokenizer or the image processor.
     folder: Path
+    edge_cases: EdgeCases
 
 
 @dataclass(frozen=True)
@@ -48,12 +58,12 @@ class Facts:
     processing: Processing | None
     #: Feeds of further sizes, which an export must take.
     others: list[Feed]
-
-    def answers(self, kind: str | None = None, tolerance: float | None = None) -> Task:
-        found = task_of(
-            self.reference, self.names, self.leeway, kind or self.purpose.gives, tolerance
-        )
-        return replace(found, labels=self.purpose.labels)
+    #: By output, the axes that the model declares to be of any size.
+    free_axes: dict[str, list[int]]
+    #: Whether the rows of a batch are samples that can run one at a time.
+    independent_rows: bool
+    #: A hash of the model's content and of the feeds, if all of the model can be seen.
+    digest: str | None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Hand numbered feeds to this command's own workers, whichever NumPy they have."""
 
+import hashlib
 import pickle
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -35,3 +36,17 @@ def read(path: str) -> Iterator[tuple[int, Feed]]:
     with open(path, "rb") as file:
         while file.peek(1):
             yield pickle.load(file)
+
+
+def digest(feeds: Iterable[Feed]) -> str:
+    """A hash of the feeds' values, which does not depend on the version of NumPy or of Python."""
+    whole = hashlib.sha256()
+    for feed in feeds:
+        for name, value in feed.items():
+            for part in value if isinstance(value, list) else [value]:
+                array = np.asarray(part)
+                whole.update(f"{name} {array.dtype} {array.shape}".encode())
+                whole.update(
+                    repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+                )
+    return whole.hexdigest()

@@ -1,6 +1,7 @@
 """Quantize a model to int8, with any layers left in float, and say what was done."""
 
 import ast
+import functools
 import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -11,9 +12,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from benchbook._core.errors import Unavailable
-from benchbook._core.machine import architecture, cpu_features
 from benchbook._models import convert, onnx_file
 from benchbook._models.inputs import Feed
+from benchbook._ort.int8_probe import int8_overflows
 
 _PRODUCTS = ("MatMul", "Gemm", "Conv")
 _QUANTIZED = (*_PRODUCTS, "Gather", "Attention", "LSTM")
@@ -30,9 +31,10 @@ class Layer(NamedTuple):
     axis: int | None
 
 
+@functools.cache
 def seven_bits() -> bool:
-    """Without VNNI, x86 adds pairs of products in 16 bits, which full weights can overflow."""
-    return architecture() == "x86_64" and not any("vnni" in f for f in cpu_features())
+    """Whether weights must leave a bit unused, so that this CPU's sums of products fit."""
+    return int8_overflows()
 
 
 def suits_calibration(model: onnx.ModelProto) -> bool:
@@ -116,7 +118,7 @@ def write(
     if stacked and not calibration:
         _share_zero_points(written, stacked)
         onnx.save(written, target)
-    if not any("uantize" in node.op_type for node in onnx_file.nodes(written)):
+    if onnx_file.precision(written) != "int8":
         half = ", and leaves those in half precision alone; give it the float32 model"
         half = half if onnx_file.precision(written) else ""
         raise Unavailable(f"the quantizer found no float32 weights to quantize{half}")

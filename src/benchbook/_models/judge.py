@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchbook._core.check import check
+from benchbook._core.check import check, fill_size
 from benchbook._core.errors import Failure
 from benchbook._core.snapshot import Array, leaves
 from benchbook._models.leeway import Leeway, Outputs
@@ -74,6 +74,22 @@ def lossy(got: Outputs, reference: Outputs, tolerance: float) -> float:
     return error
 
 
+def every_value(got: Outputs, reference: Outputs, tolerance: float, leeway: Leeway) -> None:
+    """Raise a mismatch for a few wrong values, which a large output's norm would hide."""
+    got, reference, _ = leeway.align(got, reference, tolerance, reorder=True)
+    for key, value in got.items():
+        where, ours, theirs = _where(key, reference), [*leaves(value)], [*leaves(reference[key])]
+        if not all(_is_float(leaf) or _is_quantized(leaf) for leaf in theirs):
+            check(value, reference[key], None, where, gaps=False)
+            continue
+        for a, b in _parts(ours, theirs, where):
+            typical = np.sqrt(np.mean(b**2)) or 1.0
+            error = float((np.abs(a - b) / np.maximum(np.abs(b), typical)).max())
+            if error > tolerance:
+                message = f"a value of {where} is off by {error:.2g} of its size"
+                raise Failure("mismatch", f"{message}, above the tolerance {tolerance:g}")
+
+
 def outline(values: dict[Any, Any]) -> dict[Any, list[object]]:
     """The shapes in some snapshots, and which hold floats. Precision does not count."""
     return {
@@ -83,13 +99,27 @@ def outline(values: dict[Any, Any]) -> dict[Any, list[object]]:
 
 
 def _distance(ours: list[Array], theirs: list[Array], where: str) -> float:
+    parts = _parts(ours, theirs, where)
+    errors = (np.linalg.norm(a - b) / (np.linalg.norm(b) or 1.0) for a, b in parts)
+    return float(max(errors, default=0.0))
+
+
+def _parts(
+    ours: list[Array], theirs: list[Array], where: str
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Both sides' values, with any filling apart, since its size would hide the others' error."""
     a, b = (np.concatenate([[], *(x.values.ravel() for x in side)]) for side in (ours, theirs))
-    # A mask's filling would swamp the norm, and half precision shortens it.
+    # Half precision shortens a mask's filling, which then works just as well.
     kept = ~((b <= -1e9) & (a <= -1e4)) & ~(np.isinf(b) & (a == b))
     a, b = a[kept], b[kept]
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
         raise Failure("mismatch", f"{where} differs from the reference by an infinity")
-    return float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1.0))
+    # A smaller filling shows itself as an extreme value that comes through any engine unchanged.
+    extreme = (b == b.min(initial=0)) | (b == b.max(initial=0))
+    filling = (np.abs(b) >= fill_size(b)) | (extreme & (a == b) & (np.abs(b) > 1))
+    if filling.any() and b[~filling].any():
+        return [(a[filling], b[filling]), (a[~filling], b[~filling])]
+    return [(a, b)] if b.size else []
 
 
 def _where(key: tuple[str, int], reference: Outputs) -> str:

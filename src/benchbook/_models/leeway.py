@@ -1,6 +1,7 @@
 """Where a model's outputs may rightly differ from the reference, and how to allow for that."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,6 +17,11 @@ Outputs = dict[Key, Any]
 # Among many samples, a few fall outside any bounds that few draws give.
 _STRAYS = 0.02
 _MOST_FINDS = 5000
+
+
+def keyed(outputs: Sequence[dict[str, Any]]) -> Outputs:
+    """Several feeds' outputs, by name and by the feed's number."""
+    return {(name, n): value for n, found in enumerate(outputs) for name, value in found.items()}
 
 
 class Noise(NamedTuple):
@@ -36,11 +42,6 @@ class Leeway:
     #: Why an error of 0 would prove nothing, if it would not.
     caveat: str | None = None
     notes: list[str] = field(default_factory=list)
-
-    def checked(self, key: Key, values: np.ndarray) -> np.ndarray:
-        """Those that count, along one axis where some do not."""
-        mask = self.unchecked.get(key)
-        return values if mask is None or values.shape[: mask.ndim] != mask.shape else values[~mask]
 
     def align(
         self, got: Outputs, reference: Outputs, tolerance: float, reorder: bool

@@ -9,8 +9,10 @@ from onnx import TensorProto, helper
 
 from benchbook._core.errors import BadInput
 from benchbook._models import onnx_file
+from benchbook._models.checkpoint import beside
 from benchbook._models.inputs import Feed
 from benchbook._models.opened import JITTER, Opened, Traits
+from benchbook._models.purpose import declared, single_pass_note
 from benchbook._models.source import Source
 from benchbook._ort.session import quiet_session
 
@@ -42,6 +44,9 @@ def open_model(source: Source, folder: Path) -> Opened:
     random = bool(re.search("Random|Bernoulli|Multinomial", operators))
     selects = bool(re.search("NonZero|NonMaxSuppression|Compress|Unique", operators))
     ranks = "TopK" in operators
+    config = beside(source.location, source.given).config
+    architecture = next(iter(config.get("architectures") or ()), "")
+    notes += single_pass_note(architecture, config)
     return Opened(
         onnx_file.inputs(model),
         _runner(session),
@@ -54,6 +59,11 @@ def open_model(source: Source, folder: Path) -> Opened:
         task=next((p.value for p in model.metadata_props if p.key == "task"), None),
         notes=notes,
         traits=lambda _: Traits(random, selects, _untied(path, folder) if ranks else None),
+        purpose=declared(architecture, config),
+        free_axes={
+            output.name: [n for n, size in enumerate(output.shape or ()) if isinstance(size, str)]
+            for output in session.get_outputs()
+        },
     )
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from benchbook._models.inputs import Feed, Input
+from benchbook._models.purpose import Purpose
 
 #: Scores this close, as a share of their size, count as tied: rounding can swap them.
 JITTER = 2e-5
@@ -20,15 +21,19 @@ class Traits(NamedTuple):
     untied: Callable[[Feed], dict[str, Any]] | None = None
 
 
-@dataclass(frozen=True)
-class Purpose:
-    """What a model's config says of its use."""
+class TextPipeline(Protocol):
+    """A library that goes from texts to the answer with more than a plain tokenizer."""
 
-    #: What its first output is: one of ``agreement.TASKS``.
-    gives: str | None = None
-    labels: dict[int, str] = field(default_factory=dict)
-    #: The most tokens that it takes.
-    longest: int | None = None
+    tokenizer: Any
+    #: What it puts before each text.
+    prompt: str
+    wraps_in_chat_template: bool
+
+    def tokens(self, texts: Sequence[str]) -> Feed:
+        """The arrays that it makes of one text, or of a pair."""
+
+    def answer(self, texts: Sequence[str]) -> dict[str, Any]:
+        """What it gives for one text, or for a pair."""
 
 
 @dataclass(frozen=True)
@@ -52,3 +57,8 @@ class Opened:
     notes: list[str] = field(default_factory=list)
     traits: Callable[[Feed], Traits] = lambda _: Traits()
     purpose: Purpose = field(default_factory=Purpose)
+    pipeline: TextPipeline | None = None
+    #: The folder of its tokenizer or image processor.
+    settings_folder: str | None = None
+    #: By output, the axes that the model declares to be of any size.
+    free_axes: dict[str, list[int]] = field(default_factory=dict)

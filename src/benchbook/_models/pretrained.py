@@ -1,23 +1,22 @@
 """A Hugging Face model for text, vision or speech, and the inputs that its config implies."""
 
 import inspect
-import re
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
-from benchbook._core.errors import BadInput
+from benchbook._core.errors import BadInput, require_extra
 from benchbook._models.checkpoint import OWN_FUNCTION, Checkpoint
 from benchbook._models.inputs import Input
-from benchbook._models.opened import Purpose
-from benchbook._models.sentence_encoder import SentenceEncoder
+from benchbook._models.purpose import declared, single_pass_note
 from benchbook._models.source import Source
 from benchbook._models.torch_model import TorchModel
 
 _FLOAT, _INT = np.dtype("float32"), np.dtype("int64")
-_SENTENCES = "sentence_bert_config.json"
 _TASKS = {
     "input_ids": "text",
     "pixel_values": "vision",
@@ -28,54 +27,60 @@ _TASKS = {
 
 def from_pretrained(source: Source) -> TorchModel:
     checkpoint = Checkpoint(source.location, source.given)
-    module, notes = _load(source, checkpoint)
+    with checkpoint.explained():
+        folder = checkpoint.fetch_settings()
+        checkpoint.fetch_weights()
+        if checkpoint.sentence_class:
+            model = _sentence_model(checkpoint, folder)
+        else:
+            model = _plain_model(source, folder)
+    return replace(model, folder=folder, settings_folder=str(Path(folder, checkpoint.subfolder)))
+
+
+def _plain_model(source: Source, folder: str) -> TorchModel:
+    module, notes = _load(folder)
+    inputs, usual, task = _described(module, source.given)
+    name, config = type(module).__name__, module.config.to_dict()
+    accepts_cache = "use_cache" in inspect.signature(module.forward).parameters
+    fixed = {"use_cache": False} if accepts_cache else {}
+    return TorchModel(
+        module,
+        lambda module, given: module(**given, **fixed),
+        inputs,
+        usual,
+        task,
+        [f"It was loaded as {name}, in float32.", *notes, *single_pass_note(name, config)],
+        replace(declared(name, config), longest=_longest(module)),
+    )
+
+
+def _sentence_model(checkpoint: Checkpoint, folder: str) -> TorchModel:
+    require_extra("sentence_transformers")
+    from benchbook._models.sentence_model import SentenceModel
+
+    model = SentenceModel(checkpoint, folder)
+    inputs, usual, task = _described(model.encoder, checkpoint.given)
+    notes = [model.describe()]
+    if checkpoint.file("model_head.pkl"):
+        notes.append("Its SetFit head is not run, so the outputs are embeddings.")
+    purpose = replace(model.purpose(), longest=_longest(model.encoder))
+    return TorchModel(
+        model, lambda module, given: module(**given), inputs, usual, task, notes, purpose, model
+    )
+
+
+def _described(module: Any, given: str) -> tuple[list[Input], dict[str, int], str]:
+    """A transformers model's inputs, their usual sizes, and the kinds of data that they hold."""
     accepted = inspect.signature(module.forward).parameters
     inputs, usual = _inputs(module, set(accepted))
     task = " and ".join(_TASKS[each.name] for each in inputs if each.name in _TASKS)
     if not task:
         raise BadInput(
-            f"{source.given} takes {module.main_input_name!r}, which cannot be generated; "
+            f"{given} takes {module.main_input_name!r}, which cannot be generated; "
             "build it and its inputs in a function, and pass file.py:function"
         )
     inputs += [Input(n, None, None, optional=True) for n in accepted if n not in _names(inputs)]
-    fixed = {"use_cache": False} if "use_cache" in accepted else {}
-    loaded, gives, longest = (
-        f"It was loaded as {type(module).__name__}",
-        _gives(module),
-        _longest(module),
-    )
-    labels = dict(module.config.id2label or {}) if "Classification" in loaded else {}
-    if checkpoint.steps[1:]:
-        module, gives = SentenceEncoder(module, checkpoint), "embeddings"
-        steps = [
-            f"{' and '.join(module.modes)} pooling",
-            *(kind for kind, _ in checkpoint.steps[2:]),
-        ]
-        loaded += f" with its sentence-transformers steps ({', '.join(steps)})"
-    settings = checkpoint.steps and checkpoint.settings(f"{checkpoint.subfolder}/{_SENTENCES}")
-    longest = (settings or {}).get("max_seq_length") or longest
-    notes = [f"{loaded}, in float32.", *notes, *checkpoint.notes()]
-    return TorchModel(
-        module,
-        lambda m, given: m(**given, **fixed),
-        inputs,
-        usual,
-        task,
-        notes,
-        Purpose(gives, labels, longest),
-    )
-
-
-def _gives(module: Any) -> str:
-    name, config = type(module).__name__, module.config
-    if "Classification" in name and config.num_labels == 1:
-        return "score"
-    if "Classification" in name:
-        kinds = {"regression": "other", "multi_label_classification": "tags"}
-        return kinds.get(config.problem_type, "labels")
-    if re.search("LMHead|For.*(LM|QuestionAnswering|CTC|Generation|MultipleChoice)", name):
-        return "labels"
-    return "embeddings" if name.endswith("Model") and not config.is_encoder_decoder else "other"
+    return inputs, usual, task
 
 
 def _longest(module: Any) -> int | None:
@@ -91,22 +96,21 @@ def _names(inputs: list[Input]) -> list[str]:
     return [each.name for each in inputs]
 
 
-def _load(source: Source, checkpoint: Checkpoint) -> tuple[Any, list[str]]:
+def _load(folder: str) -> tuple[Any, list[str]]:
     """The model, and notes on how it differs from its files."""
-    with checkpoint.explained():
-        checkpoint.require_runnable()
-        options: dict[str, Any] = {"trust_remote_code": False, "subfolder": checkpoint.subfolder}
-        config = transformers.AutoConfig.from_pretrained(source.location, **options)
-        config._attn_implementation = None  # A config may name kernels to fetch and run.
-        config.use_cache, config.return_dict = False, True
-        named = next(iter(config.architectures or ()), "-")
-        kind: Any = getattr(transformers, named, None)
-        known = isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
-        if not known or (checkpoint.steps[1:] and not named.endswith("EncoderModel")):
-            kind = transformers.AutoModel
-        module, report = kind.from_pretrained(
-            source.location, config=config, dtype=torch.float32, output_loading_info=True, **options
-        )
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config._attn_implementation = None  # A config may name kernels to fetch and run.
+    config.use_cache, config.return_dict = False, True
+    named = next(iter(config.architectures or ()), "-")
+    kind: Any = getattr(transformers, named, None)
+    known = isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
+    module, report = (kind if known else transformers.AutoModel).from_pretrained(
+        folder,
+        config=config,
+        dtype=torch.float32,
+        output_loading_info=True,
+        trust_remote_code=False,
+    )
     notes = []
     if not known and named != "-":
         notes.append(
@@ -117,7 +121,7 @@ def _load(source: Source, checkpoint: Checkpoint) -> tuple[Any, list[str]]:
         ("Its files lack {} of its weight tensors, which are random", report["missing_keys"]),
         ("Its files hold {} tensors that are not run", report["unexpected_keys"]),
     ):
-        if names := sorted(k for k in keys if not (checkpoint.steps[1:] and "pooler" in k)):
+        if names := sorted(keys):
             notes.append(
                 f"{text.format(len(names))}: {', '.join(names[:3])}{', …' if names[3:] else '.'}"
             )

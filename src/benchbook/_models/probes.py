@@ -10,7 +10,7 @@ import numpy as np
 from benchbook._core.errors import Failure
 from benchbook._core.snapshot import Array, leaves, snapshot
 from benchbook._models import judge
-from benchbook._models.inputs import LENGTH, Feed
+from benchbook._models.inputs import LENGTH, Feed, outline
 from benchbook._models.leeway import Leeway, Noise
 from benchbook._models.opened import Opened
 
@@ -36,6 +36,23 @@ def probe(opened: Opened, feeds: Sequence[Feed], outputs: Sequence[_Named]) -> L
         _finds(leeway, run, feeds, outputs)
     _emptiness(leeway, outputs)
     return leeway
+
+
+def has_independent_rows(opened: Opened, feeds: Sequence[Feed], outputs: Sequence[_Named]) -> bool:
+    """Whether every feed is one row of a batch, whose rows the model can be given one by one."""
+    arrays = [value for feed in feeds for value in feed.values()]
+    arrays += [getattr(value, "values", None) for found in outputs for value in found.values()]
+    if not all(isinstance(array, np.ndarray) and array.shape[:1] == (1,) for array in arrays):
+        return False
+    alike = [n for n, feed in enumerate(feeds) if outline(feed) == outline(feeds[0])][:2]
+    if len(alike) < 2:
+        return False
+    try:
+        together = opened.run({n: np.concatenate([feeds[i][n] for i in alike]) for n in feeds[0]})
+    except Exception:  # It takes no more than one row.
+        return True
+    apart = {name: np.concatenate([outputs[i][name].values for i in alike]) for name in together}
+    return _same(snapshot(together), snapshot(apart))
 
 
 def _same(got: _Named, expected: _Named) -> bool:
@@ -114,15 +131,21 @@ def _ties(
 def _padding(
     leeway: Leeway, run: Callable[[Feed], _Named], feeds: Sequence[Feed], outputs: Sequence[_Named]
 ) -> None:
-    proven: dict[tuple[str, bool], bool] = {}
+    # For each input that marks padding, the outputs that have an entry for each position.
+    proven: dict[tuple[str, bool], set[str] | None] = {}
     masked = []
-    for number, (feed, found) in enumerate(zip(feeds, outputs, strict=True)):
-        for name, trailing, padded in _paddings(feed):
+    paddings = [list(_paddings(feed)) for feed in feeds]
+    most_padded_first = sorted(
+        range(len(feeds)), key=lambda n: -max((int(p.sum()) for *_, p in paddings[n]), default=0)
+    )
+    for number in most_padded_first:
+        for name, trailing, padded in paddings[number]:
             if (name, trailing) not in proven:
-                proven[name, trailing] = _is_ignored(run, feed, found, name, padded)
-            if proven[name, trailing]:
-                for output, mask in _masks(found, padded).items():
-                    if (output, number) not in leeway.unchecked:
+                found = outputs[number]
+                proven[name, trailing] = _by_position(run, feeds[number], found, name, padded)
+            if (by_position := proven[name, trailing]) is not None:
+                for output, mask in _masks(outputs[number], padded).items():
+                    if output in by_position and (output, number) not in leeway.unchecked:
                         leeway.unchecked[output, number] = mask
                         masked.append((output, name))
                 break
@@ -164,22 +187,38 @@ def _masks(values: _Named, padded: np.ndarray) -> dict[str, np.ndarray]:
     return {n: m for n, shape in shapes.items() for m in (padded.T, padded) if m.shape == shape}
 
 
-def _is_ignored(
+def _by_position(
     run: Callable[[Feed], _Named], feed: Feed, found: _Named, mask: str, padded: np.ndarray
-) -> bool:
-    """Whether other values at those positions leave the outputs at the rest as they were."""
+) -> set[str] | None:
+    """The outputs that hold nothing but padding at these positions. None if they are no padding.
+
+    A shape proves nothing, since a pooled vector can be as wide as a text is long. So other values
+    are put at the padded positions. An output that has an entry for each position stays the same
+    at the real ones, and at the padded ones it either moves or repeats one filling.
+    """
     changed = dict(feed)
     for name, where in _masks(snapshot(feed), padded).items():
         if name != mask:
             changed[name] = feed[name].copy()
             changed[name][where] = feed[name][~where][0]
-    with suppress(Exception):
-        again, masks = run(changed), _masks(found, padded)
-        sides = (
-            {n: snapshot(side[n].values[~m]) for n, m in masks.items()} for side in (again, found)
-        )
-        return _same(*sides)
-    return False
+    try:
+        again = run(changed)
+        parts = {
+            name: (found[name].values, again[name].values[where], again[name].values[~where], where)
+            for name, where in _masks(found, padded).items()
+        }
+    except Exception:
+        return None
+    by_position = set()
+    for name, (before, at_padding, at_real, where) in parts.items():
+        if not _same({name: snapshot(at_real)}, {name: snapshot(before[~where])}):
+            return None
+        moved = not _same({name: snapshot(at_padding)}, {name: snapshot(before[where])})
+        filled = len(at_padding) > 1 and (at_padding == at_padding[0]).all()
+        # The end of a sparse vector can be all zeros too.
+        if moved or (filled and (before.ndim > 2 or at_padding.any())):
+            by_position.add(name)
+    return by_position
 
 
 def _finds(

@@ -45,7 +45,7 @@ def open_model(source: Source, folder: Path) -> Opened:
         model.inputs,
         run,
         "eager PyTorch's",
-        f"{source.location}:{source.function}" if source.function else source.location,
+        model.folder or f"{source.location}:{source.function}",
         sum(weight.numel() for weight in weights),
         partial(_digest, source, model),
         None,
@@ -56,6 +56,8 @@ def open_model(source: Source, folder: Path) -> Opened:
         model.notes,
         partial(traits, run),
         model.purpose,
+        model.pipeline,
+        model.settings_folder,
     )
 
 

@@ -4,36 +4,38 @@ import hashlib
 import math
 import pickle
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from benchbook._core.errors import BadInput
+from benchbook._core.errors import BadInput, require_extra
 from benchbook._core.snapshot import Array, leaves, snapshot
 from benchbook._models import feed_file
-from benchbook._models.facts import Processing, Request
+from benchbook._models.facts import EdgeCases, Processing, Request
 from benchbook._models.feeds import (
     Given,
     by_row,
-    fitted_to,
     read_feeds,
     read_value,
     refitted,
     split,
 )
+from benchbook._models.image_processor import ImageProcessor, takes_pictures
 from benchbook._models.inputs import Feed, describe, guesses, named_sizes
+from benchbook._models.leeway import Leeway, keyed
 from benchbook._models.opened import Opened
-from benchbook._models.processor import Processor, Samples
+from benchbook._models.probes import probe
+from benchbook._models.processor import Item, Processor, Samples, StringProcessor
+from benchbook._models.text_processor import STOCK_TEXT, TextProcessor
 from benchbook._ort.providers import one_line
 
 # Several copies are held while they are checked.
 _MAX_BYTES = 2**31
-_STOCK = (
-    "The train left the coast at dawn, and by noon we had crossed both rivers and the old wall."
-)
 
 
 class Settled:
@@ -69,8 +71,9 @@ class Settled:
         self, location: str, samples: Samples | None
     ) -> tuple[list[Given], list[dict[str, Any]]]:
         request, inputs = self._request, self._opened.inputs
-        if samples:
-            given = self._processed(samples)
+        processor = samples and self._processor(samples.kind)
+        if samples and processor:
+            given = [Given(processor.feed(item), []) for item in samples.items]
         else:
             given = read_feeds(location, inputs)
             given = by_row(given, inputs) if request.shipped else given
@@ -81,13 +84,19 @@ class Settled:
                 self.notes.append(f"Samples that repeat an earlier one are left out: {repeats}.")
             kept = sorted(firsts.values())
             given = [given[n] for n in kept]
+        if request.shipped and processor:
+            self.processing = self._for_shipping(processor, samples)
         if request.calibrate:
             given, self.calibration = split(given, inputs)
             kept = kept[::2]
         fed = [sum(getattr(v, "nbytes", 8) for v in each.feed.values()) or 1 for each in given]
         largest, outputs = fed.index(max(fed)), dict[int, dict[str, Any]]()
         for number in dict.fromkeys([largest, *range(len(given))]):
-            if isinstance(found := self._try(given[number].feed), str):
+            if processor:
+                found = self._outputs(partial(processor.answer, samples.items[kept[number]]))
+            else:
+                found = self._try(given[number].feed)
+            if isinstance(found, str):
                 place = samples.places[kept[number]]
                 raise BadInput(f"the model fails on {place} of {location}: {found}")
             outputs[number] = found
@@ -96,31 +105,63 @@ class Settled:
         if len(given) == 1 and request.inputs:
             self.notes.append(f"Errors and times are on your sample: {describe(given[0].feed)}.")
         self.samples = samples.only(kept)
+        if processor:
+            self.notes += [*samples.notes, *processor.notes(self.samples.items)]
         return given, [outputs[number] for number in range(len(given))]
 
-    def _processed(self, samples: Samples) -> list[Given]:
-        processor, inputs = (
-            Processor(samples.kind, self._request.source, self._opened),
-            self._opened.inputs,
+    def _processor(self, kind: str) -> Processor:
+        source, opened = self._request.source, self._opened
+        needed = [each for each in opened.inputs if not each.optional]
+        names = [each.name for each in needed]
+        if kind == "text" and [getattr(each.dtype, "kind", "") for each in needed] == ["O"]:
+            return StringProcessor(source, opened)
+        if kind == "text" and "input_ids" in names:
+            require_extra("transformers")
+            return TextProcessor(source, opened)
+        if kind == "image" and any(map(takes_pictures, needed)):
+            require_extra("transformers")
+            return ImageProcessor(source, opened)
+        raise BadInput(
+            f"{source.given} takes {', '.join(names)}, which are not made from {kind}s; "
+            "give its inputs as an .npz file"
         )
-        given = [Given(fitted_to(processor.feed(item), inputs), []) for item in samples.items]
-        self.notes += [*samples.notes, *processor.notes()]
-        if self._request.shipped:
-            if processor.how.startswith("text"):  # The export must take texts of any length.
-                self.others = [
-                    fitted_to(processor.feed([text]), inputs) for text in ("a b", _STOCK)
-                ]
-            processor.save(saved := self._folder / "processor")
-            self.processing = Processing(processor.how, processor.settings, saved)
-        return given
+
+    def _for_shipping(self, processor: Processor, samples: Samples) -> Processing:
+        """Save the processor, and find the right answers for the edge cases that have one.
+
+        The longest case must be the model's first call. Some models change for good on a short
+        text, as BigBird turns its sparse attention off.
+        """
+        saved = self._folder / "processor"
+        processor.save(saved)
+        cases, feeds, outputs = list[tuple[str, Item]](), list[Feed](), list[dict[str, Any]]()
+        for name, item in processor.edge_cases(samples.items, self._folder).items():
+            with suppress(BadInput):  # The model may take pictures of one size only.
+                found = self._outputs(partial(processor.answer, item))
+                if not isinstance(found, str):
+                    # The shortest goes first, as the probes run the first feed again.
+                    feeds.insert(0, processor.feed(item))
+                    outputs.insert(0, found)
+                    cases.insert(0, (name, item))
+        self.call_s = math.inf  # That is the time of the user's samples.
+        # The export must take texts of any length, and pictures of any shape. It traces its
+        # largest feed, which must not be far longer than the user's own.
+        if isinstance(processor, TextProcessor):
+            self.others = [processor.feed((text,)) for text in ("a b", STOCK_TEXT)]
+        else:
+            self.others = feeds
+        edge_cases = EdgeCases(
+            Samples(samples.kind, [item for _, item in cases], [name for name, _ in cases]),
+            keyed(outputs),
+            probe(self._opened, feeds, outputs) if feeds else Leeway(),
+        )
+        return Processing(processor.part, processor.settings, processor.packages, saved, edge_cases)
 
     def _stock(self) -> tuple[list[Given], list[dict[str, Any]]] | None:
         """With no samples, what is shipped must still take texts or images if it can."""
-        from PIL import Image
-
         noise = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
         Image.fromarray(noise).save(picture := self._folder / "noise.png")
-        stock = {"text": [" ".join([_STOCK] * n) for n in (1, 2, 4)], "image": [str(picture)]}
+        stock = {"text": [" ".join([STOCK_TEXT] * n) for n in (1, 2, 4)], "image": [str(picture)]}
         for kind, each in stock.items():
             items: list[tuple[str, ...]] = [(item,) for item in each]
             with suppress(BadInput):
@@ -156,10 +197,13 @@ class Settled:
         return [Given(feed, [])], [found]
 
     def _try(self, feed: Feed) -> dict[str, Any] | str:
-        """A snapshot of its outputs, or why there is none."""
+        return self._outputs(partial(self._opened.run, feed))
+
+    def _outputs(self, run: Callable[[], dict[str, Any]]) -> dict[str, Any] | str:
+        """A snapshot of what the model gives, or why there is none."""
         try:
             start = time.perf_counter()
-            outputs = self._opened.run(feed)
+            outputs = run()
             self.call_s = min(self.call_s, time.perf_counter() - start)
         except BadInput:
             raise

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchbook._core.errors import BadInput
+from benchbook._core.privacy import redacted
 from benchbook._models.checkpoint import OTHER_KINDS
 
 #: A folder that holds this file is not searched for models.
@@ -144,7 +145,7 @@ def short_names(sources: Sequence[Source], suffixes: bool = False) -> dict[Sourc
     """With as many of their folders as it takes to tell them apart."""
     paths = {}
     for source in sources:
-        path, whole = Path(source.location), suffixes or source.kind in ("hub", "folder")
+        path, whole = Path(redacted(source.location)), suffixes or source.kind in ("hub", "folder")
         paths[source] = [*(path if whole else path.with_suffix("")).parts]
         paths[source] += [source.function] if source.function else []
     depths = {

@@ -11,7 +11,8 @@ from torch.utils import _pytree as pytree
 
 from benchbook._core.errors import BadInput
 from benchbook._models.inputs import Feed, Input
-from benchbook._models.opened import Purpose
+from benchbook._models.opened import TextPipeline
+from benchbook._models.purpose import Purpose
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class TorchModel:
     task: str | None = None
     notes: list[str] = field(default_factory=list)
     purpose: Purpose = field(default_factory=Purpose)
+    pipeline: TextPipeline | None = None
+    #: For a Hugging Face model, the local folder of its files, and that of its tokenizer.
+    folder: str | None = None
+    settings_folder: str | None = None
 
 
 def tensors(feed: Feed) -> dict[str, torch.Tensor]:
@@ -76,9 +81,13 @@ def export(model: TorchModel, feeds: Sequence[Feed], path: Path) -> None:
 def save_program(model: TorchModel, feeds: Sequence[Feed], path: Path) -> None:
     """As a program that PyTorch runs without the model's code."""
     module, example, free = _traceable(model, feeds)
-    torch.export.save(
-        torch.export.export(module, (list(example.values()),), dynamic_shapes=free), path
-    )
+    program = torch.export.export(module, (list(example.values()),), dynamic_shapes=free)
+    # The file would hold one of the user's samples, and the paths of the code that was traced.
+    program.example_inputs = (([torch.zeros_like(tensor) for tensor in example.values()],), {})
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
+    torch.export.save(program, path)
 
 
 def _traceable(

@@ -91,6 +91,8 @@ def start(
 ) -> onnxruntime.InferenceSession:
     import onnxruntime
 
+    if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":  # It may have been imported without that.
+        onnxruntime.disable_telemetry_events()
     provider = providers.require_provider(device)
     options.intra_op_num_threads = options.intra_op_num_threads or default_threads()
     # A release too old to report placement may not fall back either.

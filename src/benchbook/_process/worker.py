@@ -47,7 +47,9 @@ class Worker:
         python: str | None = None,
     ) -> None:
         environment = {
-            "ORT_DISABLE_TELEMETRY": "1",  # Its uploads would run beside the timed calls.
+            # Loading a model must ask the hub for its files, and for nothing else.
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "DISABLE_SAFETENSORS_CONVERSION": "1",
             "PYTHONFAULTHANDLER": "1",
             **os.environ,
             **pools.environment(threads),

@@ -3,13 +3,15 @@
 import html
 from pathlib import Path
 
+from benchbook._core.privacy import redacted
+
 _SHEETS = (Path(__file__).parents[1] / "_static/benchbook.css", Path(__file__).parent / "page.css")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
 
 
 def document(title: str, body: str) -> str:
     style = "".join(sheet.read_text(encoding="utf-8") for sheet in _SHEETS)
-    return (
+    return redacted(
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'

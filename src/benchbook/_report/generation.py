@@ -87,18 +87,23 @@ class Generation(_Result):
             f"{units.duration(first['first_token_s'])}, and then decodes "
             f"{units.number(first['tokens_per_s'])} a second."
         ]
-        if chosen := self._choice(timed):
-            how = self._against(chosen, first) if chosen is not first else None
-            how = how or "nothing that keeps the quality is surely faster"
-            lead = f"Pick {chosen['candidate']}: {'it ' * (chosen is not first)}{how}"
-            sentences += [f"{lead}, and {self._cost(chosen)}."] if timed[1:] else []
+        chosen = self._choice(timed)
+        if chosen and timed[1:]:
+            why = "nothing that keeps the quality is surely faster"
+            if chosen is not first:
+                why = f"it {self._against(chosen, first)}"
+            sentences.append(f"Pick {chosen['candidate']}: {why}, and {self._cost(chosen)}.")
         for row in timed:
-            if row["lossy"] and (row is not chosen or not timed[1:]):
-                rival = chosen or first
-                speed = f"{self._against(row, rival)}, and " * (row is not rival)
-                sentences.append(
-                    f"{row['candidate']} {speed}{self._cost(row).removeprefix('it ')}."
-                )
+            if row is chosen and timed[1:]:
+                continue
+            rival = chosen or first
+            passed_over = self._why_passed_over(row, chosen) if chosen else None
+            if row["lossy"] or passed_over:
+                speed = "" if row is rival else f"{self._against(row, rival)}, and "
+                cost = self._cost(row).removeprefix("it ")
+                sentences.append(f"{row['candidate']} {speed}{cost}.")
+            if passed_over:
+                sentences.append(passed_over)
         return " ".join([*sentences, *failed, *self._busy()])
 
     def plot(self, y: str = "tokens_per_s", **options: Any) -> Axes:
@@ -116,19 +121,32 @@ class Generation(_Result):
         return rate_against_quality(self.table[first & (self.table["status"] == "ok")], ax)
 
     def _choice(self, timed: list[Row]) -> Row | None:
-        """Going from exact to lossy, an engine must be surely faster to take the place."""
-        worst = _PERPLEXITY * (self._record.perplexity or 0)
-        good = [
-            row
-            for row in timed
-            if not row["lossy"]
-            or (row["top_token_share_low"] >= _TOPS and row["perplexity"] <= worst)
-        ]
-        chosen = None
+        """Of those that keep the quality, the most exact that none of them surely outruns."""
+        good = [row for row in timed if self._keeps_quality(row, "top_token_share_low")]
         for row in sorted(good, key=lambda row: (row["lossy"], row["lossy"] * row["kl"])):
-            if not chosen or stats.verdict(self._speedup(row, chosen)) == "faster":
-                chosen = row
-        return chosen
+            if all(stats.verdict(self._speedup(other, row)) != "faster" for other in good):
+                return row
+        return max(good, key=lambda row: row["tokens_per_s"], default=None)
+
+    def _keeps_quality(self, row: Row, share: str) -> bool:
+        """``share`` names the column of top tokens to go by: the estimate, or its lower end."""
+        worst = _PERPLEXITY * (self._record.perplexity or 0)
+        return not row["lossy"] or bool(row[share] >= _TOPS and row["perplexity"] <= worst)
+
+    def _why_passed_over(self, row: Row, chosen: Row) -> str | None:
+        """For an engine that looks faster and as good, the proof that it lacks."""
+        looks_faster = row["tokens_per_s"] > chosen["tokens_per_s"] * (1 + stats.BAND)
+        if not looks_faster or not self._keeps_quality(row, "top_token_share"):
+            return None
+        if not self._keeps_quality(row, "top_token_share_low"):
+            return (
+                f"It is not picked because the text is too short to prove {_TOPS:.0%} of the top "
+                "tokens; a longer one in --inputs may settle that."
+            )
+        return (
+            f"It is not picked only because it is not surely more than {stats.BAND:.0%} faster; "
+            "a longer --budget may settle that."
+        )
 
     def _speedup(self, row: Row, over: Row) -> stats.Interval:
         decoding = self._phases[0][1]
@@ -220,9 +238,10 @@ class Generation(_Result):
         notes += dict.fromkeys(record.timing.notes)
         if record.perplexity:
             notes.append(
-                f"float32's perplexity is {units.number(record.perplexity)}. The pick is the "
-                f"fastest engine that stays within {_PERPLEXITY - 1:.0%} of that, and surely keeps "
-                f"{_TOPS:.0%} of the top tokens."
+                f"float32's perplexity is {units.number(record.perplexity)}. An engine keeps "
+                f"the quality if it stays within {_PERPLEXITY - 1:.0%} of that, and surely keeps "
+                f"{_TOPS:.0%} of the top tokens. Among those, the pick is the most exact one that "
+                f"no other surely beats by more than {stats.BAND:.0%}."
             )
         if shares := [row["bandwidth_share"] for row in rows if row["bandwidth_share"]]:
             notes.append(

@@ -95,6 +95,10 @@ class _Result(ABC):
     @abstractmethod
     def _caption(self) -> str: ...
 
+    def _shared(self) -> pd.DataFrame:
+        """The table to set beside another run's, where a candidate's name is its key."""
+        return self._shown()
+
     def _origins(self) -> list[tuple[Machine, str]]:
         """Where and when each row was measured."""
         record = self._comparisons()[0]

@@ -6,13 +6,17 @@ from typing import Any
 
 import pandas as pd
 
+from benchbook._core.privacy import redacted
+
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def as_csv(table: pd.DataFrame, missing: str = "") -> bytes:
     def guarded(value: object) -> object:
-        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+        if not isinstance(value, str):
+            return value
+        return f"'{redacted(value)}" if _FORMULA.match(value) else redacted(value)
 
     table = table.rename(columns=guarded)
     for name in table.select_dtypes(exclude=["number", "bool"]):
@@ -34,4 +38,5 @@ def as_xlsx(table: pd.DataFrame) -> bytes:
 
 
 def _printable(value: Any) -> Any:
-    return _NOT_IN_XML.sub(" ", str(value)) if _NOT_IN_XML.search(str(value)) else value
+    text = redacted(_NOT_IN_XML.sub(" ", str(value)))
+    return value if text == str(value) else text

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import pandas as pd
 
+from benchbook._core.privacy import redacted
 from benchbook._report import units
 from benchbook._report.results import _Result
 
@@ -65,8 +66,9 @@ def as_markdown(table: pd.DataFrame) -> str:
 
 def markdown(text: str) -> str:
     """One line that makes no markup, link or mention."""
+    line = " ".join(redacted(text).split())
     special = r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]|:(?=//)|(?<=www)\.|(?<=\d)[.)](?= )"
-    text = re.sub(special, r"\\\g<0>", html.escape(" ".join(text.split()), quote=False))
+    text = re.sub(special, r"\\\g<0>", html.escape(line, quote=False))
     return re.sub(r"[@#](?=\w)", "\\g<0>\u2060", text)
 
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from benchbook._report.document import document, section
 from benchbook._report.pictures import image
-from benchbook._report.plots import colours
+from benchbook._report.plots import colours, plot
 from benchbook._report.results import _Result
 from benchbook._report.tables import as_html
 from benchbook._report.tuning import Tuning, changes_of
@@ -21,11 +21,13 @@ _LAYERS = 12
 def tune_page(result: Tuning) -> str:
     record = result._record
     finding = f'<p class="bb-finding">{html.escape(result.summary())}</p>'
-    body = section("What to ship", finding + image(_plot(result)))
+    # Without the user's own samples, a share of answers that stay would mean nothing.
+    has_agreement = any(trial.held_out for trial in record.trials)
+    body = section("What to ship", finding + image((_plot if has_agreement else _speeds)(result)))
     body += section("Everything that was tried", _Result._repr_html_(result))
     lists = ""
     for trial in sorted(record.trials, key=lambda trial: trial.name != record.chosen):
-        if trial.changes:
+        if trial.changes and has_agreement:
             title = html.escape(f"{trial.name}: {trial.changed_samples:,}")
             state = " open" * (trial.name == record.chosen)
             lists += (
@@ -41,6 +43,12 @@ def tune_page(result: Tuning) -> str:
         )
         body += section("The layers that int8 hurts most", method + as_html(table))
     return document(f"benchbook tune: {record.final.model}", body)
+
+
+def _speeds(result: Tuning) -> Axes:
+    table = result._shown().dropna(subset="speedup")
+    ax = Figure((7.5, 1.2 + 0.35 * len(table)), layout="constrained").subplots()
+    return plot(table, "speedup", label="speed-up over the float model", ax=ax)
 
 
 def _plot(result: Tuning) -> Axes:

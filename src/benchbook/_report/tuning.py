@@ -7,6 +7,7 @@ import itertools
 import textwrap
 from typing import TYPE_CHECKING
 
+from benchbook._core import stats
 from benchbook._core.records import ComparisonRecord, Row, TrialRecord, TuningRecord
 from benchbook._report import units
 from benchbook._report.results import Comparison, _Result
@@ -45,10 +46,22 @@ class Tuning(_Result):
         """What to ship, how much faster and smaller it is, and how many answers change."""
         record, trial, rows = self._record, self._chosen, self._rows()
         row = next(row for row in rows if row["chosen"])
-        if row is rows[0]:
-            keeps = f" and keeps {units.percent(record.goal)} of the {record.unit}" * trial.held_out
-            text = f"Ship {record.folder} (the float model): nothing else is surely faster{keeps}."
-            return " ".join([text, *self._nearest(rows), *self._busy()])
+        is_float = row["verdict"] != "faster"
+        most_threads = max(other["threads"] or 0 for other in rows)
+        name = trial.name
+        if is_float:
+            on_fewer_threads = (row["threads"] or most_threads) < most_threads
+            name = f"the float model, as {name}" if on_fewer_threads else "the float model"
+        lead = f"Ship {record.folder} ({name})"
+        if not record.files:
+            lead = f"{record.folder} could not be written. The choice was {name}"
+        if is_float:
+            why = "nothing else is surely faster"
+            if row["verdict"] == "slower":
+                why = "fewer threads were faster, which may be due to other work"
+            elif trial.held_out:
+                why += f" and keeps {units.percent(record.goal)} of the {record.unit}"
+            return " ".join([f"{lead}: {why}.", *self._nearest(rows), *self._busy()])
         size, before = row["size_bytes"], rows[0]["size_bytes"]
         smaller = "about the same size"
         if size and before and not 0.95 < size / before < 1.05:
@@ -60,10 +73,7 @@ class Tuning(_Result):
         answers += record.unit
         if not trial.held_out:
             answers = row["message"] or "gives the same outputs, up to rounding"
-        sentence = (
-            f"Ship {record.folder} ({trial.name}): it runs at {_speed(row)}, is {smaller}, "
-            f"and {answers}."
-        )
+        sentence = f"{lead}: it runs at {_speed(row)}, is {smaller}, and {answers}."
         return " ".join([sentence, *self._doubt(), *self._busy()])
 
     @property
@@ -101,13 +111,11 @@ class Tuning(_Result):
 
     def _rows(self) -> list[Row]:
         finals = {row["candidate"]: row for row in self._record.final.rows()}
-        usual, rows = next(iter(finals.values()))["median_s"], []
+        rows = []
         for trial in self._record.trials:
             *before, row = trial.heat.rows() if trial.heat else [finals[trial.name]]
             if before and row["status"] == "ok":
-                # As in a typical round of the final, so that times divide to their speed-ups.
-                for name in ("median_s", "median_low_s", "median_high_s"):
-                    row[name] *= usual / before[0]["median_s"]
+                _restate(row, before[0], finals[before[0]["candidate"]])
             names = ("agreement", "agreement_low", "agreement_high")
             row |= dict(itertools.zip_longest(names, trial.agreement))
             row |= {"samples": trial.samples or None, "held_out": trial.held_out}
@@ -125,8 +133,12 @@ class Tuning(_Result):
         return [self._record.final]
 
     def _shown(self) -> pd.DataFrame:
+        table = self._shared()
+        table["candidate"] += self.table["chosen"].map({True: " (chosen)", False: ""})
+        return table
+
+    def _shared(self) -> pd.DataFrame:
         table = self.table.sort_values(["finalist", "speedup"], ascending=False, kind="stable")
-        table["candidate"] += table["chosen"].map({True: " (chosen)", False: ""})
         counts = zip(table["samples"], table["held_out"], strict=True)
         table["samples"] = [
             f"{n:,.0f}{' held out' * apart}" if n > 0 else None for n, apart in counts
@@ -135,7 +147,7 @@ class Tuning(_Result):
         hidden = ["status"] if (table["status"] == "ok").all() else []
         if not table["held_out"].any():  # A few stock samples would say nothing.
             hidden += ["agreement", "samples"]
-        return table[[name for name in (*ends, *_SHOWN) if not name.startswith(tuple(hidden))]]
+        return table[[name for name in (*_SHOWN, *ends) if not name.startswith(tuple(hidden))]]
 
     def _notes(self) -> list[str]:
         spared = self._chosen.spared
@@ -152,7 +164,7 @@ class Tuning(_Result):
         from benchbook._report.tables import as_text
 
         parts, trial = [super().__repr__()], self._chosen
-        if trial.changes:
+        if trial.changes and trial.held_out:
             more = f", the first {_LISTED} of {trial.changed_samples:,}" * (
                 trial.changed_samples > _LISTED
             )
@@ -174,6 +186,17 @@ def changes_of(trial: TrialRecord) -> pd.DataFrame:
         for c in trial.changes
     ]
     return pd.DataFrame(rows, columns=["sample", "part", "change", "text"])
+
+
+def _restate(row: Row, float_in_heat: Row, float_in_final: Row) -> None:
+    """Put a row from a short run in the final's terms, so that times divide to their speed-ups."""
+    for name in ("median_s", "median_low_s", "median_high_s"):
+        row[name] *= float_in_final["median_s"] / float_in_heat["median_s"]
+    # The final's baseline may be the float model on fewer threads.
+    ends = ("speedup", "speedup_low", "speedup_high")
+    for name in ends:
+        row[name] *= float_in_final[name]
+    row["verdict"] = stats.verdict(stats.Interval(*(row[name] for name in ends)))
 
 
 def _speed(row: Row) -> str:

@@ -23,10 +23,12 @@ CAVEATS = {
     "busy": "The machine was busy, which can change this result.",
 }
 _BESIDE = ("median_s", "tokens_per_s", "error", "top_token_share", "agreement")
+# Two runs on one machine can differ by this share, with their intervals apart.
+_RUN_TO_RUN = 0.05
 _METHOD = (
-    "Each speed-up is over that run's own baseline, with its 95% interval. One is called larger "
-    "only if its interval lies above all the others. Times come from different runs, so they are "
-    "not paired and get no verdict."
+    "Each speed-up is over that run's own baseline, with its 95% interval. To be called "
+    f"larger, its interval must lie more than {_RUN_TO_RUN:.0%} above all the others. Times come "
+    "from different runs, so they are not paired and get no verdict."
 )
 
 
@@ -104,18 +106,31 @@ def side_by_side(chapter: Chapter) -> Iterator[Block]:
             yield Words(" ".join(f"{letter} ran {work}." for letter, work in ran.items()))
         elif ran:
             yield Words(f"This is for {next(iter(ran.values()))}.")
-        models, inputs = (
-            {value for table in group.values() if (value := getattr(table, name))}
-            for name in ("model", "inputs")
-        )
-        alike = max(map(len, (modes, models, inputs))) < 2
-        yield _merged(group, compared=alike) if group in timed else _merged_plainly(group)
+        doubt = _why_not_ranked(group) if group in timed else None
+        if doubt:
+            yield Words(doubt)
+        ranked = len(modes) == 1 and not doubt
+        yield _merged(group, compared=ranked) if group in timed else _merged_plainly(group)
         for letter, table in group.items():
             if not chapter[letter].machines and table.notes:
                 yield Words(f"{letter}: {' '.join(table.notes)}")
     if timed:
         other = " A quick run has other sizes, so these are not compared." * (len(modes) > 1)
         yield Words(_METHOD + other)
+
+
+def _why_not_ranked(group: _Group) -> str | None:
+    """Runs of a model are ranked only if they ran the same content on the same inputs."""
+    if len(group) < 2 or not any(table.model for table in group.values()):
+        return None
+    if unknown := [letter for letter, table in group.items() if not table.digest]:
+        return (
+            "These runs are not ranked, since the model's content and inputs are not recorded in "
+            f"{' and '.join(unknown)}."
+        )
+    if len({table.digest for table in group.values()}) > 1:
+        return "These runs are not ranked, since their models' content or their inputs differ."
+    return None
 
 
 def _is_timed(table: TableRecord) -> bool:
@@ -196,7 +211,8 @@ def _merged(group: _Group, compared: bool) -> pd.DataFrame:
         line["larger on"] = None
         if compared and len(ends) > 1:
             top = max(ends, key=lambda letter: ends[letter])
-            clear = all(ends[top][0] > high for other, (_, high) in ends.items() if other != top)
+            highest_other = max(high for other, (_, high) in ends.items() if other != top)
+            clear = ends[top][0] > highest_other * (1 + _RUN_TO_RUN)
             line["larger on"] = top if clear else "not clear"
             if len({baselines.get((letter, point)) for letter in ends}) > 1:
                 line["larger on"] = "the baselines differ"

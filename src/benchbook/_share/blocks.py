@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from benchbook._core.privacy import redacted
 from benchbook._report import tables, units
 
 
@@ -50,7 +51,7 @@ def as_html(blocks: Iterable[Block], level: int = 2) -> str:
         forms[b.kind].format(html.escape(b.text)) if isinstance(b, Words) else tables.as_html(b)
         for b in blocks
     )
-    return harmless("".join(parts))
+    return harmless(redacted("".join(parts)))
 
 
 def harmless(text: str) -> str:

@@ -11,15 +11,18 @@ import pandas as pd
 from benchbook._core import files
 from benchbook._core.errors import BadInput
 from benchbook._core.machine import Machine
-from benchbook._core.records import SweepRecord, plain
+from benchbook._core.privacy import redacted
+from benchbook._core.records import SweepRecord, joint_digest, plain
 from benchbook._core.site_records import SiteRecord, StudyRecord, TableRecord
 from benchbook._funnel.reader import Report, read_report
 from benchbook._report import tables
 from benchbook._report.generation import Generation
 from benchbook._report.results import Sweep, _Result, kinds, wrapped
 from benchbook._sweep.point import Outcome
+from benchbook._sweep.store import read_point
 
 RESULTS = "results.json"
+_USUAL_NAMES = (RESULTS, "result.json")  # A site has the first, and a folder from tune the second.
 MAX_SOURCES = 26  # Each goes by a letter.
 
 
@@ -40,20 +43,23 @@ def read_all(
 
 
 def read(given: str, encoding: str | None = None, sheet: str | None = None) -> Source:
-    """A site or its results, a saved result, a sweep's store or a funnel's report."""
-    path, name = Path(given), os.path.basename(os.path.abspath(given))
+    """A site or its results, a saved result, tune's folder, a sweep's store or a report."""
+    path = Path(given)
+    shareable = Path(redacted(os.path.abspath(given)))
+    name = shareable.name
     if not path.exists():
         hint = f"download its {RESULTS}" if "://" in given else "name a site or a results file"
         raise BadInput(f"there is no {given}; {hint}")
-    if path.is_dir() and not (path / RESULTS).exists():
-        return _alone(name, _stored(path))
-    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+    if path.is_dir():
+        within = [path / file for file in _USUAL_NAMES if (path / file).exists()]
+        if not within:
+            return _alone(name, _stored(path))
+        path = within[0]
+    elif path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
         return Source(name, [_report(read_report(path, encoding, sheet))])
-    if path.name == RESULTS:
-        name = "/".join(path.absolute().parts[1:][-2:])
-    record: Any = files.read(
-        path / RESULTS if path.is_dir() else path, kinds() | {"site": SiteRecord, "point": Outcome}
-    )
+    elif name in _USUAL_NAMES and shareable.parent.name:
+        name = f"{shareable.parent.name}/{name}"
+    record: Any = files.read(path, kinds() | {"site": SiteRecord, "point": Outcome})
     if isinstance(record, SiteRecord):
         return Source(name, record.studies)
     return _alone(
@@ -62,7 +68,7 @@ def read(given: str, encoding: str | None = None, sheet: str | None = None) -> S
 
 
 def tabulated(shown: _Result | pd.DataFrame) -> TableRecord:
-    table = shown._shown() if isinstance(shown, _Result) else shown
+    table = shown._shared() if isinstance(shown, _Result) else shown
     columns, rows = [*map(str, table)], table.itertuples(index=False, name=None)
     cells = [dict(zip(columns, map(_cell, row), strict=True)) for row in rows]
     keys = columns[: columns.index("candidate") + 1] if "candidate" in columns else columns[:1]
@@ -74,9 +80,9 @@ def tabulated(shown: _Result | pd.DataFrame) -> TableRecord:
     model = model and re.sub(r"(?<![^\s])(/|\w:\\)\S*[/\\]", "", model)  # No local folders.
     notes = [*shown._busy(), *shown._notes(), shown._caption()]
     threads = {c.threads for record in shown._comparisons() for c in record.candidates if c.threads}
-    return TableRecord(
-        cells, keys, model, notes, _inputs(shown), None if len(threads) != 1 else threads.pop()
-    )
+    count = threads.pop() if len(threads) == 1 else None
+    digest = joint_digest(dict.fromkeys(record.digest for record in shown._comparisons()))
+    return TableRecord(cells, keys, model, notes, _inputs(shown), count, digest)
 
 
 def _inputs(result: _Result) -> str | None:
@@ -114,10 +120,11 @@ def _stored(folder: Path) -> Sweep:
     paths = [path for path in folder.glob("*.json") if re.fullmatch("[0-9a-f]{32}", path.stem)]
     if not paths:
         raise BadInput(
-            f"{folder} has no {RESULTS}, and is no sweep's store; if it is a site, build it again "
+            f"{folder} has no {RESULTS} or result.json, and is no sweep's store; if it is a site, "
+            "build it again "
             "with this version of benchbook"
         )
-    points = [files.read(path, {"point": Outcome}).record for path in paths]
+    points = [read_point(path).record for path in paths]
     return Sweep(SweepRecord(sorted(points, key=lambda p: (p.measured_at, str(p.point)))))
 
 

@@ -80,10 +80,11 @@ def build(
     (project / "index.rst").write_text(_INDEX, encoding="utf-8")
     settings = {"BENCHBOOK_QUICK": str(int(quick)), "BENCHBOOK_ONLY": only or ""}
     settings["BENCHBOOK_WITH"] = "\n".join(map(os.path.abspath, others))
-    settings |= {"PYTHONDONTWRITEBYTECODE": "1", "ORT_DISABLE_TELEMETRY": "1"}
+    settings |= {"PYTHONDONTWRITEBYTECODE": "1"}
     command = [sys.executable, "-m", "benchbook._site.quiet", str(project), str(new), str(work)]
     with mirrored(source, work / "scripts", studies, target), scratch() as temporary:
         status = run_to_its_end(command, os.environ | settings | temporary_files_in(temporary))
+    shutil.rmtree(work / "doctrees", ignore_errors=True)  # Sphinx's pickles hold local paths.
     if status or not (new / "index.html").exists():
         return 1
     shutil.rmtree(kept, ignore_errors=True)

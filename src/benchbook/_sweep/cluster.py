@@ -22,6 +22,8 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(missing_extra("distributed"), name="distributed") from error
 
 _CONNECT_S, _WORKERS_S, _POLL_S, _ATTEMPTS = 5, 30, 0.05, 3
+# A nanny sets this outside its configuration. It would give every process the same hash order.
+_DASKS_HASH_SEED = "6640"
 
 
 class Cluster:
@@ -72,11 +74,11 @@ class Cluster:
             if not waiting and not running:
                 return
             self._await_workers()
-            idle = [(a, s) for a, s in self._workers.items() if s.machine.name not in running]
+            idle = [(a, s) for a, s in self._workers.items() if s.host not in running]
             if waiting and idle:
                 job, (address, where) = waiting.popleft(), idle[0]
                 future = self._client.submit(_run, job, workers=[address], pure=False)
-                running[where.machine.name] = (job, address, where, future)
+                running[where.host] = (job, address, where, future)
                 continue
             time.sleep(_POLL_S)
             for name, (job, address, where, future) in list(running.items()):
@@ -154,6 +156,8 @@ def _run(job: Job) -> tuple[Setting, Outcome]:
 
     tuning = dask.config.get("distributed.nanny.pre-spawn-environ", {})
     changes = dict.fromkeys(name for name in tuning if not name.endswith("_NUM_THREADS"))
+    if os.environ.get("PYTHONHASHSEED") == _DASKS_HASH_SEED:
+        changes["PYTHONHASHSEED"] = None
     with _machine_to_ourselves(abandoned):
         here = setting()
         return here, run_point(job, here.machine, changes, abandoned)

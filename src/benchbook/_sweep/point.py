@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import pickle
+import platform
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -35,6 +36,8 @@ class Setting:
 
     machine: Machine
     identity: str
+    #: Tells a cluster's machines apart, whatever their labels. It is never saved.
+    host: str
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,12 @@ class Unfinished:
 
 
 def setting() -> Setting:
-    here = machine()
+    here, host = machine(), platform.node()
     # Visible memory moves by a few pages from one boot to the next.
-    steady = dataclasses.replace(here, memory_bytes=round(here.memory_bytes / 2**30))
+    steady = dataclasses.replace(here, name=host, memory_bytes=round(here.memory_bytes / 2**30))
     devices = os.environ.get("CUDA_VISIBLE_DEVICES")
     identity = repr((steady, sorted(installed().items()), default_threads(), devices))
-    return Setting(here, f"{identity} quick" if quick() else identity)
+    return Setting(here, f"{identity} quick" if quick() else identity, host)
 
 
 class ThisMachine:

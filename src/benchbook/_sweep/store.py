@@ -10,8 +10,18 @@ from pathlib import Path
 
 from benchbook._core import files
 from benchbook._core.errors import ResultWarning
+from benchbook._core.machine import Machine
+from benchbook._core.privacy import without_home
 from benchbook._core.records import PointRecord
 from benchbook._sweep.point import Outcome, Setting
+
+# A reused point must give back its paths, so this mark is turned into the home folder again.
+_HOME = "<home>"
+
+
+def read_point(path: Path) -> Outcome:
+    home = os.path.expanduser("~").rstrip("/\\")
+    return files.read(path, {"point": Outcome}, restore=lambda text: text.replace(_HOME, home))
 
 
 class Store:
@@ -35,7 +45,7 @@ class Store:
         """The stored result, if it was a whole success and its source files are unchanged."""
         path = self._path(key, setting)
         try:
-            stored = files.read(path, {"point": Outcome})
+            stored = read_point(path)
         except FileNotFoundError:
             return None
         except files.NewerFormat:
@@ -53,13 +63,19 @@ class Store:
         if unseen := stored.sources.keys() - current.keys():
             current |= self._digests(setting, unseen)
         if stored.sources.items() <= current.items():
-            return dataclasses.replace(stored.record, reused=True)
+            return _on(setting.machine, dataclasses.replace(stored.record, reused=True))
         return None
 
     def put(self, key: str, setting: Setting, outcome: Outcome) -> None:
         with files.sparing_results(path := self._path(key, setting)):
-            files.write(path, "point", outcome)
+            files.write(path, "point", outcome, hide=lambda text: without_home(text, _HOME))
 
     def _path(self, key: str, setting: Setting) -> Path:
         name = hashlib.sha256(f"{key} {setting.identity}".encode()).hexdigest()[:32]
         return self._folder / f"{name}.json"
+
+
+def _on(machine: Machine, record: PointRecord) -> PointRecord:
+    """The point under the label that its machine has now."""
+    comparison = record.comparison and dataclasses.replace(record.comparison, machine=machine)
+    return dataclasses.replace(record, machine=machine, comparison=comparison)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,9 +11,9 @@ from typing import NamedTuple
 from benchbook._core import stats
 from benchbook._core.errors import Failure
 from benchbook._engines import RECIPES
-from benchbook._models.agreement import Tally, Task
-from benchbook._models.facts import Facts
 from benchbook._models.mix import sizes
+from benchbook._models.tally import Tally
+from benchbook._models.task import ENOUGH, Task
 from benchbook._report.units import percent
 from benchbook._tune.trials import Bench, Trial
 
@@ -36,16 +37,23 @@ class _Lead(NamedTuple):
     drop: Callable[[str], object]
 
 
-def halves(facts: Facts) -> tuple[list[int], list[int]]:
-    """The feeds to search on and those to hold out, each with the same mix of sizes."""
-    shuffler, size = random.Random(0), sizes(facts.shapes)
-    ordered = sorted(range(len(size)), key=lambda number: (size[number], shuffler.random()))
-    pairs = [
-        shuffler.sample(pair, len(pair))
-        for pair in (ordered[n : n + 2] for n in range(0, len(size), 2))
-    ]
+def halves(task: Task) -> tuple[list[int], list[int]]:
+    """The feeds to search on and those to hold out, each with the same mix of sizes.
+
+    A query's passages stay together, unless the queries are too few to share out.
+    """
+    shuffler, size = random.Random(0), sizes(task.facts.shapes)
+    by_query = task.queries and len(set(task.queries)) >= ENOUGH
+    groups = defaultdict[object, list[int]](list)
+    for number in range(len(size)):
+        groups[task.queries[number] if task.queries and by_query else number].append(number)
+    ordered = sorted(groups.values(), key=lambda g: (sum(size[n] for n in g), shuffler.random()))
+    neighbours = [ordered[start : start + 2] for start in range(0, len(ordered), 2)]
+    pairs = [shuffler.sample(pair, len(pair)) for pair in neighbours]
     shuffler.shuffle(pairs)
-    return [pair[0] for pair in pairs], [pair[1] for pair in pairs if pair[1:]]
+    search = [number for pair in pairs for number in pair[0]]
+    held_out = [number for pair in pairs if pair[1:] for number in pair[1]]
+    return search, held_out
 
 
 @dataclass
@@ -60,13 +68,14 @@ class Search:
     exact_only: str | None
     trials: list[Trial] = field(default_factory=list)
     finalists: list[Trial] = field(default_factory=list)
+    #: The float model on fewer threads, where that may be its best. The final times these too.
+    other_floats: list[Trial] = field(default_factory=list)
     harm: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     _leads: list[_Lead] = field(default_factory=list)
 
     def run(self, baseline: Trial, others: Sequence[Trial]) -> None:
         self._baseline = baseline
-        self.bench.write(baseline)
         self.bench.evaluate(baseline)
         self._score(baseline, held_out=True)
         self.trials.append(baseline)
@@ -82,13 +91,12 @@ class Search:
             else:
                 self._try(trial)
         self._follow_leads()
-        leader = self.finalists[0] if self.finalists else baseline
-        for count in sorted({leader.threads // 2, 1} - {0, leader.threads}, reverse=True):
-            name = f"{leader.name}, {count} thread{'s' * (count > 1)}"
-            self._try(
-                Trial(name, leader.engine_name, leader.engine, count, leader.form, leader.spared)
-            )
-        self._follow_leads()
+        if self.finalists:
+            for trial in _on_fewer_threads(self.finalists[0]):
+                self._try(trial)
+            self._follow_leads()
+        for trial in _on_fewer_threads(baseline):
+            self._try_float(trial)
 
     @property
     def risk(self) -> float:
@@ -97,32 +105,53 @@ class Search:
         return stats.RISK / max(len(files), 1)
 
     def tally(self, trial: Trial, numbers: Sequence[int]) -> Tally:
-        facts = self.bench.facts
-        return self.task.tally(
-            trial.outputs, facts.reference, sorted(numbers), facts.samples.places
-        )
+        return self.task.tally(trial.outputs, sorted(numbers))
 
-    def _try(self, trial: Trial) -> None:
+    def _try_float(self, trial: Trial) -> None:
+        """Or a lossy engine on fewer threads could take the credit for the thread count."""
+        if not self._screen(trial):
+            return
+        if trial.row["speedup_high"] * _LUCK < 1:
+            trial.dropped = f"slower than {self._baseline.name}"
+            return
+        try:
+            self.bench.evaluate(trial)
+        except Failure as failure:
+            trial.fail(failure)
+            return
+        self._score(trial, held_out=True)
+        self.other_floats.append(trial)
+
+    def _screen(self, trial: Trial) -> bool:
+        """Time it briefly against the float model, and say whether it gave a result."""
         self.trials.append(trial)
         if trial.heat:  # It is known to be unavailable.
-            return
+            return False
         seen = self.bench.spread(max(int(_GLIMPSE_S / self.bench.facts.call_s), _GLIMPSE))
         try:
             if not trial.form:
                 self.bench.write(trial)
         except Failure as failure:
             trial.fail(failure)
-            return
+            return False
         for _ in range(2):  # Other work could flatter it, and so put a better one out.
             if not self.bench.heat(self._baseline, trial, seen).busy:
                 break
         else:
             self.notes.append(_BUSY)
         if trial.row["status"] != "ok":
-            return
+            return False
         trial.tally = self.tally(trial, seen)
-        if trial.engine_name not in RECIPES:
+        return True
+
+    def _try(self, trial: Trial) -> None:
+        if not self._screen(trial):
+            return
+        recipe = RECIPES.get(trial.engine_name)
+        if not recipe:
             trial.dropped = "predict.py cannot run this engine"
+        elif not recipe.can_guard_int8 and self._has_unsafe_int8(trial):
+            trial.dropped = "predict.py could not tell on which CPUs this engine's int8 overflows"
         elif trial.lossy and self.exact_only:
             trial.dropped = self.exact_only
         elif trial.row["speedup_high"] <= 1 + stats.BAND:
@@ -130,6 +159,10 @@ class Search:
         else:
             drop = partial(setattr, trial, "dropped")
             self._leads.append(_Lead(trial.row["speedup"], partial(self._examine, trial), drop))
+
+    def _has_unsafe_int8(self, trial: Trial) -> bool:
+        on_cpu = getattr(trial.engine, "device", "cpu") == "cpu" and trial.engine.form != "pytorch"
+        return on_cpu and self.bench.could_overflow_elsewhere(trial)
 
     def _follow_leads(self) -> None:
         while self._leads:
@@ -161,9 +194,7 @@ class Search:
             assert tally
             short = trial.lossy and tally.share < self.goal - 1e-12
             return (
-                f"it keeps {percent(tally.share)} of the {self.task.unit} in {where}"
-                if short
-                else None
+                f"it keeps {percent(tally.share)} of the {tally.unit} in {where}" if short else None
             )
 
         assert trial.tally
@@ -206,6 +237,13 @@ class Search:
             f"{trial.name} was not tried: {_COMPILING:g} times the speed of {first.name} would not "
             f"win. --engines {trial.name} tries it."
         )
+
+
+def _on_fewer_threads(trial: Trial) -> Iterator[Trial]:
+    """The same file on half of its threads, and on one."""
+    for count in sorted({trial.threads // 2, 1} - {0, trial.threads}, reverse=True):
+        name = f"{trial.name}, {count} {'thread' if count == 1 else 'threads'}"
+        yield Trial(name, trial.engine_name, trial.engine, count, trial.form, trial.spared)
 
 
 def _steps(harm: dict[str, float]) -> Iterator[int]:

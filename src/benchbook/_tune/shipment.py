@@ -1,42 +1,52 @@
 """The folder to ship: written aside, checked in a fresh process, and only then put in place."""
 
 import os
-import pickle
 import shutil
-import subprocess
-import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from benchbook._core import files
 from benchbook._core.arguments import require_writable
-from benchbook._core.errors import BadInput, Failure
+from benchbook._core.errors import BadInput
+from benchbook._core.privacy import redacted
 from benchbook._core.records import TuningRecord
-from benchbook._core.snapshot import snapshot
 from benchbook._engines import RECIPES
-from benchbook._models import feed_file, judge
-from benchbook._models.mix import sizes
+from benchbook._models import feed_file
 from benchbook._models.source import Source, paddle_weights
+from benchbook._models.task import Task
 from benchbook._process.cleanup import scratch
 from benchbook._process.worker import call_once
 from benchbook._report.tuning import Tuning
+from benchbook._tune import folder_check
 from benchbook._tune.script import script
 from benchbook._tune.trials import Bench, Trial
 
 _RESULT, _SCRIPT = "result.json", "predict.py"
-_CHECK = """
-import pickle, runpy, sys
-sys.modules.update(dict.fromkeys(sys.argv[3:]))
-with open(sys.argv[2], "rb") as file:
-    samples = pickle.load(file)
-outputs = runpy.run_path(sys.argv[1])["predict"](samples)
-with open(sys.argv[2], "wb") as file:
-    pickle.dump(outputs, file)
-"""
+
+
+def rehearse(trial: Trial, task: Task, bench: Bench) -> None:
+    """Check a script for the float model before the search, so that a refusal comes early."""
+    assert trial.form
+    folder = Path(tempfile.mkdtemp(dir=bench.folder))
+    path = _write_script(folder, trial.form.path, trial, task, bench)
+    folder_check.check(path, trial, task, bench, every_sample=False)
+
+
+def _write_script(folder: Path, model: str, trial: Trial, task: Task, bench: Bench) -> Path:
+    """Write ``predict.py``, and the files with which it prepares samples."""
+    processing = task.facts.processing
+    if processing and processing.folder.is_dir():
+        shutil.copytree(processing.folder, folder, dirs_exist_ok=True)
+        for config in folder.glob("*config.json"):  # It may name the folder that it came from.
+            config.write_text(redacted(config.read_text("utf-8")), "utf-8")
+    recipe = RECIPES[trial.engine_name]
+    guards_int8 = recipe.can_guard_int8 and bench.could_overflow_elsewhere(trial)
+    text = script(recipe, model, trial.threads, task, guards_int8)
+    (folder / _SCRIPT).write_text(text, encoding="utf-8")
+    return folder / _SCRIPT
 
 
 class Shipment:
@@ -61,6 +71,9 @@ class Shipment:
     def reserved(self) -> list[Path]:
         return [self._target / name for name in (_RESULT, _SCRIPT, "model.onnx")]
 
+    def holds(self, path: str | os.PathLike[str]) -> bool:
+        return Path(path).resolve().is_relative_to(self._target)
+
     @contextmanager
     def staging(self) -> Iterator[None]:
         self._target.parent.mkdir(parents=True, exist_ok=True)
@@ -68,7 +81,7 @@ class Shipment:
             self._new = Path(folder, "new")
             yield
 
-    def write(self, trial: Trial, bench: Bench) -> list[str]:
+    def write(self, trial: Trial, task: Task, bench: Bench) -> list[str]:
         """Return the names of its files."""
         assert trial.form
         shutil.rmtree(self._new, ignore_errors=True)
@@ -83,11 +96,10 @@ class Shipment:
             for name, file in _files(trial.engine.form, path, model).items():
                 (self._new / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, self._new / name)
-        if facts.processing and facts.processing.folder.is_dir():
-            shutil.copytree(facts.processing.folder, self._new, dirs_exist_ok=True)
-        text = script(RECIPES[trial.engine_name], model, trial.threads, facts)
-        (self._new / _SCRIPT).write_text(text, encoding="utf-8")
-        self._check(trial, bench)
+            if trial.engine.form != "paddle":
+                _remove_local_paths(self._new / model)
+        script_path = _write_script(self._new, model, trial, task, bench)
+        folder_check.check(script_path, trial, task, bench, every_sample=True)
         return [*sorted(os.listdir(self._new)), _RESULT]
 
     def deliver(self, result: Tuning) -> None:
@@ -126,31 +138,6 @@ class Shipment:
                 f"{self._given} is not empty, and tune did not write it; name a new folder"
             ) from None
 
-    def _check(self, trial: Trial, bench: Bench) -> None:
-        """From the user's own samples, it must give what the trial gave."""
-        facts, name = bench.facts, bench.facts.names[0]
-        size = sizes(facts.shapes)
-        numbers = sorted({*bench.spread(8), size.index(max(size)), size.index(min(size))})
-        if facts.processing:
-            items = (facts.samples.items[number] for number in numbers)
-            samples: list[Any] = [item if item[1:] else item[0] for item in items]
-        else:
-            samples = [
-                feed for number, feed in feed_file.read(facts.own.feeds) if number in numbers
-            ]
-        absent = ["benchbook"] + ["torch"] * (trial.engine.form != "pytorch")
-        found = call_once(
-            _predict,
-            self._new / _SCRIPT,
-            samples,
-            absent,
-            bool(facts.processing),
-            timeout=bench.timeout,
-        )
-        got = {(name, number): value for number, value in zip(numbers, found, strict=True)}
-        limit, coarse = judge.strictest(facts.precision or trial.lossy, bench.tolerance)
-        judge.judge(got, trial.outputs, limit, coarse, facts.leeway)
-
 
 def _files(form: str, path: Path, model: str) -> dict[str, Path]:
     if form == "paddle":
@@ -170,14 +157,20 @@ def _save_program(source: Source, feeds: str, others: list[Any], path: Path) -> 
     torch_model.save_program(pytorch.load(source), given + others, path)
 
 
-def _predict(path: Path, samples: list[Any], absent: list[str], rows: bool) -> list[Any]:
-    """In a worker, which lends the bare interpreter its time limit and its tidy end."""
-    with scratch() as folder:
-        (exchange := Path(folder, "samples")).write_bytes(pickle.dumps(samples))
-        command = [sys.executable, "-BPc", _CHECK, str(path), str(exchange), *absent]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            last = done.stderr.strip().rpartition("\n")[2]
-            raise Failure("failed", f"{_SCRIPT} ends with status {done.returncode}: {last}")
-        outputs = pickle.loads(exchange.read_bytes())
-    return [snapshot(np.asarray(output)[None] if rows else output) for output in outputs]
+def _remove_local_paths(path: Path) -> None:
+    """PyTorch's exporter notes on every node the files and lines of code that it came from."""
+    from benchbook._models import onnx_file
+
+    model, changed = onnx_file.read(path), False
+    within_functions = [node for function in model.functions for node in function.node]
+    parts: list[Any] = [model, *model.functions, *onnx_file.nodes(model), *within_functions]
+    for part in [*parts, *onnx_file.graphs(model.graph)]:
+        texts = [(part, "doc_string"), *((entry, "value") for entry in part.metadata_props)]
+        for holder, field in texts:
+            text = getattr(holder, field)
+            is_trace = getattr(holder, "key", "") == "pkg.torch.onnx.stack_trace"
+            if is_trace or redacted(text) != text:
+                setattr(holder, field, "")
+                changed = True
+    if changed:
+        path.write_bytes(model.SerializeToString())

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,11 @@ from benchbook._measure.entry import Entry
 from benchbook._measure.referee import Referee
 from benchbook._measure.rounds import Contest
 from benchbook._models import feed_file, judge
-from benchbook._models.agreement import Tally
 from benchbook._models.cache import files_of
 from benchbook._models.forms import Form, converted
 from benchbook._models.leeway import Outputs
+from benchbook._models.tally import Tally
+from benchbook._ort.int8_probe import int8_overflows
 from benchbook._process.worker import Worker
 
 _HEAT_S, _HARM_S = 1.0, 20.0
@@ -103,6 +105,15 @@ class Bench:
 
     def suits_calibration(self) -> bool:
         return bool(self._call(_suits_calibration, self._onnx))
+
+    def could_overflow_elsewhere(self, trial: Trial) -> bool:
+        """Whether its int8 weights use all 8 bits, which a CPU without VNNI cannot take."""
+        has_int8 = trial.engine.form == "onnx-int8" or self.facts.precision == "int8"
+        return has_int8 and not self._int8_overflows_here
+
+    @cached_property
+    def _int8_overflows_here(self) -> bool:
+        return bool(self._call(int8_overflows))
 
     def harm(self) -> dict[str, float]:
         self.tell("finding the layers that int8 hurts")

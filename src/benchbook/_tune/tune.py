@@ -1,5 +1,6 @@
 """``tune``: from a model and some samples to the fastest file that keeps its answers."""
 
+import math
 import numbers
 import os
 import warnings
@@ -20,15 +21,16 @@ from benchbook._jobs.prepare import Prepared, prepare
 from benchbook._jobs.samples import read_samples
 from benchbook._measure.progress import steps
 from benchbook._models import cache
-from benchbook._models.agreement import ENOUGH, TASKS, samples_to_prove
 from benchbook._models.facts import Facts, Request
 from benchbook._models.inputs import Sizes
 from benchbook._models.mix import describe_mix, mix
 from benchbook._models.source import identify
+from benchbook._models.tally import samples_to_prove
+from benchbook._models.task import ENOUGH, TASKS, Asked, Task, task_of
 from benchbook._process.cleanup import scratch
 from benchbook._report.tuning import Tuning
 from benchbook._tune.search import Search, halves
-from benchbook._tune.shipment import Shipment
+from benchbook._tune.shipment import Shipment, rehearse
 from benchbook._tune.trials import Bench, Trial
 
 _MOST_CHANGES, _EXCERPT = 100, 120
@@ -44,6 +46,8 @@ def tune(
     sheet: str | None = None,
     agree: float = 99,
     task: str | None = None,
+    class_axis: int | None = None,
+    threshold: float | None = None,
     engines: Sequence[str] | str | None = None,
     tolerance: float | None = None,
     threads: int | None = None,
@@ -62,6 +66,10 @@ def tune(
         raise BadInput(f"agree is a percentage, above 1 and at most 100, such as 99, not {agree!r}")
     if task is not None and task not in TASKS:
         raise BadInput(f"there is no task {task!r}; choose from {', '.join(TASKS)}")
+    if not isinstance(class_axis, int | None):
+        raise BadInput(f"class_axis must be a whole number, not {class_axis!r}")
+    if threshold is not None and not math.isfinite(threshold):
+        raise BadInput(f"threshold must be a finite number, not {threshold!r}")
     arguments.require_seconds("timeout", timeout)
     if budget is not None:
         arguments.require_seconds("budget", budget)
@@ -86,45 +94,53 @@ def tune(
         facts = prepared.facts
         if isinstance(failure := prepared.forms["onnx"], Failure):
             raise BadInput(f"{source.given} has no ONNX form to tune: {failure.message}")
-        job = facts.answers(task, tolerance)
-        if task not in (None, job.kind):
-            raise BadInput(f"--task {task} does not fit the model's output {facts.names[0]!r}")
+        job = task_of(facts, Asked(task, tolerance, class_axis, threshold))
         exact_only = _exact_only(facts, inputs is not None)
-        parts = halves(facts) if not exact_only else (list(range(len(facts.shapes))), [])
+        parts = halves(job) if not exact_only else (list(range(len(facts.shapes))), [])
         timed = mix(facts.shapes, parts[0])
         bench = Bench(prepared, folder, parts[0], timed, tolerance, threads, budget, timeout, tell)
         search = Search(bench, job, parts[1], float(agree) / 100, exact_only)
         others = _others(named, source.form, bool(exact_only), threads)
+        baseline = Trial(FLOAT, FLOAT, BUILT_IN[FLOAT], threads)
+        bench.write(baseline)
+        if facts.processing:
+            tell("checking predict.py against the model's own library")
+            try:
+                rehearse(baseline, job, bench)
+            except Failure as failure:
+                raise BadInput(
+                    f"predict.py cannot reproduce {source.given}, even in float: {failure.message}"
+                ) from None
         try:
             if not exact_only and any(trial.engine.form == "onnx-int8" for trial in others):
                 bench.static = bench.suits_calibration()
-            search.run(baseline := Trial(FLOAT, FLOAT, BUILT_IN[FLOAT], threads), others)
-            final = replace(bench.final([baseline, *search.finalists]), model=source.given)
+            search.run(baseline, others)
+            final = _final(search)
         except Failure as failure:
             advice = "; --tolerance loosens the check" * (failure.status == "mismatch")
             raise BadInput(
                 f"the float model fails in ONNX Runtime: {failure.message}{advice}"
             ) from None
-        with shipment.staging():
-            for chosen in _ranking(search, final):
-                tell(f"writing and checking the folder for {chosen.name}")
-                try:
-                    written = shipment.write(chosen, bench)
-                    break
-                except Failure as failure:
-                    chosen.dropped = f"its folder fails its check: {failure.message}"
-            else:
-                raise BadInput(f"nothing was written, as for {FLOAT}, {chosen.dropped}")
-            result = Tuning(_record(search, prepared, final, chosen, os.fspath(output), written))
-            shipment.deliver(result)
+        final = replace(final, model=source.given, digest=facts.digest)
 
+        ranking = _ranking(search, final, baseline)
+        chosen, record = ranking[0], None
+        with files.sparing_results(output), shipment.staging():
+            chosen, written = _first_that_ships(ranking, shipment, job, bench)
+            complete = _record(search, prepared, final, chosen, os.fspath(output), written)
+            shipment.deliver(Tuning(_without_samples(complete, facts)))
+            record = complete
+        record = record or _record(search, prepared, final, chosen, os.fspath(output), [])
+
+    result = Tuning(record)
     for text in result._failures() if named else ():
         warnings.warn(text, ResultWarning, stacklevel=2)
     if html is not None:
         from benchbook._report.tune_page import tune_page
 
+        shown = Tuning(_without_samples(record, facts)) if shipment.holds(html) else result
         with files.sparing_results(html):
-            files.replace(html, tune_page(result).encode())
+            files.replace(html, tune_page(shown).encode())
     return result
 
 
@@ -152,12 +168,55 @@ def _others(named: dict[str, Engine] | None, form: str, exact: bool, threads: in
     return trials
 
 
-def _ranking(search: Search, final: ComparisonRecord) -> list[Trial]:
+def _final(search: Search) -> ComparisonRecord:
+    """Time the finalists. The baseline is the float model at its own best thread count."""
+    floats = [search.trials[0], *search.other_floats]
+    final = search.bench.final([*floats, *search.finalists])
+    speedups = [row["speedup"] or 0 for row in final.rows()[: len(floats)]]
+    best = speedups.index(max(speedups))
+    search.trials.remove(floats[best])
+    search.trials.insert(0, floats[best])
+    candidates = list(final.candidates)
+    candidates.insert(0, candidates.pop(best))
+    return replace(final, candidates=candidates)
+
+
+def _ranking(search: Search, final: ComparisonRecord, float_model: Trial) -> list[Trial]:
     """Those that surely beat the float model, and then that. A tie goes to an exact one."""
-    rows = dict(zip([search.trials[0], *search.finalists], final.rows(), strict=True))
-    faster = [trial for trial, row in rows.items() if row["verdict"] == "faster"]
-    reach = {t: rows[t]["speedup" if t.lossy else "speedup_high"] for t in faster}
-    return [*sorted(faster, key=lambda trial: -reach[trial]), search.trials[0]]
+    by_name = {row["candidate"]: row for row in final.rows()}
+    rows = {trial: by_name[trial.name] for trial in search.trials if trial.name in by_name}
+    faster = [trial for trial in search.finalists if rows[trial]["verdict"] == "faster"]
+    faster.sort(key=lambda trial: -rows[trial]["speedup" if trial.lossy else "speedup_high"])
+    if rows[float_model]["verdict"] == "slower":
+        faster.append(search.trials[0])
+    if final.busy:
+        # Other work favours fewer threads, and may be gone when the model is served.
+        for trial in faster:
+            if trial.threads != float_model.threads:
+                trial.dropped = "its thread count was not chosen, as the machine was busy"
+    return [*(trial for trial in faster if not trial.dropped), float_model]
+
+
+def _first_that_ships(
+    ranking: list[Trial], shipment: Shipment, task: Task, bench: Bench
+) -> tuple[Trial, list[str]]:
+    """The best trial whose folder passes its check, and the names of that folder's files."""
+    for trial in ranking:
+        bench.tell(f"writing and checking the folder for {trial.name}")
+        try:
+            return trial, shipment.write(trial, task, bench)
+        except Failure as failure:
+            trial.dropped = f"its folder fails its check: {failure.message}"
+    raise BadInput(f"nothing was written, as for {FLOAT}, {ranking[-1].dropped}")
+
+
+def _without_samples(record: TuningRecord, facts: Facts) -> TuningRecord:
+    """The result for the folder that is shipped: no sample's text, and no picture's name."""
+    trials = []
+    for trial in record.trials:
+        changes = [] if facts.samples.kind == "image" else trial.changes
+        trials.append(replace(trial, changes=[replace(change, text="") for change in changes]))
+    return replace(record, trials=trials)
 
 
 def _record(
@@ -174,7 +233,7 @@ def _record(
     notes = [*facts.own.notes, *(chosen.form.notes if chosen.form is not facts.own else ())]
     if bench.timed[1:]:
         notes.append(f"Of the samples, a time is {describe_mix(facts.shapes, bench.timed)}")
-    notes.append(f"{search.task.describe()} The reference is {facts.whose}.")
+    notes.append(f"{search.task.description} The reference is {facts.whose}.")
     if search.held_out:
         notes.append(
             f"The search used {len(bench.search):,} samples. A row that says held out has its "
@@ -182,12 +241,13 @@ def _record(
         )
     elif search.exact_only:
         notes.append(f"{search.exact_only[0].upper()}{search.exact_only[1:]}.")
+    finalists = {candidate.name for candidate in final.candidates}
     proof = None
     if search.held_out and chosen.lossy and tally.interval(search.risk).low < search.goal:
         proof = samples_to_prove(tally, search.goal, search.risk)
     return TuningRecord(
         replace(final, notes=[*notes, *search.notes, *final.notes]),
-        [_trial_record(search, trial) for trial in search.trials],
+        [_trial_record(search, trial, trial.name in finalists) for trial in search.trials],
         chosen.name,
         folder,
         written,
@@ -198,8 +258,7 @@ def _record(
     )
 
 
-def _trial_record(search: Search, trial: Trial) -> TrialRecord:
-    finalist = trial in search.finalists or trial is search.trials[0]
+def _trial_record(search: Search, trial: Trial, finalist: bool) -> TrialRecord:
     record = TrialRecord(
         trial.name, None if finalist else trial.heat, trial.lossy, [*trial.spared], trial.dropped
     )

@@ -1,0 +1,19 @@
+"""Ask the runtime whether its int8 can overflow. ``predict.py`` gets a copy of this function."""
+
+import numpy as np
+
+
+def int8_overflows() -> bool:
+    """Without VNNI, x86 adds pairs of int8 products in 16 bits, which 8-bit weights overflow."""
+    import onnxruntime
+
+    # An ONNX model of one node: y = MatMulInteger(a, b).
+    model = bytes.fromhex(
+        "08073a400a1a0a01610a0162120179220d4d61744d756c496e74656765723a001201675a090a0161"
+        "12040a0208025a090a016212040a02080362090a017912040a02080642040a00100d"
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    feed = {"a": np.full((16, 16), 255, np.uint8), "b": np.full((16, 16), 127, np.int8)}
+    return bool((session.run(None, feed)[0] != 16 * 255 * 127).any())
