@@ -213,3 +213,38 @@ def language_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def llama(language_model):
     return language_model(num_key_value_heads=2, tie_word_embeddings=True)
+
+
+@pytest.fixture
+def sentence_model(tmp_path_factory):
+    """Save a sentence-transformers model with every setting that changes its answer."""
+    import torch
+    import transformers
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    def save(pooling="mean", include_prompt=True):
+        torch.manual_seed(0)
+        encoder, folder = tmp_path_factory.mktemp("encoder"), tmp_path_factory.mktemp("sentences")
+        words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefABCDEF"]
+        vocabulary = {word: number for number, word in enumerate(words)}
+        transformers.BertTokenizer(vocabulary, do_lower_case=False).save_pretrained(encoder)
+        sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+        config = transformers.BertConfig(**sizes, vocab_size=len(words), initializer_range=0.5)
+        transformers.BertModel(config).save_pretrained(encoder)
+        steps = [
+            modules.Transformer(str(encoder), max_seq_length=12, do_lower_case=True),
+            modules.Pooling(16, pooling, include_prompt=include_prompt),
+            modules.Dense(16, 8),
+            modules.Normalize(),
+        ]
+        prompts = {"prompts": {"query": "f e "}, "default_prompt_name": "query"}
+        SentenceTransformer(modules=steps, truncate_dim=6, **prompts).save(
+            str(folder), create_model_card=False
+        )
+        settings = json.loads((folder / "sentence_bert_config.json").read_text())
+        settings["do_lower_case"] = True
+        (folder / "sentence_bert_config.json").write_text(json.dumps(settings))
+        return SentenceTransformer(str(folder)), folder
+
+    return save

@@ -111,11 +111,15 @@ def test_a_burst_that_fills_one_of_many_processes_does_not_hide_a_slowdown():
 
 
 @pytest.mark.parametrize("load", [0.3, 0.6, 0.9])
-def test_a_quantiles_interval_holds_for_waits_in_a_queue(load):
-    gaps = np.random.default_rng(0).exponential(1 / load, (150, 200, 10))
-    waits = np.ones_like(gaps)
-    for n in range(1, len(gaps)):
-        waits[n] = np.maximum(waits[n - 1] - gaps[n], 0) + 1
-    truth = np.quantile(waits, 0.99)
-    found = [stats.quantile(rounds.tolist(), 0.99) for rounds in waits.transpose(1, 2, 0)]
+def test_a_quantiles_interval_holds_the_steady_state_of_a_queue(load):
+    def waits(*shape):
+        gaps = np.random.default_rng(0).exponential(1 / load, shape)
+        found = np.ones_like(gaps)
+        for n in range(1, len(gaps)):
+            found[n] = np.maximum(found[n - 1] - gaps[n], 0) + 1
+        return found
+
+    truth = np.quantile(waits(20_000, 100)[2000:], 0.99)
+    requests = max(50, round(stats.requests_to_settle(load)))
+    found = [stats.quantile(rounds, 0.99) for rounds in waits(requests, 200, 10).transpose(1, 2, 0)]
     assert np.mean([low <= truth <= high for _, low, high in found]) >= 0.9

@@ -147,6 +147,32 @@ def test_a_fault_is_named_and_no_page_is_written(saved, command, tmp_path, conte
     assert not (tmp_path / "page.html").exists()
 
 
+@pytest.mark.parametrize(
+    ("before", "now", "said"),
+    [
+        (
+            "model_name,groq_estimated_latency\na,1\n",
+            "model_name,groq_latency\na,3\n",
+            "takes 3.00 ms on groq (it was estimated at 1.00 ms)",
+        ),
+        (
+            "model_name,hash,x86_latency\na,aa,9\n",
+            "model_name,hash,x86_latency\na,bb,3\n",
+            "takes 3.00 ms on x86 (it took 9.00 ms for another model or other inputs of that name)",
+        ),
+        (
+            "model_name,x86_latency\na,9\na,3\n",
+            "model_name,x86_latency\na,3\n",
+            "takes 3.00 ms on x86 (it took 9.00 ms for one of the models of that name)",
+        ),
+    ],
+)
+def test_only_measurements_of_one_model_are_called_faster_or_slower(saved, before, now, said):
+    path = saved(before)
+    previous = path.rename(path.with_name("previous.csv"))
+    assert bb.dashboard(saved(now), previous=previous)["changed"][0]["change"] == said
+
+
 def test_a_file_past_the_limit_is_refused(saved):
     with open(path := saved(REPORT), "ab") as file:
         file.truncate(100 * MAX_BYTES)

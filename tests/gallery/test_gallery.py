@@ -20,6 +20,7 @@ result = bb.compare({"a": lambda: ANSWER, "b": lambda: open("data.txt").read()},
 open("log.txt", "a").write("ran ")
 page.finding(f"<b>Run {os.environ['RUN']}</b> of NAME.")
 page.show(result, result.plot(), "An aside.")
+print(os.path.expanduser("~/data"))
 """
 
 
@@ -43,8 +44,11 @@ def test_a_folder_of_scripts_becomes_a_site_and_one_can_be_run_again(
         monkeypatch.setenv("RUN", run)
         return command("gallery", studies, "-o", site, *flags)[0], (site / "index.html").read_text()
 
+    monkeypatch.setenv("HOME", str(tmp_path))
     status, index = build("1", "--quick")
     assert status == 0
+    files_in_site = (path for path in site.rglob("*") if path.is_file())
+    assert [p for p in files_in_site if str(tmp_path).encode() in p.read_bytes()] == []
     assert all(part in index for part in ("Is it quick?", "&lt;b&gt;Run 1&lt;/b&gt; of bare."))
     status, index = build("2", "--only", "bare")
     assert all(part in index for part in ("Run 2&lt;/b&gt; of bare", "Run 1&lt;/b&gt; of titled"))

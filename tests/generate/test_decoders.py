@@ -64,6 +64,19 @@ def test_a_family_decodes_in_every_precision(kind, language_model, tmp_path):
         assert least <= error(loaded(engine, folder, tmp_path), folder) < most, engine
 
 
+@pytest.mark.parametrize(
+    ("kind", "rope"),
+    [
+        ("llama", {"rope_type": "linear"}),
+        ("qwen3", {"rope_type": "yarn", "original_max_position_embeddings": 24}),
+    ],
+)
+def test_stretched_positions_are_those_of_transformers(kind, rope, language_model, tmp_path):
+    rope = rope | {"factor": 4.0, "rope_theta": 1e4}
+    folder = language_model(kind, **FAMILIES[kind], rope_parameters=rope)
+    assert error(loaded("ort", folder, tmp_path), folder) < 1e-5
+
+
 @pytest.mark.parametrize("kind", ["gpt2", "gpt_neox", "bloom", "mamba", "rwkv", "openai-gpt"])
 def test_any_other_causal_model_decodes_in_pytorch(kind, language_model, tmp_path):
     folder = language_model(kind)

@@ -3,6 +3,7 @@ import math
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -92,7 +93,9 @@ def stepping(self, token):
         return np.zeros(320, "f") if self.starts > 5 else step(self, token)
     if "int4" in self.path:
         return step(self, token) * np.nan
-    self._length -= self._length == 83  # It loses its place, but only after the long prompt.
+    # It loses its place, but only after the long prompt, and not in the process that builds it.
+    builds = "benchbook._models.decoder_forms" in sys.modules
+    self._length -= self._length == 83 and (EVERYWHERE or not builds)
     return step(self, token)
 
 OrtDecoder.__init__, OrtDecoder.start, OrtDecoder.step = loading, starting, stepping
@@ -100,7 +103,7 @@ OrtDecoder.__init__, OrtDecoder.start, OrtDecoder.step = loading, starting, step
 
 
 def test_a_wrong_cached_path_gets_no_speed(llama, in_workers, tmp_path):
-    in_workers(FAULTS)
+    in_workers(f"EVERYWHERE = False{FAULTS}")
     (text := tmp_path / "mine.txt").write_text(TEXT)
     sizes = {"prompt_tokens": 81, "new_tokens": 4, "budget": 0.05, "processes": 1}
     with pytest.warns(bb.ResultWarning, match="mismatch"):
@@ -113,6 +116,23 @@ def test_a_wrong_cached_path_gets_no_speed(llama, in_workers, tmp_path):
     assert table["top_token_share"][0] == 1
     assert "Nothing was timed" in " ".join(str(result).split())
     assert "Nothing was timed" in generation_page(result)
+
+
+def test_a_quantized_file_has_no_figures_if_the_float_one_is_wrong(llama, in_workers, tmp_path):
+    in_workers(f"EVERYWHERE = True{FAULTS}")
+    (text := tmp_path / "mine.txt").write_text(TEXT)
+    row = bb.generate(llama, "ort-int8", inputs=text, prompt_tokens=81, new_tokens=4).row()
+    assert (row["status"], row["top_token_share"]) == ("unavailable", None)
+    assert "float32 file from the same builder is already" in row["message"]
+
+
+def test_decoding_across_a_rescaling_of_positions_is_refused(language_model):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
+    folder = language_model("phi3", original_max_position_embeddings=24, rope_parameters=rope)
+    reference = Reference(identify(folder))
+    assert reference.plan(TEXT, "text", [20, 25], 4).scored.room < 24
+    with pytest.raises(BadInput, match="rescales its positions after 24 tokens"):
+        reference.plan(TEXT, "text", [21], 4)
 
 
 def test_with_no_budget_it_times_until_the_verdicts_settle(llama):
@@ -233,7 +253,7 @@ def made_up(**engines):
     """Each has its seconds for a token, the top tokens that it keeps of 100, and a perplexity."""
     candidates, decoders = [], {}
     for name, (seconds, tops, perplexity) in engines.items():
-        samples = [[[0.5, seconds, 3 * seconds]] * 8]
+        samples = [[[0.5, each, 3 * each] for each in np.resize(seconds, 8).tolist()]]
         candidates.append(CandidateRecord(name, "ok", samples=samples, mix=3))
         quality = QualityRecord(tops, 100, 1 - tops / 100, perplexity)
         decoders[name] = DecoderRecord(tops < 100, quality, f"a \x1b[2J<i>{name}", [10**9], True)
@@ -255,6 +275,19 @@ def test_the_pick_weighs_speed_and_quality(lossy, pick):
     result = made_up(slow=(0.1, 100, 10), lossy=lossy, float=(0.05, 100, 10))
     assert f"Pick {pick}: it decodes at" in result.summary()
     assert f"keeps {lossy[1]}.0% of float32's top tokens" in result.summary()
+
+
+@pytest.mark.parametrize(
+    ("lossy", "said"),
+    [
+        (([0.02, 0.03, 0.03, 0.05], 99, 10), "only because it is not surely more than 1% faster"),
+        ((0.01, 92, 10), "the text is too short to prove 90%"),
+    ],
+)
+def test_a_faster_engine_that_lacks_only_proof_is_said_to(lossy, said):
+    summary = made_up(float=(0.05, 100, 10), lossy=lossy).summary()
+    assert "Pick float" in summary
+    assert said in summary
 
 
 def test_a_much_slower_engine_is_written_as_a_multiple_of_the_time():

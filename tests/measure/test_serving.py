@@ -13,13 +13,20 @@ def sleeper(seconds):
 def test_workers_run_at_once_and_latency_includes_the_queue():
     layouts = {"one": (1, 1), "four": (4, 1)}
     worker = bb.Isolated(sleeper, seconds=0.004)
-    capacity, latency = bb.under_load(worker, layouts, [0.19, 0.6], requests=500)
+    capacity, latency = bb.under_load(worker, layouts, [0.12, 0.5], requests=500)
     # Sleeping takes no CPU, so this holds on a busy machine too.
     assert 2 < capacity.row(candidate="four")["speedup"] < 6
     one, four, overloaded, busy = latency.rows()
     assert one["p99_high_s"] >= one["p99_s"] >= one["p99_low_s"] > one["p50_s"] > four["p50_s"]
     assert min(four["p50_s"], busy["p50_s"]) > 0.004
     assert (overloaded["message"], overloaded["p99_s"]) == ("it cannot keep up", None)
+
+
+def test_a_queue_that_cannot_reach_its_steady_state_has_no_latency():
+    worker = bb.Isolated(sleeper, seconds=0.001)
+    row = bb.under_load(worker, {"one": (1, 1)}, [0.95], requests=500)[1].row()
+    assert (row["p99_s"], row["p50_s"]) == (None, None)
+    assert "to reach a steady state" in row["message"]
 
 
 def test_a_layout_that_is_wrong_or_dies_gets_no_figures():

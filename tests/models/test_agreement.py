@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -6,21 +8,43 @@ from hypothesis import strategies as st
 
 from benchbook._core.snapshot import snapshot
 from benchbook._core.stats import share_interval
-from benchbook._models.agreement import Count, Tally, samples_to_prove, task_of
 from benchbook._models.leeway import Leeway
 from benchbook._models.mix import mix
+from benchbook._models.processor import Samples
+from benchbook._models.purpose import Purpose, declared, single_pass_note
+from benchbook._models.tally import Count, Tally, samples_to_prove
+from benchbook._models.task import Asked, task_of
+from benchbook._tune.search import halves
 
 RANDOM = np.random.default_rng(0)
 
 
-def outputs(name, rows):
-    return snapshot({(name, n): np.float32([row]) for n, row in enumerate(rows)})
+def outputs(rows):
+    """Each sample's output, as a batch of one. A dict gives several outputs."""
+    named = rows if isinstance(rows, dict) else {"logits": rows}
+    return snapshot(
+        {(name, n): np.float32([row]) for name in named for n, row in enumerate(named[name])}
+    )
 
 
-def tally(name, got, right, leeway=None):
-    task = task_of(reference := outputs(name, right), [name], leeway or Leeway(), None, None)
-    places = [f"line {n + 1}" for n in range(len(right))]
-    return task.tally(outputs(name, got), reference, range(len(right)), places)
+def task(right, kind=None, purpose=None, leeway=None, items=None, free_axes=None, **asked):
+    reference = outputs(right)
+    count = 1 + max(number for _, number in reference)
+    facts = SimpleNamespace(
+        names=list(dict.fromkeys(name for name, _ in reference)),
+        reference=reference,
+        shapes=[{}] * count,
+        samples=Samples("text", items or [()] * count, [f"line {n + 1}" for n in range(count)]),
+        leeway=leeway or Leeway(),
+        purpose=purpose or Purpose(),
+        free_axes=free_axes or {},
+    )
+    return task_of(facts, Asked(kind, **asked))
+
+
+def tally(kind, got, right, **more):
+    found = task(right, kind, **more)
+    return found.tally(outputs(got), range(len(found.facts.shapes)))
 
 
 @given(st.integers(1, 5000), st.floats(0, 1))
@@ -31,36 +55,105 @@ def test_the_interval_is_clopper_and_pearsons(count, share):
 
 
 @pytest.mark.parametrize(
-    ("name", "row", "kind"),
+    ("name", "row", "option"),
     [
-        ("logits", [1, 2], "labels"),
-        ("logits", [[1, 2], [3, 4]], "labels"),
-        ("y", [0.2, 0.8], "labels"),
-        ("logits", [3], "score"),
-        ("last_hidden_state", [[1, 2], [3, 4]], "embeddings"),
-        ("y", [0.6, -0.8], "embeddings"),
-        ("y", [1, 2], "other"),
-        ("logits", [[[1, 2]]], "other"),
+        ("logits", [1, 2], "--task labels"),
+        ("probabilities", [0.2, 0.8], "--task labels"),
+        ("score", [3], "--task score"),
+        ("sentence_embedding", [0.6, -0.8], "--task embeddings"),
     ],
 )
-def test_the_task_is_told_from_the_first_output(name, row, kind):
-    assert task_of(outputs(name, [row]), [name], Leeway(), None, None).kind == kind
+def test_names_and_values_tell_no_task(name, row, option):
+    found = task({name: [row]})
+    assert found.kind == "other"
+    assert option in found.description
 
 
-def test_labels_count_for_each_token_that_is_not_padding():
-    right, got = [[[1, 0], [1, 0], [1, 0]]] * 2, [[[9, 0], [0, 1], [0, 1]], [[1, 0]] * 3]
-    found = tally(
-        "logits", got, right, Leeway(unchecked={("logits", 0): np.array([[0, 0, 1]]) > 0})
-    )
-    assert found.answers() == (1, 5)
-    assert [count.change for count in found.counts.values()] == ["0 → 1, at position 1", None]
+@pytest.mark.parametrize(
+    ("architecture", "config", "kind", "axis"),
+    [
+        ("BertForSequenceClassification", {}, "labels", -1),
+        ("BertForSequenceClassification", {"id2label": {"0": "x"}}, None, None),
+        ("BertForSequenceClassification", {"problem_type": "regression"}, None, None),
+        ("ViTForImageClassification", {"problem_type": "multi_label_classification"}, "tags", -1),
+        ("SegformerForSemanticSegmentation", {}, "labels", 1),
+        ("DetrForObjectDetection", {}, None, None),
+        ("BertModel", {}, None, None),
+    ],
+)
+def test_a_checkpoint_declares_its_task_or_none(architecture, config, kind, axis):
+    purpose = declared(architecture, config)
+    assert (purpose.task, purpose.class_axis) == (kind, axis)
+
+
+def test_a_model_that_writes_token_by_token_is_said_to_be_timed_for_one_pass():
+    config = {"is_encoder_decoder": True}
+    assert "transcription" in single_pass_note("WhisperForConditionalGeneration", config)[0]
+    assert "benchbook generate" in single_pass_note("GPT2LMHeadModel", {})[0]
+    assert not single_pass_note("BartForSequenceClassification", config)
+
+
+def test_entities_count_and_neither_background_nor_padding_does():
+    right = np.tile([1, 0], (10, 200, 1))
+    right[:, 7] = [0, 1]
+    got = right.copy()
+    got[0, 7], got[1, 199] = [1, 0], [0, 1]
+    leeway = Leeway(unchecked={("logits", 1): np.arange(200)[None] > 150})
+    found = tally("labels", got, right, leeway=leeway, class_axis=-1)
+    assert found.answers() == (1, 10)
+    assert found.counts[0].change == "1 → 0, at position 7"
+
+
+def test_a_rare_label_of_whole_samples_is_not_lost_among_the_usual_one():
+    right = np.eye(2)[[0] * 299 + [1]]
+    assert tally("labels", np.eye(2)[[0] * 300], right).share == 0
+    assert tally("labels", np.eye(2)[[0, 1, 1, 1]], np.eye(2)[[0, 0, 1, 1]]).share == 0.75
+
+
+def test_classes_count_along_their_axis_and_an_unknown_axis_fails_closed():
+    right = RANDOM.standard_normal((6, 4, 5, 5))
+    right[..., 2] += 30  # The top value along the last axis never moves.
+    relabelled, same_labels = right[:, ::-1], right + RANDOM.normal(0, 20, (6, 1, 5, 5))
+    assert tally("labels", relabelled, right).share == 0
+    assert tally("labels", same_labels, right).share < 0.5
+    assert "--class-axis" in task(right, "labels").description
+    assert tally("labels", same_labels, right, class_axis=1).share == 1
+    assert tally("labels", same_labels, right, free_axes={"logits": [2, 3]}).share == 1
+    with pytest.raises(ValueError, match="no classes on axis 7"):
+        task(right, "labels", class_axis=7)
+
+
+def test_a_span_stays_only_if_both_of_its_ends_do():
+    right = {"start_logits": np.eye(4), "end_logits": np.eye(4)}
+    got = {"start_logits": np.eye(4)[[1, 1, 2, 3]], "end_logits": np.eye(4)[[0, 1, 2, 2]]}
+    assert tally(None, got, right, purpose=declared("BertForQuestionAnswering", {})).share == 0.5
+
+
+def test_tags_count_at_their_own_threshold_and_only_where_there_are_any():
+    right, got = [[0.9, 0.1]] * 2 + [[0.1, 0.1]] * 99, [[0.4, 0.1], [0.8, 0.2]] + [[0.1, 0.1]] * 99
+    assert tally("tags", got, right).answers() == (1, 2)
+    assert tally("tags", got, right, threshold=0.3).answers() == (0, 2)
+    assert tally("tags", [[0.2, -1]], [[2, -3]]).share == 1
+    assert task([[-2, -3]], "tags").kind == "other"
 
 
 def test_neighbours_stay_under_a_rotation_and_a_changed_one_is_named():
     right = np.array([[1, 0], [1, 0.1], [0, 1], [0.1, 1]])
-    assert tally("embedding", right @ [[0, 1], [-1, 0]], right).share == 1
-    found = tally("embedding", [*right[:3], [1, -0.5]], right)
+    assert tally("embeddings", right @ [[0, 1], [-1, 0]], right).share == 1
+    found = tally("embeddings", [*right[:3], [1, -0.5]], right)
     assert (found.share, found.counts[3].change) == (0.5, "nearest: line 3 → line 1")
+
+
+def test_tokens_vectors_must_keep_their_neighbours_however_they_are_pooled():
+    right = RANDOM.standard_normal((40, 6, 8))
+    assert tally("embeddings", right[:, [1, 0, 2, 3, 4, 5]], right).share < 0.3
+
+
+@pytest.mark.parametrize("kind", [None, "labels", "embeddings"])
+def test_every_output_is_judged(kind):
+    first, second = RANDOM.standard_normal((2, 30, 8))
+    found = tally(kind, {"a": first, "b": 2 * second}, {"a": first, "b": second})
+    assert (found.share, found.unit) == (0, "outputs")
 
 
 def test_scores_count_by_the_pairs_that_keep_their_order():
@@ -70,9 +163,23 @@ def test_scores_count_by_the_pairs_that_keep_their_order():
     assert tally("score", right * 0, right).share == 0
 
 
-def test_other_outputs_count_within_the_tolerance_and_keep_their_top_value():
-    found = tally("y", [[10, 5.1], [10, 7], [9.9, 10]], [[10, 5], [10, 5], [10, 9.9]])
-    assert [count.kept for count in found.counts.values()] == [1, 0, 0]
+def test_a_rerankers_scores_count_within_each_query_and_its_best_passage_must_stay():
+    items = [(f"query {n // 20}", f"passage {n}") for n in range(200)]
+    right = np.arange(200.0).reshape(10, 20)
+    shifted, swapped = right - 100 * np.arange(10)[:, None], right[:, [*range(18), 19, 18]]
+    assert tally("score", shifted.reshape(-1, 1), right.reshape(-1, 1), items=items).share == 1
+    assert tally("score", swapped.reshape(-1, 1), right.reshape(-1, 1), items=items).share == 0
+    search, held_out = halves(task(right.reshape(-1, 1), "score", items=items))
+    assert not {n // 20 for n in search} & {n // 20 for n in held_out}
+    assert sorted(search + held_out) == list(range(200))
+    assert task(right[:, :1], "score", items=items[::20]).kind == "other"
+
+
+def test_with_no_task_a_few_wrong_values_do_not_hide_in_a_large_output():
+    right = np.tile([4.0, 0.0], (3, 5000, 1))
+    got = right.copy()
+    got[0, 7, 1], got[1] = 8, 1.01 * right[1]
+    assert [count.kept for count in tally(None, got, right).counts.values()] == [0, 1, 1]
 
 
 def test_intervals_hold_where_a_samples_tokens_change_together():

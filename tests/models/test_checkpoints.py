@@ -2,19 +2,15 @@
 
 import json
 
+import numpy as np
 import pytest
-import safetensors.torch
 import torch
 import transformers
 
-from benchbook._models import pytorch
+from benchbook._models import pytorch, torch_model
 from benchbook._models.source import discover, identify
 
 CONFIG = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 20}
-GIVEN = {
-    "input_ids": torch.tensor([[3, 4, 5, 0]]),
-    "attention_mask": torch.tensor([[1, 1, 1, 0]]),
-}
 
 
 @pytest.fixture(autouse=True)
@@ -28,54 +24,45 @@ def write(folder, name, value):
     (folder / name).write_text(json.dumps(value))
 
 
-def save(folder, pooling, *more, within=""):
-    model = transformers.BertForMaskedLM(transformers.BertConfig(**CONFIG)).eval()
-    model.save_pretrained(folder / within)
-    steps = {within: "Transformer", "1_Pooling": "Pooling"} | {f"2_{kind}": kind for kind in more}
-    listed = [{"path": p, "type": f"sentence_transformers.models.{k}"} for p, k in steps.items()]
-    write(folder, "modules.json", listed)
-    write(folder, "1_Pooling/config.json", pooling)
-    return model.bert(**GIVEN).last_hidden_state[0, :3]
-
-
-def embedding(folder):
+def answer(folder, *texts):
+    """What the engines compute, from the tokens that benchbook gives them."""
     model = pytorch.load(identify(folder))
-    return model.call(model.module, GIVEN)["sentence_embedding"][0]
+    tokens = torch_model.tensors(model.pipeline.tokens(texts))
+    (output,) = torch_model.arrays(model.call(model.module, tokens)).values()
+    return output[0]
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+@pytest.mark.parametrize("pooling", ["mean", "cls", "lasttoken", "weightedmean"])
+def test_the_engines_compute_what_encode_gives(pooling, include_prompt, sentence_model):
+    model, folder = sentence_model(pooling, include_prompt)
+    assert np.allclose(answer(folder, "A b C"), model.encode("A b C"), atol=1e-6)
+    assert len(discover(folder)) == 1
+
+
+def test_a_cross_encoder_gives_what_predict_gives(sentence_model, tmp_path):
+    from sentence_transformers import CrossEncoder
+
+    model = CrossEncoder(str(sentence_model()[1]), activation_fn=torch.nn.Tanh())
+    model.save(str(tmp_path), create_model_card=False)
+    assert answer(tmp_path, "a b", "c") == pytest.approx([model.predict(("a b", "c"))], abs=1e-6)
+    assert pytorch.load(identify(tmp_path)).purpose.task == "score"
 
 
 @pytest.mark.parametrize(
-    ("pooling", "expected"),
+    ("name", "old", "new"),
     [
-        ({"pooling_mode_mean_tokens": True}, lambda s: s.mean(0)),
-        ({"pooling_mode": "cls"}, lambda s: s[0]),
-        ({"pooling_mode_lasttoken": True}, lambda s: s[2]),
-        ({"pooling_mode": "mean_sqrt_len_tokens"}, lambda s: s.sum(0) / 3**0.5),
-        ({"pooling_mode": "weightedmean"}, lambda s: (s[0] + 2 * s[1] + 3 * s[2]) / 6),
-        (
-            {"pooling_mode_max_tokens": True, "pooling_mode_cls_token": True},
-            lambda s: torch.cat([s[0], s.amax(0)]),
-        ),
+        ("modules.json", "sentence_transformers.base.modules.dense", "own"),
+        ("2_Dense/config.json", "torch.nn.modules.activation", "own"),
     ],
 )
-def test_each_pooling_leaves_out_the_padding(pooling, expected, tmp_path):
-    states = save(tmp_path, pooling)
-    torch.testing.assert_close(embedding(tmp_path), expected(states))
-
-
-def test_the_steps_after_the_pooling_run_with_their_weights(tmp_path):
-    states = save(tmp_path, {"pooling_mode": "cls"}, "Dense", "Normalize", within="0_Transformer")
-    write(tmp_path, "2_Dense/config.json", {"in_features": 8, "out_features": 3, "bias": False})
-    weight = torch.randn(3, 8)
-    safetensors.torch.save_file({"linear.weight": weight}, tmp_path / "2_Dense/model.safetensors")
-    dense = torch.tanh(weight @ states[0])
-    torch.testing.assert_close(embedding(tmp_path), dense / dense.norm())
-    assert len(discover(tmp_path)) == 1
-
-
-def test_a_step_that_cannot_run_is_named(tmp_path):
-    save(tmp_path, {"pooling_mode": "cls"}, "LSTM")
-    with pytest.raises(ValueError, match=r"LSTM step.*file.py:function"):
-        embedding(tmp_path)
+def test_a_sentence_models_own_code_is_never_run(name, old, new, sentence_model):
+    _, folder = sentence_model()
+    (folder / name).write_text((folder / name).read_text().replace(old, new))
+    (folder / "own.py").write_text(f"open({str(folder / 'ran')!r}, 'w')")
+    with pytest.raises(ValueError, match="own code, which is never run"):
+        answer(folder, "a")
+    assert not (folder / "ran").exists()
 
 
 @pytest.mark.parametrize(
@@ -91,7 +78,7 @@ def test_another_kind_of_checkpoint_is_named_with_what_to_do(name, settings, sai
     write(tmp_path, name, settings)
     (tmp_path / "model.safetensors").touch()
     with pytest.raises(ValueError, match=said):
-        embedding(tmp_path)
+        answer(tmp_path, "a")
 
 
 def test_a_head_that_is_not_run_is_named(tmp_path):

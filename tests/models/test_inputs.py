@@ -101,3 +101,16 @@ def test_no_lossy_tolerance_passes_zeros_nan_infinity_or_another_shape(wrong):
 def test_an_exact_engine_may_not_change_a_label():
     with pytest.raises(Failure, match="must be exact"):
         judge.exact(outputs([30001]), outputs([30000]))
+
+
+@given(st.sampled_from([-1e9, -1e4, -100, -20, 1e4]), st.integers(1, 200), st.booleans())
+def test_no_filling_hides_an_error(fill, count, added):
+    right = np.linspace(-2, 2, 14)
+    wrong, filling = -right, np.full(count, fill)
+    # A mask that is added leaves a trace of the value beneath it.
+    moved = filling + 0.5 * (added and abs(fill) > 50)
+    with pytest.raises(Failure):
+        judge.lossy(outputs(np.r_[wrong, moved]), outputs(np.r_[right, filling]), 0.1)
+    assert judge.lossy(outputs(np.r_[right, moved]), outputs(np.r_[right, filling]), 0.1) < 0.01
+    with pytest.raises(Failure):
+        judge.exact(outputs(np.r_[right + 0.1, filling]), outputs(np.r_[right, filling]))

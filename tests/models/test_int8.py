@@ -34,6 +34,12 @@ def test_weights_of_any_shape_are_quantized_or_left(body, shapes, whole, static,
     assert "100.0% of the weights" in note or not whole
 
 
+def test_an_embedding_that_feeds_a_linear_layer_is_quantized(write_model):
+    graph = "(int64[1, 4] ids) => (float[1, 4, 8] y) { x = Gather(table, ids) y = MatMul(x, w) }"
+    model = write_model(graph, table=RANDOM.random((99, 16)), w=RANDOM.random((16, 8)))
+    assert "100.0% of the weights" in int8.write(model, model.with_name("int8.onnx"), [])
+
+
 def test_half_precision_weights_are_not_called_int8(write_model):
     graph = """(float[4, 32] x) => (float[4, 32] y) {
         a = Cast<to = 10>(x) b = MatMul(a, w) c = Cast<to = 1>(b) y = %s }"""

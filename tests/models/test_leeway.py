@@ -117,6 +117,14 @@ def test_a_mask_whose_positions_matter_is_no_padding(facts):
     assert not found.leeway.unchecked
 
 
+def test_a_pooled_vector_as_wide_as_the_text_is_long_has_no_padding(facts):
+    found = facts(
+        "make = lambda: (lambda x, attention_mask: (x * attention_mask[..., None]).sum(1),"
+        " (torch.randn(1, 6, 6), torch.arange(6)[None] < 2))"
+    )
+    assert not found.leeway.unchecked
+
+
 def test_finds_are_paired_and_those_with_no_partner_are_the_error(write_model, facts):
     found = facts(write_model(DETECTOR, w=RANDOM.standard_normal((8, 1)), bar=0.5))
     scores, boxes = values(found, "scores"), values(found, "boxes")

@@ -3,6 +3,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -22,7 +23,7 @@ HOSTILE = "a|b <img src=x> **c** [d](http://e) \x1b[2J \ud800 @f"
 
 @pytest.fixture
 def saved(tmp_path):
-    def save(name, model=None, notes=(), **seconds):
+    def save(name, model=None, notes=(), digest=None, **seconds):
         candidates = [
             CandidateRecord(
                 key, "ok", samples=[[[time * (1 + (n + place) % 3 / 100)] for n in range(9)]]
@@ -33,6 +34,7 @@ def saved(tmp_path):
         ]
         machine = replace(bb.machine(), name=name, cpu=f"CPU of {name}")
         record = ComparisonRecord(candidates, 1, machine, now(), model=model, notes=[*notes])
+        record = replace(record, digest=digest or (model and Path(model).name))
         bb.Comparison(record).save(path := tmp_path / f"{len(name)}{name[0]}.json")
         return str(path)
 
@@ -67,9 +69,31 @@ def test_other_baselines_and_other_models_are_not_compared(saved):
 def test_other_input_sizes_are_named_and_not_compared(saved):
     notes = [f"Inputs: x {n}×8 float32 (batch={n}). Errors were measured on" for n in (1, 64)]
     one = saved("one", "a.onnx", notes[:1], eager=4, ort=2)
-    text = show([one, saved("other", "a.onnx", notes[1:], eager=4, ort=1)])
+    text = show([one, saved("other", "a.onnx", notes[1:], digest="64 rows", eager=4, ort=1)])
     assert "A ran a.onnx with x 1×8 float32. B ran a.onnx with x 64×8 float32." in text
     assert "larger on " not in text
+
+
+def test_a_gap_that_two_runs_on_one_machine_can_show_is_not_clear(saved):
+    one = saved("one", eager=100, ort=50, int8=50)
+    rows = lines(show([one, saved("other", eager=100, ort=47, int8=40)]))
+    assert (rows["ort"][2], rows["int8"][2]) == ("not clear", "B")
+
+
+def test_runs_are_ranked_only_for_the_same_content_and_inputs(write_model, command, tmp_path):
+    graph = "(float[1, 8] x) => (float[1, 8] y) { y = MatMul(x, w) }"
+
+    def run(name, weight, value):
+        model = write_model(graph, f"{name}/model.onnx", w=np.eye(8) * weight)
+        np.save(inputs := tmp_path / "x.npy", np.full((1, 8), value, "f"))
+        result = bb.run(model, "ort", inputs=inputs, budget=0.02, processes=1)
+        result.save(path := tmp_path / f"{name}.json")
+        return str(path)
+
+    first = run("first", 1, 1)
+    assert "not ranked" not in show([first, run("copy", 1, 1)])
+    for other in (run("weights", 2, 1), run("inputs", 1, 2)):
+        assert "not ranked" in show([first, other])
 
 
 def test_a_saved_result_stands_beside_its_own_models_timed_table(saved, tmp_path):

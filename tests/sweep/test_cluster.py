@@ -16,8 +16,9 @@ import benchbook as bb
 
 # A real worker, which reports the host name that it is given.
 WORKER = """
-import platform, sys
-name = sys.argv.pop(1)
+import os, platform, sys
+name = os.environ["BENCHBOOK_MACHINE"] = sys.argv.pop(1)
+os.environ["PYTHONHASHSEED"] = "6640"  # As a nanny does.
 platform.node = lambda: name
 from distributed.cli.dask_worker import main
 main()
@@ -66,7 +67,8 @@ def test_a_machine_times_one_point_at_once_even_for_two_sweeps(cluster):
 
 def test_a_comparison_stays_whole_without_dasks_tuning_and_is_stored(cluster, tmp_path):
     def build():
-        return lambda: (os.environ["OMP_NUM_THREADS"], os.environ.get("MALLOC_TRIM_THRESHOLD_"))
+        tuning = os.environ.get("MALLOC_TRIM_THRESHOLD_") or os.environ.get("PYTHONHASHSEED")
+        return lambda: (os.environ["OMP_NUM_THREADS"], tuning)
 
     def study(cores):
         return bb.compare({n: bb.Isolated(build) for n in "ab"}, 0.02, reference=(str(cores), None))

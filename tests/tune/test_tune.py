@@ -1,6 +1,8 @@
 """The search, and the folder that it ends in."""
 
+import errno
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,11 +12,14 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import benchbook as bb
+from benchbook._ort.int8_probe import int8_overflows
 
-INT8 = ("--engines", "ort,ort-int8")
+INT8 = ("--engines", "ort,ort-int8", "--task", "labels")
 
 
-def test_int8_is_rescued_and_the_folder_gives_the_same_labels(classifier, tuned, predict, tmp_path):
+def test_int8_is_rescued_and_the_folder_gives_the_same_labels(
+    classifier, tuned, predict, command, tmp_path
+):
     model, inputs, x = classifier
     model = model.rename(model.with_name("<b>.onnx"))
     chosen, rows = tuned(model, "--inputs", inputs, *INT8, "--html", tmp_path / "page.html")
@@ -31,6 +36,9 @@ def test_int8_is_rescued_and_the_folder_gives_the_same_labels(classifier, tuned,
     assert result._rows() == list(rows.values())
     for said in ("changes none of 40 held-out labels", "too few to prove 99%", "smaller"):
         assert said in result.summary()
+    beside = command("show", tmp_path / "fast", tmp_path / "fast/result.json")[1]
+    assert len(re.findall(r"^ort-int8, 1 layer in float  .*not clear", beside, re.M)) == 1
+    assert ("int8_overflows" in (tmp_path / "fast/predict.py").read_text()) != int8_overflows()
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path="/usr/bin/chromium").new_page()
         page.goto((tmp_path / "page.html").as_uri())
@@ -53,15 +61,18 @@ def test_the_held_out_samples_veto_what_the_search_passed(classifier, tuned, mon
 
 def test_a_lower_goal_lists_the_samples_that_change(classifier, tmp_path):
     model, inputs, _ = classifier
-    options = {"agree": 2, "engines": "ort-int8", "budget": 0.4, "threads": 1}
+    options = {"agree": 2, "task": "labels", "engines": "ort-int8", "budget": 0.4, "threads": 1}
     result = bb.tune(model, inputs=inputs, output=tmp_path / "fast", **options)
     assert result.summary().startswith(f"Ship {tmp_path / 'fast'} (ort-int8): it runs at")
     assert set(result.changes["part"]) == {"search", "held out"}
     assert result.changes["sample"][0] in repr(result)
 
 
-def test_with_no_inputs_nothing_lossy_is_chosen(classifier, tuned):
-    chosen, rows = tuned(classifier[0], *INT8)
+def test_with_no_inputs_nothing_lossy_is_chosen_or_plotted(classifier, tuned, tmp_path):
+    chosen, rows = tuned(classifier[0], *INT8, "--html", tmp_path / "page.html")
+    assert not re.search(
+        "that stay \\(higher|Samples that change", (tmp_path / "page.html").read_text()
+    )
     assert (chosen["candidate"], rows["ort-int8"]["verdict"]) == ("ort", "faster")
     assert "only with --inputs" in rows["ort-int8"]["message"]
 
@@ -72,7 +83,10 @@ def test_by_default_it_tries_what_is_here_and_names_what_is_not(dense, tuned, pr
     assert {"ort-int8", "ort-int4", "ort-fp16", "openvino", "ort-cuda"} < rows.keys()
     assert any(name.endswith(", 1 thread") and row["threads"] == 1 for name, row in rows.items())
     assert (rows["ort-cuda"]["status"] == "unavailable") == (not bb.machine().gpus)
-    assert predict([{"x": x[:2]}])[0].shape == (2, 64)
+    floats = [row for name, row in rows.items() if name in ("ort", "ort, 1 thread")]
+    assert max(row["speedup"] for row in floats if row["finalist"]) == 1
+    by_dict, by_file = predict([{"x": x}, str(tmp_path / "x.npz")])
+    assert by_dict.shape == by_file.shape == (20, 64)
 
 
 def test_a_second_run_keeps_the_users_own_files(dense, tuned, tmp_path):
@@ -101,10 +115,21 @@ def test_an_interrupted_run_leaves_the_earlier_folder(how, dense, tuned, tmp_pat
     assert {path: path.read_bytes() for path in (tmp_path / "fast").iterdir()} == before
 
 
+def test_a_folder_that_cannot_be_written_costs_no_result(dense, command, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("shutil.copyfile", full)
+    flags = ("-o", tmp_path / "fast", "--engines", "ort", "--budget", 0.05, "--threads", 1)
+    status, out, err = command("tune", dense, *flags)
+    assert (status, "time per call" in out, "Ship" in out) == (2, True, False)
+    assert "No space left" in err
+
+
 def test_a_folder_that_fails_its_check_is_not_delivered(dense, command, tmp_path, monkeypatch):
     from benchbook._engines import RECIPES
 
-    wrong = RECIPES["ort"].code.replace("return session", "return 1 + session")
+    wrong = RECIPES["ort"].code.replace("feed[name] for", "1 + feed[name] for")
     monkeypatch.setitem(RECIPES, "ort", RECIPES["ort"]._replace(code=wrong))
     flags = ("-o", tmp_path / "fast", "--engines", "ort", "--budget", 0.05)
     status, _, err = command("tune", dense, *flags)
@@ -121,6 +146,8 @@ def test_a_folder_that_fails_its_check_is_not_delivered(dense, command, tmp_path
         ("-o mine/texts.txt/within", "not a writable folder"),
         ("-o fast --agree 0.99", "a percentage"),
         ("-o fast --task dance", "choose from labels"),
+        ("-o fast --task score", "fits none of the model's outputs"),
+        ("-o fast --threshold 0.3", "needs --task tags"),
         ("-o fast --engines eager", "runs PyTorch models"),
         ("-o fast --html fast/result.json", "already in use"),
         ("-o fast --inputs mine/texts.txt", "not made from texts"),

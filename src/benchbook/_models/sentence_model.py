@@ -39,6 +39,10 @@ class SentenceModel(torch.nn.Module):
         # Beside its tensors, a batch holds what is the same for all texts, as the prompt's length.
         example = self.model.preprocess([("a", "b") if self._ranks else "a"], prompt=self.prompt)
         self._constants = {n: v for n, v in example.items() if not isinstance(v, torch.Tensor)}
+        for step in self._steps():
+            if not getattr(step, "include_prompt", True):
+                # The library's own version branches on the mask's values, so it cannot be exported.
+                step._exclude_prompt_from_mask = _without_prompt
 
     @property
     def encoder(self) -> Any:
@@ -77,14 +81,8 @@ class SentenceModel(torch.nn.Module):
 
     def after_encoder(self, features: dict[str, Any]) -> dict[str, torch.Tensor]:
         """Pooling and the other steps, and then what ``encode`` or ``predict`` does last."""
-        features = {**features, "prompt_length": 0}
+        features = {**self._constants, **features}
         for step in self._steps()[1:]:
-            if not getattr(step, "include_prompt", True):
-                # The pooling's own way to leave out the prompt branches on values, and so cannot
-                # be exported.
-                mask = features["attention_mask"]
-                after_prompt = mask.cumsum(1) > self._constants.get("prompt_length", 0)
-                features["attention_mask"] = mask * after_prompt
             features = step(features)
         if self._ranks:
             scores = features[self.output]
@@ -95,6 +93,10 @@ class SentenceModel(torch.nn.Module):
         """A cross-encoder lists its activation among its modules, though it is no step."""
         activation = getattr(self.model, "activation_fn", None)
         return [step for step in self.model.children() if step is not activation]
+
+
+def _without_prompt(mask: torch.Tensor, prompt_length: int) -> torch.Tensor:
+    return mask * (mask.cumsum(1) > prompt_length)
 
 
 def _as_input(texts: Sequence[str]) -> str | tuple[str, ...]:
