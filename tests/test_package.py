@@ -19,7 +19,7 @@ ALLOWED = {
     "_jobs": {"_core", "_process", "_report", "_measure", "_models", "_engines"},
     "_funnel": {"_core", "_process", "_report", "_measure", "_sweep", "_ort", "_models"}
     | {"_engines", "_jobs"},
-    "_tune": {"_core", "_process", "_report", "_measure", "_models", "_engines", "_jobs"},
+    "_tune": {"_core", "_process", "_report", "_measure", "_ort", "_models", "_engines", "_jobs"},
     "_generate": {"_core", "_process", "_report", "_measure", "_models", "_engines", "_jobs"},
     "_share": {"_core", "_report", "_sweep", "_funnel"},
     "_site": {"_core", "_process", "_report", "_share"},

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import benchbook as bb
@@ -34,8 +35,14 @@ def test_results_pages_and_reports_hold_none(home, dense, command, monkeypatch):
     command("funnel", model, "--budget", 0.02, "-o", "report.csv", "--store", "store")
     command("dashboard", home / "report.csv", "-o", "dashboard.html")
     markdown = command("show", home / "result.json", "report.csv", "--markdown")[1]
-    files = [*home.glob("*.html"), *home.glob("*.csv"), *home.rglob("*.json")]
+    files = [
+        *home.glob("*.html"),
+        *home.glob("*.csv"),
+        *home.glob("*.json"),
+        *home.glob("store/*.json"),
+    ]
     assert len(files) == 5
+    assert (home / pd.read_csv("report.csv")["artefacts"][0] / "cpu.onnx").exists()
     for text in [markdown, *(path.read_text() for path in files)]:
         assert "alice" not in text
 

@@ -149,7 +149,7 @@ def test_the_funnel_finds_them_and_times_paddle_too(saved, command, tmp_path):
 def test_a_paddle_winner_ships_in_its_own_form(saved, tmp_path, monkeypatch):
     import benchbook as bb
 
-    def ranking(search, final):
+    def ranking(search, final, _):
         search.finalists[:] = [trial := search.trials[-1]]
         final.candidates[:] = search.bench.final([search.trials[0], trial]).candidates
         return [trial]

@@ -257,7 +257,7 @@ def made_up(**engines):
         candidates.append(CandidateRecord(name, "ok", samples=samples, mix=3))
         quality = QualityRecord(tops, 100, 1 - tops / 100, perplexity)
         decoders[name] = DecoderRecord(tops < 100, quality, f"a \x1b[2J<i>{name}", [10**9], True)
-    timing = ComparisonRecord(candidates, 1, bb.machine(), now(), model="made up")
+    timing = ComparisonRecord(candidates, 1, bb.machine(), now(), model="made up", digest="same")
     return bb.Generation(GenerationRecord(timing, [8], 2, decoders, "Once", 10, 1e10, 10**8))
 
 

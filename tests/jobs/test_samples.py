@@ -62,6 +62,17 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, name, content):
     assert read(name, content) == list(zip(TEXTS))
 
 
+@pytest.mark.parametrize("header", ["review\n", ""])
+def test_a_comma_in_every_sentence_cuts_no_text(read, header):
+    texts = ["I loved this film, truly.", "It was too long, sadly.", "The cast is great, though."]
+    assert read("a.csv", header + "\n".join(texts)) == list(zip(texts))
+
+
+def test_a_header_is_found_by_its_names_or_by_the_numbers_below_it(read):
+    assert read("a.csv", "text,label\ntext,good\nmore,bad\n") == [("text",), ("more",)]
+    assert read("a.csv", "What did you think of it?,Stars\nIt was fine.,3\n") == [("It was fine.",)]
+
+
 def test_pairs_between_a_title_and_a_footer_stay_pairs(read):
     lines = ["Exported in May", "query,passage", "who won,The home side.", "The end"]
     assert read("a.csv", "\n".join(lines)) == [("who won", "The home side.")]

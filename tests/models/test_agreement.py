@@ -130,9 +130,10 @@ def test_a_span_stays_only_if_both_of_its_ends_do():
 
 
 def test_tags_count_at_their_own_threshold_and_only_where_there_are_any():
-    right, got = [[0.9, 0.1]] * 2 + [[0.1, 0.1]] * 99, [[0.4, 0.1], [0.8, 0.2]] + [[0.1, 0.1]] * 99
-    assert tally("tags", got, right).answers() == (1, 2)
-    assert tally("tags", got, right, threshold=0.3).answers() == (0, 2)
+    untagged = [[0.1, 0.1]] * 99
+    right, got = [[0.9, 0.1]] * 20 + untagged, [[0.4, 0.1], [0.8, 0.2]] * 10 + untagged
+    assert tally("tags", got, right).answers() == (10, 20)
+    assert tally("tags", got, right, threshold=0.3).answers() == (0, 20)
     assert tally("tags", [[0.2, -1]], [[2, -3]]).share == 1
     assert task([[-2, -3]], "tags").kind == "other"
 
@@ -173,6 +174,19 @@ def test_a_rerankers_scores_count_within_each_query_and_its_best_passage_must_st
     assert not {n // 20 for n in search} & {n // 20 for n in held_out}
     assert sorted(search + held_out) == list(range(200))
     assert task(right[:, :1], "score", items=items[::20]).kind == "other"
+
+
+def test_one_query_with_two_passages_does_not_vouch_for_all_the_others():
+    items = [(f"query {max(n, 1)}", f"passage {n}") for n in range(50)]
+    right, noise = RANDOM.standard_normal((2, 50, 1))
+    assert tally("score", np.r_[right[:2], noise[2:]], right, items=items).share < 0.2
+
+
+def test_an_option_for_the_first_output_does_not_break_on_another():
+    right = {"tokens": RANDOM.random((9, 6, 4)), "intent": RANDOM.random((9, 5))}
+    assert tally("labels", right, right, class_axis=2).share == 1
+    right = {"vector": RANDOM.random((9, 8)), "weights": [np.ones(n + 2) for n in range(9)]}
+    assert tally("embeddings", right, right).share == 1
 
 
 def test_with_no_task_a_few_wrong_values_do_not_hide_in_a_large_output():

@@ -1,6 +1,7 @@
 """Texts and images, from the user's file to predict.py, and each engine's part of that."""
 
 import json
+import shutil
 import zipfile
 
 import numpy as np
@@ -72,15 +73,17 @@ def test_a_sentence_model_ships_what_encode_gives(
             kwargs=example,
             dynamic_shapes={name: {1: torch.export.Dim.DYNAMIC} for name in example},
             output_names=["last_hidden_state", "pooler_output"],
+            verbose=False,
         )
         (folder / "model.safetensors").unlink()
+        shutil.rmtree(folder / "3_Normalize")
     (tmp_path / "texts.txt").write_text("a b c\nd e\n")
     given = folder / "onnx/model.onnx" if exported else folder
     tuned(given, "--inputs", tmp_path / "texts.txt", "--engines", "ort")
     texts = ["A b C", "a b c d e f " * 9]
     got = predict(texts, ["benchbook", "torch", "transformers"])
     assert np.allclose(got, model.encode(texts), atol=1e-5)
-    for path in (tmp_path / "fast").iterdir():  # The exporter notes the paths of the code.
+    for path in (tmp_path / "fast").glob("*.*"):  # The exporter notes the paths of the code.
         assert transformers.__path__[0].encode() not in path.read_bytes(), path
 
 

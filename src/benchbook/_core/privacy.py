@@ -8,19 +8,22 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-# From a root or a drive to the next space or quote. The rest of an address is no such path.
-_ABSOLUTE_PATH = re.compile(r"""(?<![^\s"'(\[=>,])(?:/|~/|[A-Za-z]:[\\/])[^\s"'<>]+""")
+# From a root, a parent or a drive to the next space or quote. A hub's id is no such path.
+_PATH = re.compile(r"""(?<![^\s"'(\[=>,])(?:/|~/|\.\.[\\/]|file:|[A-Za-z]:[\\/])[^\s"'<>]+""")
+# These name nobody.
+_COMMON_NAMES = {"root", "localhost"}
 
 
 def redacted(text: str) -> str:
     """The text with ``~`` for the home folder, and no user or host name in any other path."""
     text = without_home(text, "~")
-    names = [name for name in (_user_name(), platform.node()) if len(name) > 2 and name in text]
+    private = {_user_name(), platform.node()} - _COMMON_NAMES
+    names = [name for name in private if len(name) > 2 and name in text]
     if not names:
         return text
     # Temporary folders have names such as pytest-of-alice.
     name = re.compile(rf"(?<=[\\/_-])(?:{'|'.join(map(re.escape, names))})(?![^\W_])")
-    return _ABSOLUTE_PATH.sub(lambda path: name.sub("PRIVATE", path[0]), text)
+    return _PATH.sub(lambda path: name.sub("PRIVATE", path[0]), text)
 
 
 def without_home(text: str, mark: str) -> str:

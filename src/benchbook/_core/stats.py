@@ -112,6 +112,11 @@ def share_interval(share: float, count: float, risk: float = RISK) -> Interval:
     return Interval(share, least(share * count), 1 - least((1 - share) * count))
 
 
+def medians(groups: Sequence[np.ndarray]) -> list[float]:
+    """Each group's median. On groups this small, NumPy's own takes ten times as long."""
+    return [statistics.median(group.tolist()) for group in groups]
+
+
 def scatter(deviations: np.ndarray) -> float:
     """A standard deviation that bursts do not sway, times what a median loses to a mean."""
     return 1.2533 * 1.4826 * float(np.median(np.abs(deviations)))
@@ -194,7 +199,7 @@ def _under_drift(logs: np.ndarray) -> list[float]:
 
 
 def _t_interval(groups: Sequence[np.ndarray], risk: float) -> tuple[float, float]:
-    centre, spread, kept = trimmed([float(np.median(group)) for group in groups])
+    centre, spread, kept = trimmed(medians(groups))
     margin = _student(kept - 1, risk) * spread / math.sqrt(len(groups))
     return centre - margin, centre + margin
 

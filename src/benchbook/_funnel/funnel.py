@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -102,11 +103,24 @@ def funnel(
     table = pd.DataFrame(rows.values(), columns=[*_FIRST, *(timed or ["x86_latency"]), *_LAST])
     table = table.astype({"params": "Int64"}).assign(format_version=REPORT_VERSION)
     with files.sparing_results(report):
-        files.replace(report, as_csv(table, missing="-"))
+        files.replace(report, as_csv(_with_shareable_paths(table, report), missing="-"))
     used = {name for row in rows.values() for name in row.get("sized", ())}
     if "sized" in named and (unused := sorted({*(dims or ()), *(shapes or ())} - used)):
         raise BadInput(f"no model takes the size given for {unused[0]!r}; the report leaves it out")
     return table
+
+
+def _with_shareable_paths(table: pd.DataFrame, report: str | os.PathLike[str]) -> pd.DataFrame:
+    """A folder of artefacts whose path is private is named from the report's own folder."""
+
+    def shareable(path: Any) -> Any:
+        if not isinstance(path, str) or not os.path.isabs(path) or redacted(path) == path:
+            return path
+        with contextlib.suppress(ValueError):  # Windows has no path from one drive to another.
+            return os.path.relpath(path, Path(report).absolute().parent)
+        return path
+
+    return table.assign(artefacts=table["artefacts"].map(shareable))
 
 
 def _require_target(target: str, here: bool) -> None:

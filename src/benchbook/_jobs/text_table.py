@@ -85,7 +85,7 @@ def from_delimited(path: Path, text: str, asked: Sequence[str]) -> Table:
     if whole_lines and separator == "\t":
         return _named(path, unquoted, asked)
     one_column_tsv = width == 1 and path.suffix.lower() == ".tsv"
-    if one_column_tsv or (whole_lines and len(unquoted) > len(rows) + len(spanning)):
+    if one_column_tsv or whole_lines:
         raise BadInput(
             f"{path}, row {spanning[0]}: a quote joins several lines, each of which could also be "
             "a row; save the file as .xlsx or .jsonl, or as .txt with a text on each line"
@@ -118,11 +118,22 @@ def _separator(path: Path, text: str, asked: Sequence[str]) -> str:
                 if any(row):
                     rows.append(row)
         split = [row for row in rows if len(row) > 1]
-        if split and (start := rows.index(split[0])) < _TITLE_ROWS:
+        if not split or (start := rows.index(split[0])) >= _TITLE_ROWS:
+            continue
+        if _is_named(split[0], asked) or not _is_punctuation(separator, text, split):
             usual_width = statistics.mode(map(len, split))
             alike = sum(len(row) == usual_width for row in split) / (len(rows) - start)
             scores[separator] = (_is_named(split[0], asked), alike)
     return max(scores, key=scores.__getitem__)
+
+
+def _is_punctuation(separator: str, text: str, rows: list[list[Cell]]) -> bool:
+    """Whether a mark that splits every row alike is still only part of their sentences."""
+    if separator == "\t" or re.search(rf"{re.escape(separator)}\S", text[:10_000]):
+        return False
+    columns = list(itertools.zip_longest(*rows[1:]))
+    holds_labels = (_are_numbers(cells) or len(set(cells)) <= len(cells) / 2 for cells in columns)
+    return not any(holds_labels)
 
 
 def _named(path: Path, rows: list[NumberedRow], asked: Sequence[str]) -> Table:
@@ -163,14 +174,15 @@ def _header_place(path: Path, rows: list[NumberedRow], asked: Sequence[str]) -> 
 
     columns = list(itertools.zip_longest(candidate, *(r for r in below if r != candidate)))
     recurs = any(first != "" and first in rest for first, *rest in columns if first is not None)
-    if _is_named(candidate, ()) and not recurs:
+    all_usual = all(_is_named([cell], ()) for cell in _values(candidate))
+    if all_usual or (_is_named(candidate, ()) and not recurs):
+        return place
+    if any(first and not _are_numbers([first]) and _are_numbers(rest) for first, *rest in columns):
         return place
     if recurs and len(_values(candidate)) > 1:
         return None  # A label in the first row comes again below it.
     if asked or not all(_NAME.fullmatch(str(cell)) for cell in _values(candidate)):
         return None
-    if any(first and _are_numbers(rest) for first, *rest in columns):
-        return place
     shown = ", ".join(repr(str(cell)[:30]) for cell in _values(candidate)[:4])
     raise BadInput(
         f"cannot tell whether the first row of {path} ({shown}) is a header or a sample; give "

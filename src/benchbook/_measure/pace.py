@@ -137,7 +137,7 @@ class Settling:
         worth = start_s / 2 if self.may_add and self._next_look_s else 0.0
         for question in self.questions():
             logs = [np.log(rounds) for rounds in question.ratios]
-            _, spread, _ = stats.trimmed([float(np.median(rounds)) for rounds in logs])
+            _, spread, _ = stats.trimmed(stats.medians(logs))
             noise = stats.scatter(np.concatenate([np.diff(rounds) for rounds in logs])) ** 2 / 2
             # Few medians scatter widely by chance, so only a clear excess counts as luck.
             luck = spread**2 - 1.5 * np.mean([noise / len(x) for x in logs])

@@ -7,6 +7,7 @@ the build gets the first copy, and two candidates can time the same code under t
 import builtins
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
@@ -24,7 +25,9 @@ def refusing_shadowed_imports(own_module: str) -> Iterator[None]:
     imported: set[str] = set()
 
     def note_path() -> None:
-        added.extend(entry for entry in sys.path if entry not in original_path + added)
+        # A folder that was there already may be put first again.
+        new = Counter(sys.path) - Counter(original_path)
+        added.extend(entry for entry in new if entry not in added)
 
     def watching(name: str, *arguments: Any, **options: Any) -> Any:
         if sys.path != original_path:  # The build may restore the path before it returns.
@@ -43,7 +46,9 @@ def refusing_shadowed_imports(own_module: str) -> Iterator[None]:
     folders = [os.path.abspath(entry) for entry in added]
     folders = [folder for folder in folders if not folder.startswith(INSTALLED)]
     exempt = {"__main__", "benchbook", *sys.stdlib_module_names}
-    exempt |= {own_module.partition(".")[0]} - imported
+    own_package = own_module.partition(".")[0]
+    if own_package not in imported:  # Or the build has asked for the other copy of it.
+        exempt.add(own_package)
     for name in list(sys.modules) if folders else ():
         if name.partition(".")[0] not in exempt:
             _require_chosen_copy(name, folders)

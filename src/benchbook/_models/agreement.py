@@ -54,7 +54,8 @@ class Labels:
         for name in self.names:
             before, after = self.labels(evidence, (name, number))
             stays = stays & (before == after)
-            for place in np.flatnonzero(before != after)[:1] if not change else ():
+            if change is None and (before != after).any():
+                place = int(np.argmax(before != after))
                 was, now = (self.class_names.get(x[place], x[place]) for x in (before, after))
                 change = f"{was} → {now}" + (f", at position {place}" if before.size > 1 else "")
         counted = ~stays | (before != self.background)

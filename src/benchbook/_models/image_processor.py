@@ -1,5 +1,6 @@
 """In a worker: prepare images with the model's own processor, and make edge cases of them."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,9 @@ class ImageProcessor(Processor):
 
     def save(self, folder: Path) -> None:
         self._processor.save_pretrained(folder)
+        if _is_timms(self._processor):  # It saves nothing, since it reads the model's config.
+            folder.mkdir(exist_ok=True)
+            shutil.copyfile(Path(self._folder, "config.json"), folder / "config.json")
 
     def _load(self) -> Any:
         import transformers
@@ -67,10 +71,10 @@ class ImageProcessor(Processor):
         files = [*IMAGE_PROCESSOR_FILES]
         if self.opened.settings_folder:  # A timm model has its processor's settings in its config.
             files.append("config.json")
-        folder = self.settings_folder(files, "image processor")
+        self._folder = self.settings_folder(files, "image processor")
         try:
             return transformers.AutoImageProcessor.from_pretrained(
-                folder, backend="pil", trust_remote_code=False
+                self._folder, backend="pil", trust_remote_code=False
             )
         except Exception as error:
             raise self.unloadable("image processor", error) from None
@@ -78,8 +82,12 @@ class ImageProcessor(Processor):
 
 def _further_packages(processor: Any) -> list[str]:
     """What a processor needs besides Pillow. transformers marks that on its class."""
-    if type(processor).__name__ == "TimmWrapperImageProcessor":
+    if _is_timms(processor):
         return ["torch", "torchvision", "timm"]
     if getattr(processor, "backend", "pil") != "pil":
         return ["torch", "torchvision"]
     return ["torch"] if "torch" in getattr(processor, "__backends", ()) else []
+
+
+def _is_timms(processor: Any) -> bool:
+    return type(processor).__name__ == "TimmWrapperImageProcessor"

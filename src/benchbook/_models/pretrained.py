@@ -102,6 +102,8 @@ def _load(folder: str) -> tuple[Any, list[str]]:
     config._attn_implementation = None  # A config may name kernels to fetch and run.
     config.use_cache, config.return_dict = False, True
     named = next(iter(config.architectures or ()), "-")
+    if named == "-" and config.model_type == "timm_wrapper" and config.num_labels:
+        named = "TimmWrapperForImageClassification"  # timm's own model ends in its classifier.
     kind: Any = getattr(transformers, named, None)
     known = isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
     module, report = (kind if known else transformers.AutoModel).from_pretrained(

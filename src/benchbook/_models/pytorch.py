@@ -44,7 +44,7 @@ def open_model(source: Source, folder: Path) -> Opened:
     return Opened(
         model.inputs,
         run,
-        "eager PyTorch's",
+        "sentence-transformers'" if model.pipeline else "eager PyTorch's",
         model.folder or f"{source.location}:{source.function}",
         sum(weight.numel() for weight in weights),
         partial(_digest, source, model),

@@ -90,7 +90,7 @@ def _with_no_encoder_weights(checkpoint: Checkpoint, copy: Path) -> str:
     folders = [folder for _, folder in checkpoint.steps]
     for folder in {"", *folders}:
         (copy / folder).mkdir(parents=True, exist_ok=True)
-        for file in Path(checkpoint.location, folder).iterdir():
+        for file in Path(checkpoint.location, folder).glob("*"):  # A step may have no folder.
             is_setting = file.suffix in (".json", ".txt", ".model", ".jinja", ".spm", ".codes")
             is_later_step = folder in folders[1:] and file.name in WEIGHTS
             if is_later_step or (is_setting and ".index." not in file.name and file.is_file()):

@@ -106,10 +106,14 @@ def task_of(facts: Facts, asked: Asked) -> Task:
     reading = _Reading(facts, asked, is_declared and kind == purpose.task)
     measures = reading.measures(kind, fitting)
     own = _evidence(facts, facts.reference, range(len(facts.shapes)))
-    if not measures[0].tally(own).answers()[1]:
+    counted = measures[0].tally(own).answers()[1]
+    if not counted:
         return by_tolerance(f"The samples give no {TASKS[kind]} to count.")
+    queries = reading.queries() if kind == "score" else None
     # Only a checkpoint can say that the task covers an output. The user's word is for the first.
     covered = fitting if is_declared else fitting[:1]
+    if _too_little_to_count(counted, len(facts.shapes), queries):
+        covered = []
     sentences = [
         f"Agreement is the share of {TASKS[kind]} that stay, by {', '.join(map(repr, fitting))}.",
         *reading.remarks,
@@ -118,8 +122,13 @@ def task_of(facts: Facts, asked: Asked) -> Task:
         measures.append(Closeness(others, tolerance))
         listed = ", ".join(map(repr, others))
         sentences.append(f"As many samples must keep {listed} within {tolerance:g} of the norm.")
-    queries = reading.queries() if kind == "score" else None
     return Task(kind, facts, measures, " ".join(dict.fromkeys(sentences)), returned, queries)
+
+
+def _too_little_to_count(answers: int, samples: int, queries: list[str] | None) -> bool:
+    """Whether a few answers would have to vouch for many samples that give none."""
+    alone = sum(count == 1 for count in Counter(queries or ()).values())
+    return answers < ENOUGH <= samples or alone > samples / 2
 
 
 class _Reading:
@@ -132,7 +141,11 @@ class _Reading:
     def measures(self, kind: str, names: list[str]) -> list[Measure]:
         if kind == "labels":
             groups = [names] if self._is_declared else [[name] for name in names]
-            return [self._labels(group, axis) for group in groups for axis in self._axes(group[0])]
+            measures: list[Measure] = []
+            for group in groups:
+                asked_axis = self._asked.class_axis if group is groups[0] else None
+                measures += [self._labels(group, axis) for axis in self._axes(group[0], asked_axis)]
+            return measures
         if kind == "tags":
             return [Tags(name, self._threshold(name)) for name in names]
         if kind == "embeddings":
@@ -147,10 +160,10 @@ class _Reading:
         items = self._facts.samples.items
         return [item[0] for item in items] if len(items[0]) == 2 else None
 
-    def _axes(self, name: str) -> list[int]:
-        """The axes along which the classes may lie."""
+    def _axes(self, name: str, axis: int | None) -> list[int]:
+        """The axes along which the classes may lie, given any that the user has named."""
         outputs = _outputs(self._facts, name)
-        rank, axis = outputs[0].ndim, self._asked.class_axis
+        rank = outputs[0].ndim
         if axis is None and self._is_declared:
             axis = self._facts.purpose.class_axis
         if outputs[0].dtype.kind != "f":
@@ -235,12 +248,18 @@ def _fits(kind: str, facts: Facts, name: str) -> bool:
     if not values.size or isinstance(values.flat[0], dict | list | Array):
         return False
     if values.dtype.kind != "f":
-        return kind == "labels"
+        return kind == "labels" or (kind == "tags" and values.dtype.kind in "biu")
     if kind == "labels":
         return (name in facts.purpose.outputs and values.size > 1) or bool(_class_axes(facts, name))
     if kind == "embeddings":
-        return values.size > len(values) or (values.ndim == 1 and values.size > 1)
+        widths = {_vector_width(output) for output in _outputs(facts, name)}
+        return len(widths) == 1 and widths.pop() > 1
     return kind == "tags" or values.size == len(values)
+
+
+def _vector_width(output: np.ndarray) -> int:
+    """The length of a row's vector. An output with three axes has one for each token."""
+    return int(output.shape[-1] if output.ndim in (1, 3) else np.prod(output.shape[1:]))
 
 
 def _advice(facts: Facts) -> str:

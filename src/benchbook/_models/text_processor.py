@@ -22,6 +22,8 @@ _LONGEST_EDGE_CASE = 2048
 # transformers gives a huge number for a tokenizer that has no limit.
 _NO_LIMIT = 10**9
 _BISECTIONS = 8
+# A long text is joined from so many characters of each sample.
+_PIECE = 200
 
 
 class TextProcessor(Processor):
@@ -106,7 +108,7 @@ class TextProcessor(Processor):
         }
         # Beyond what is checked, an export may have taken the wrong branch, so predict.py refuses.
         checked = max(map(self._length, [longest, *items]))
-        if not self._limit or checked < self._limit:
+        if not self._padded and checked < (self._limit or _NO_LIMIT):
             self.settings["CHECKED_TOKENS"] = checked
         return cases
 
@@ -114,9 +116,10 @@ class TextProcessor(Processor):
         """The user's texts, joined until they pass the model's limit or the model fails."""
         wanted = min((self._limit or _NO_LIMIT) + 8, _LONGEST_EDGE_CASE)
         texts = itertools.cycle([*(item[-1] for item in items), STOCK_TEXT])
-        before, text = items[0][:-1], ""
+        before = tuple(first[:_PIECE] for first in items[0][:-1])
+        text = f"{next(texts)[:_PIECE]} "
         while self._length((*before, text)) < wanted:
-            text += f"{next(texts)[:200]} "
+            text += f"{next(texts)[:_PIECE]} "
         if self._runs((*before, text)):
             return (*before, text)
         fits, fails = 1, len(text)

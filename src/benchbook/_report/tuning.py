@@ -156,7 +156,7 @@ class Tuning(_Result):
         return [*left, *dict.fromkeys(self._record.final.notes)]
 
     def _caption(self) -> str:
-        heats = "A dropped row has its time from a short heat against the float model. The final:"
+        heats = "A dropped row has its time from a short run against the float model. The final:"
         dropped = any(t.heat and t.heat.candidates[-1].status == "ok" for t in self._record.trials)
         return f"{heats * dropped} {Comparison(self._record.final)._caption()}".strip()
 

@@ -40,7 +40,8 @@ def check(script: Path, trial: Trial, task: Task, bench: Bench, every_sample: bo
     edge_cases = facts.processing.edge_cases if facts.processing else None
     if edge_cases:
         samples = [*_raw(facts.samples.only(numbers)), *_raw(edge_cases.samples)]
-        places = [*facts.samples.only(numbers).places, *edge_cases.samples.places]
+        # The cause is saved in the folder, which must not name the user's pictures.
+        places = [*(f"sample {number + 1}" for number in numbers), *edge_cases.samples.places]
     else:
         samples = [feed for number, feed in feed_file.read(facts.own.feeds) if number in numbers]
         places = facts.samples.places
@@ -95,6 +96,7 @@ def _predict(script: Path, samples: list[Any], places: list[str], absent: list[s
         exchange.write_bytes(request := pickle.dumps(samples))
         command = [sys.executable, "-BPc", _PREDICT, str(script), str(exchange), *absent]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        # A script that has loaded overwrites the samples with its answers, one by one.
         has_loaded, answers = exchange.read_bytes() != request, []
         with open(exchange, "rb") as file:
             while has_loaded and done.returncode in (0, 1) and file.peek(1):

@@ -124,6 +124,7 @@ def tune(
         final = replace(final, model=source.given, digest=facts.digest)
 
         ranking = _ranking(search, final, baseline)
+        # If the folder cannot be written, the search is still recorded, with no files.
         chosen, record = ranking[0], None
         with files.sparing_results(output), shipment.staging():
             chosen, written = _first_that_ships(ranking, shipment, job, bench)
@@ -156,8 +157,8 @@ def _others(named: dict[str, Engine] | None, form: str, exact: bool, threads: in
     usual = {name: BUILT_IN[name] for name in RECIPES if BUILT_IN[name].takes(form)}
     usual = {name: e for name, e in usual.items() if not exact or e.tolerance is None}
     engines = {name: engine for name, engine in (named or usual).items() if name != FLOAT}
-    for name in (name for name, engine in engines.items() if engine.form == "onnx-fixed"):
-        raise BadInput(f"tune does not take {name}, whose sizes are fixed; benchbook run does")
+    if fixed := [name for name, engine in engines.items() if engine.form == "onnx-fixed"]:
+        raise BadInput(f"tune does not take {fixed[0]}, whose sizes are fixed; benchbook run does")
     absent, trials = absences(engines), []
     for name, engine in engines.items():
         trials.append(trial := Trial(name, name, engine, threads))
@@ -186,6 +187,7 @@ def _ranking(search: Search, final: ComparisonRecord, float_model: Trial) -> lis
     by_name = {row["candidate"]: row for row in final.rows()}
     rows = {trial: by_name[trial.name] for trial in search.trials if trial.name in by_name}
     faster = [trial for trial in search.finalists if rows[trial]["verdict"] == "faster"]
+    # An exact trial counts by the top of its interval, so a lossy one must beat that.
     faster.sort(key=lambda trial: -rows[trial]["speedup" if trial.lossy else "speedup_high"])
     if rows[float_model]["verdict"] == "slower":
         faster.append(search.trials[0])
