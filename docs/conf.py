@@ -12,7 +12,7 @@ release = installed_version("benchbook")
 extensions = ["benchbook.sphinxext", "myst_parser", "sphinx.ext.autodoc"]
 exclude_patterns = ["_build"]
 source_suffix = {".rst": "restructuredtext", ".md": "markdown"}
-myst_heading_anchors = 2
+myst_heading_anchors = 3
 autodoc_typehints = "none"
 
 html_theme = "furo"

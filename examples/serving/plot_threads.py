@@ -56,7 +56,9 @@ except bb.Unavailable as reason:
 # have. Its capacity is its workers over that time, if they do not get in each other's way, and no
 # more than the cores could do with one request each.
 
-COUNTS = [(CORES // n, n) for n in (CORES, 4, 1) if n <= CORES] + [(max(CORES, 2), CORES)]
+COUNTS = [(CORES // n, n) for n in (CORES, 4, 1) if n <= CORES]
+if not page.quick():  # The accidental layout is the slowest to reach a steady state.
+    COUNTS.append((max(CORES, 2), CORES))
 LAYOUTS = {f"{w} worker{'s' * (w > 1)} of {t} thread{'s' * (t > 1)}": (w, t) for w, t in COUNTS}
 
 
@@ -97,7 +99,7 @@ def best_within(limit_s):
 
 if not lacking:
     LIMIT_S = page.rounded(5 * alone_s[1], 2)
-    loads, requests = ([0.3, 0.5], 500) if page.quick() else ([0.3, 0.5, 0.65, 0.8], 1000)
+    loads, requests = ([0.3, 0.5], 500) if page.quick() else ([0.3, 0.5, 0.7], 1000)
     capacity, latency = bb.under_load(WORKER, LAYOUTS, loads, requests=requests)
 
     most, choice = max(capacity.rows(status="ok"), key=lambda r: r["speedup"]), best_within(LIMIT_S)

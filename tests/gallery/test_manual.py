@@ -25,7 +25,13 @@ def commands(page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
     # The wheel's test runs the bundled gallery.
     lines = [line for line in lines if line != "benchbook gallery -o site"]
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("benchbook ")]
+    lines = [line for line in lines if line.startswith("benchbook ")]
+    found = [shlex.split(line, comments=True)[1:] for line in lines]
+    if page.name != "README.md":
+        return found
+    # The README repeats some of the manual's commands, which are run with their own pages.
+    elsewhere = [each for other in PAGES[1:] for each in commands(other)]
+    return [each for each in found if all(other[: len(each)] != each for other in elsewhere)]
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)

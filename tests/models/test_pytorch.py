@@ -142,6 +142,6 @@ def test_a_function_that_gives_no_model_is_refused(code, said, tmp_path, monkeyp
 
 def test_no_hub_gets_one_message(command, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    status, _, err = command("run", "nobody/nothing")
+    status, _, err = command("run", "nobody/nothing", "--engines", "ort")
     assert (status, err.count("\n")) == (2, 1)
     assert "check the id and the network" in err

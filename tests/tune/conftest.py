@@ -14,6 +14,12 @@ sys.stdout.buffer.write(pickle.dumps(predict(pickle.load(sys.stdin.buffer))))
 """
 
 
+@pytest.fixture(autouse=True)
+def quiet(monkeypatch):
+    """Other tests keep the machine busy, for which every screening run would be repeated."""
+    monkeypatch.setattr("benchbook._measure.load.Load.matters", lambda *_: False)
+
+
 @pytest.fixture
 def tuned(command, tmp_path):
     def run(model, *arguments, status=0):

@@ -30,14 +30,13 @@ def reranker(tmp_path):
 def winner(monkeypatch):
     """Ship the last engine that is named, however slow it is on so small a model."""
 
-    def ranking(search, final, _):
-        search.bench.evaluate(trial := search.trials[-1])
-        search.finalists.append(trial)
-        final.candidates[:] = search.bench.final([search.trials[0], trial]).candidates
-        return [trial]
+    def admit_the_last(search):
+        if not search.finalists:
+            search.bench.evaluate(search.trials[-1])
+            search.finalists.append(search.trials[-1])
 
-    monkeypatch.setattr("benchbook._tune.search.Search._follow_leads", lambda _: None)
-    monkeypatch.setattr("benchbook._tune.tune._ranking", ranking)
+    monkeypatch.setattr("benchbook._tune.search.Search._follow_leads", admit_the_last)
+    monkeypatch.setattr("benchbook._tune.tune._ranking", lambda search, *_: search.finalists)
 
 
 def test_pairs_of_any_length_give_the_models_own_scores(reranker, tuned, predict, rows, tmp_path):

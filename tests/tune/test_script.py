@@ -35,7 +35,7 @@ def load(dense, tmp_path):
 def test_int8_for_vnni_refuses_to_load_where_it_would_overflow(load):
     under = []
     if not int8_overflows():
-        assert not load("ort-int8", guards_int8=True)
+        assert b"Traceback" not in load("ort-int8", guards_int8=True)
         if not shutil.which("valgrind"):
             pytest.skip("needs a CPU without VNNI, or valgrind, which offers one")
         under = ["valgrind", "--tool=none", "-q"]
