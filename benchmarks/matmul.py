@@ -8,20 +8,19 @@ from pathlib import Path
 from _common import report, target
 
 from benchbook import page
-from benchbook._core.stats import speedup
 
 with contextlib.redirect_stdout(io.StringIO()):
     study = runpy.run_path(str(Path(__file__).parents[1] / "examples/kernels/plot_matmul.py"))
-page.show(study["host"], str(study["limits"]))
+result = study["runs"].at(setting="CPU")
+page.show(result, str(study["limits"]))
 
-times = study["host"].table.set_index("candidate")["median_s"]
-rounds = {candidate.name: candidate.rounds() for candidate in study["host"]._record.candidates}
 rows = []
 for paths, peers in (
     (["ONNX Runtime"], ["NumPy", "PyTorch"]),
     (["ONNX Runtime", "ONNX Runtime, IOBinding"], ["NumPy, out=", "PyTorch, out="]),
 ):
-    ours, theirs = times[paths].idxmin(), times[peers].idxmin()
-    ratio, low, high = speedup(rounds[ours], rounds[theirs])
-    rows.append(target(f"{ours}, over {theirs}", ratio, 1.05, detail=f"{low:.3f} to {high:.3f}"))
+    ours, theirs = result.leaders(paths)[0], result.leaders(peers)[0]
+    ratio = result.speedup(ours, over=theirs)
+    interval = f"{ratio.low:.3f} to {ratio.high:.3f}"
+    rows.append(target(f"{ours}, over {theirs}", float(ratio), 1.05, detail=interval))
 report(rows)

@@ -2,23 +2,21 @@
 Why do timings lie?
 ===================
 
-The usual way to compare two functions is to time one, and then the other. But a machine's
-speed drifts, with its clock, its caches and whatever else it is running, and the drift is
-credited to whichever function was being timed.
+The usual way to compare two functions is to time one, and then the other. But a machine's speed
+drifts, with its clock, its caches and whatever else it is running. The drift is then credited to
+whichever function was being timed.
 
-This study sets two traps for the usual way, and for benchbook. In the first, a function is
-compared with itself, so every difference is a false alarm. In the second, two engines are
-timed in one process, where each one's idle threads get in the other's way.
+This study measures that drift, and predicts how often it will fool a stopwatch. Then it has three
+stopwatches compare a function with itself, so that every difference they report is a false alarm.
 """
 
 ###############################################################################
-# What to expect
-# --------------
+# The function
+# ------------
 #
-# Time one function again and again, and see how far its best time scatters. If the scatter is
-# normal, that gives the chance that two such timings differ by more than 1%, for no reason at all.
+# It is plain Python on one thread, and does exactly the same work in every call.
 
-import math
+import itertools
 import time
 import timeit
 
@@ -27,153 +25,198 @@ import numpy as np
 import benchbook as bb
 from benchbook import page
 
-TRIALS, BUDGET = (6, 0.15) if page.quick() else (30, 0.5)
+TRIALS = 5 if page.quick() else 30
+SECONDS = 0.3  # What a stopwatch may spend on comparing two functions.
+THRESHOLD = 1.01  # A difference counts if it is more than 1%.
 
 
-def work(times):
-    def run():
-        for _ in range(times):
+def make_function(repeats):
+    """Return a function whose work is in proportion to ``repeats``."""
+
+    def function():
+        for _ in range(repeats):
             total = sum(range(200))
         return total
 
-    return run
+    return function
 
 
-def best(function):
-    timer, times, end = timeit.Timer(function), [], time.perf_counter() + BUDGET / 2
-    while time.perf_counter() < end:
-        times.append(timer.timeit(10))
-    return min(times)
+usual = make_function(100)
+
+###############################################################################
+# What to expect
+# --------------
+#
+# ``timeit``'s manual advises taking the best of many runs. If that removed the noise, the best time
+# would be the same whenever we measured it. So we measure it again and again. Wherever two
+# neighbouring measurements differ by more than 1%, a comparison would have raised a false alarm.
 
 
-scatter = np.log([best(work(100)) for _ in range(TRIALS)]).std(ddof=1)
+def best_time(function):
+    """Return the seconds per call in the quickest of many short runs."""
+    calls = 10
+    timer = timeit.Timer(function)
+    deadline = time.perf_counter() + SECONDS / 2
+    run_times = []
+    while time.perf_counter() < deadline:
+        run_times.append(timer.timeit(calls))
+    return min(run_times) / calls
+
+
+def judge(first_time, second_time):
+    """Say how the second time compares with the first."""
+    if first_time > THRESHOLD * second_time:
+        return "faster"
+    if second_time > THRESHOLD * first_time:
+        return "slower"
+    return "same"
+
+
+best_times = [best_time(usual) for _ in range(TRIALS + 1)]
+neighbours = [judge(first, second) for first, second in itertools.pairwise(best_times)]
+predicted_alarms = TRIALS - neighbours.count("same")
+
+drift = [
+    {"measurement": number, "slowdown_share": seconds / min(best_times) - 1}
+    for number, seconds in enumerate(best_times, start=1)
+]
 page.show(
-    f"The best time scatters by {scatter:.2%}, so expect about "
-    f"{TRIALS * math.erfc(0.005 / scatter):.0f} false alarms in {TRIALS} trials from timeit."
+    page.plot(drift, "slowdown_share", x="measurement", label="best time, above the lowest"),
+    f"Neighbouring measurements differ by more than 1% in {predicted_alarms} of {TRIALS} pairs, "
+    "so expect about as many false alarms from timeit.",
 )
 
 ###############################################################################
 # Three stopwatches
 # -----------------
 #
-# Each gets the same time for a pair of functions, and is used as its manual advises. The other two
-# give no verdict, so they get benchbook's rule, that a difference must exceed 1%. For
-# ``torch.utils.benchmark``, which reports the spread, the quartiles must also lie apart.
+# The first two time one function and then the other. They give no verdict of their own, so we apply
+# the 1% rule to their times. benchbook alternates between the functions in short rounds, and takes
+# the ratio of their times within each round. It reports a difference only if the 95% confidence
+# interval of that ratio lies wholly beyond 1%.
 
 
-def by_timeit(first, second):
-    ratio = best(first) / best(second)
-    return "faster" if ratio > 1.01 else "slower" if ratio < 1 / 1.01 else "neither"
+def with_timeit(first, second):
+    """Compare the best times."""
+    return judge(best_time(first), best_time(second))
 
 
-def by_torch(first, second):
+def torch_quartiles(function):
+    """Return the lower and the upper quartile of the seconds per call."""
     from torch.utils.benchmark import Timer
 
-    timers = [Timer("function()", globals={"function": f}) for f in (first, second)]
-    a, b = (timer.blocked_autorange(min_run_time=BUDGET / 2) for timer in timers)
-    (a_low, a_high), (b_low, b_high) = (np.percentile(m.times, [25, 75]) for m in (a, b))
-    if a.median > 1.01 * b.median and a_low > b_high:
-        return "faster"
-    return "slower" if b.median > 1.01 * a.median and b_low > a_high else "neither"
+    timer = Timer("function()", globals={"function": function})
+    measurement = timer.blocked_autorange(min_run_time=SECONDS / 2)
+    return np.percentile(measurement.times, [25, 75])
 
 
-def by_benchbook(first, second):
-    return bb.compare({"first": first, "second": second}, BUDGET).rows()[1]["verdict"]
+def with_torch(first, second):
+    """Compare the middle halves of the two spreads, which must not overlap."""
+    first_low, first_high = torch_quartiles(first)
+    second_low, second_high = torch_quartiles(second)
+    if first_low <= second_high and second_low <= first_high:
+        return "same"
+    return judge(first_low + first_high, second_low + second_high)
 
 
-STOPWATCHES = {"timeit": by_timeit, "torch.utils.benchmark": by_torch, "benchbook": by_benchbook}
+def with_benchbook(first, second):
+    """Compare the two in alternating rounds."""
+    result = bb.compare({"first": first, "second": second}, budget=SECONDS)
+    return result.verdict("second")
+
+
+STOPWATCHES = {
+    "timeit": with_timeit,
+    "torch.utils.benchmark": with_torch,
+    "benchbook": with_benchbook,
+}
 
 ###############################################################################
-# False alarms
-# ------------
+# The measurement
+# ---------------
 #
-# Each trial compares a function with itself. A stopwatch that never speaks would win that
-# game, so each also has to find a real slowdown: the same work, done 103 times for 100.
+# A stopwatch that never reports anything would have no false alarms. So in each trial it must also
+# find a real slowdown, in a function that does 3% more work. The stopwatches take turns, and so
+# meet the same drift. ``bb.isolate`` calls a function in a fresh process, and returns its value.
+
+slowed = make_function(103)
 
 
-def trials():
-    usual, slowed = work(100), work(103)
-    verdicts = {name: [] for name in STOPWATCHES}
+def run_trials():
+    """Count each stopwatch's false alarms, and the real slowdowns that it finds."""
+    false_alarms = dict.fromkeys(STOPWATCHES, 0)
+    found = dict.fromkeys(STOPWATCHES, 0)
     for _ in range(TRIALS):
-        for name, judge in STOPWATCHES.items():
-            verdicts[name].append((judge(usual, usual), judge(usual, slowed)))
-    return verdicts
+        for name, stopwatch in STOPWATCHES.items():
+            if stopwatch(usual, usual) in ("faster", "slower"):
+                false_alarms[name] += 1
+            if stopwatch(usual, slowed) == "slower":
+                found[name] += 1
+    return false_alarms, found
 
 
-verdicts = bb.isolate(trials)
+false_alarms, found = bb.isolate(run_trials)
+
+###############################################################################
+# The answer
+# ----------
+
+
+def answer(false_alarms, found, trials):
+    """Say whether the timings lied, and whether alternating helped."""
+    in_sequence = false_alarms["timeit"]
+    alternating = false_alarms["benchbook"]
+    if in_sequence > alternating:
+        lead = "Because the machine's speed drifts between one timing and the next."
+    elif alternating > 0:
+        lead = "Because the machine is noisy, and this time alternating did not help."
+    elif any(false_alarms.values()):
+        lead = "Because the machine's speed drifts, though this time the best time held steady."
+    else:
+        lead = "This time they did not, because the machine's speed held steady."
+    return (
+        f"{lead} Timing one after the other, timeit called a function different from itself in "
+        f"{in_sequence} of {trials} trials. Alternating did so in {alternating}, and found a real "
+        f"slowdown in {found['benchbook']}."
+    )
+
+
+predictions = {"timeit": predicted_alarms}
 scores = [
     {
         "stopwatch": name,
-        "false alarms": sum(same in ("faster", "slower") for same, _ in verdicts[name]),
-        "slowdowns found": sum(slowed == "slower" for _, slowed in verdicts[name]),
-        "slowdowns called faster": sum(slowed == "faster" for _, slowed in verdicts[name]),
+        "trials": TRIALS,
+        "false_alarms": false_alarms[name],
+        "predicted_false_alarms": predictions.get(name),
+        "real_slowdowns_found": found[name],
     }
     for name in STOPWATCHES
 ]
-alarms, found = (
-    ", ".join(f"{row['stopwatch']} {row[count]}" for row in scores)
-    for count in ("false alarms", "slowdowns found")
+chart = page.plot(
+    scores,
+    "false_alarms",
+    by="stopwatch",
+    predicted="predicted_false_alarms",
+    label=f"false alarms in {TRIALS} trials (lower is better)",
 )
-label = f"false alarms in {TRIALS} trials (lower is better)"
-page.finding(
-    f"In {TRIALS} trials on identical code, the false alarms were: {alarms}. In as many with a "
-    f"real slowdown, it was found by: {found}.",
-    page.plot(scores, "false alarms", by="stopwatch", label=label),
-)
-page.show(page.table(scores))
-page.download([row | {"trials": TRIALS} for row in scores], "false_alarms.csv")
-
-###############################################################################
-# Spinning threads
-# ----------------
-#
-# Short, shuffled rounds cancel drift, but bring a trap of their own. After a call, an
-# engine's threads spin for a while in case more work comes, and so take cores from the
-# engine whose turn is next. Here the same matrix product is timed three ways: each engine
-# alone, both in one process, and each in a process that is suspended between its turns.
-
-SIZE = 400 if page.quick() else 1000
-ENGINES = ["NumPy", "PyTorch"]
-
-
-def product(engine):
-    matrix = np.random.default_rng(0).random((SIZE, SIZE), np.float32)
-    if engine == "PyTorch":
-        import torch
-
-        matrix = torch.from_numpy(matrix)
-    return lambda: matrix @ matrix
-
-
-def timed(how, engines):
-    if how == "suspended":
-        return bb.compare({e: bb.Isolated(product, engine=e) for e in engines}, 8 * BUDGET)
-    return bb.compare({e: product(e) for e in engines}, 8 * BUDGET)
-
-
-points = bb.grid(how=["alone"], engines=[[engine] for engine in ENGINES])
-points += bb.grid(how=["in one process", "suspended"], engines=[ENGINES])
-pools = bb.sweep(timed, points)
-
-alone = {engine: pools.row(how="alone", candidate=engine) for engine in ENGINES}
-rows = [row | page.speedup(alone[row["candidate"]], row) for row in pools.rows()[len(alone) :]]
-page.show(
-    pools.plot(x="how", title="One matrix product, timed three ways"),
-    "These speed-ups are over the same engine's time alone, so a fair stopwatch gives 1×.",
-    page.table(rows, "how", "candidate", "speedup", "median_s"),
-    "As measured, each speed-up is over the first engine of its own group.",
-    pools,
-)
-page.download(pools, "thread_pools.csv")
+page.finding(answer(false_alarms, found, TRIALS), chart)
+page.show(page.table(scores), f"Measured on {bb.machine()}.")
+page.download({"stopwatches": scores, "drift": drift}, "false_alarms.csv")
 
 ###############################################################################
 # Why, and limits
 # ---------------
 #
-# Drift is slow, so two turns that are milliseconds apart share it, and it drops out of their ratio.
-# On a quiet machine every stopwatch can do well, so run this study again while something
-# else is busy. The three ways of timing the product are themselves measured one after the
-# other, so a small gap between them can be drift.
+# Drift is slow. Two calls that are a millisecond apart share it, so it cancels in their ratio. Two
+# timings that are a second apart do not share it. Counts from so few trials are rough, so read
+# little into a gap of one or two.
 #
-# For your own code, pass plain functions to ``compare`` when they use one thread or share
-# one engine, and wrap each in ``Isolated`` when they bring thread pools of their own.
+# Alternating has a trap of its own. After a call, the threads of PyTorch or ONNX Runtime spin for a
+# while in case more work comes, and take cores from whoever is timed next. So the other studies
+# wrap each engine in ``bb.Isolated``, which gives it a process that is suspended between its turns.
+#
+# Try it yourself
+# ---------------
+#
+# Run this study again while something else keeps the machine busy, such as a compiler. Or change
+# ``make_function(103)`` to ``make_function(101)``, a slowdown right at the threshold.

@@ -2,151 +2,184 @@
 How many models reach the device, and where do the rest stop?
 =============================================================
 
-To leave its framework, a model has to export, survive the optimizer, use only operators that
-the device has, fit in float16, compile, and load again from the file that gets shipped. Each
-step can fail, and some fail in silence, with a file that gives other answers.
+To leave its framework, a model has to export to ONNX, survive the optimizer, use only operators
+that the device has, fit in float16, compile, and load again from the file that gets shipped. Each
+stage can fail, and some fail in silence, with a file that gives other answers.
 
-This study takes text, vision and speech architectures through those stages, with a check at
-each one.
+This study takes text, vision and speech architectures through that funnel, with an output check at
+each stage that changes the numbers.
 """
 
 ###############################################################################
 # The models
 # ----------
 #
-# Each is built small from its config, with random weights, so nothing is downloaded. They
-# are saved as Hugging Face folders, under the name of whoever published the architecture.
-
-from collections import Counter
+# Each is built small from its Transformers config, with random weights, so nothing is downloaded.
+# A name is the architecture's publisher, and then its model type.
 
 import benchbook as bb
 from benchbook import page
 
-LAYERS = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-WIDE = LAYERS | {"intermediate_size": 512}
-STAGED = {"hidden_sizes": [16, 32, 64, 128], "depths": [1, 1, 1, 1]}
-SPEECH = {"d_model": 96, "encoder_layers": 2, "decoder_layers": 2, "max_source_positions": 200}
+TRANSFORMER = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+ENCODER = TRANSFORMER | {"intermediate_size": 512}
+CONVOLUTIONS = {"hidden_sizes": [16, 32, 64, 128], "depths": [1, 1, 1, 1]}
+WHISPER = {"d_model": 96, "encoder_layers": 2, "decoder_layers": 2, "max_source_positions": 200}
+
 CONFIGS = {
-    "google/bert": WIDE,
-    "microsoft/resnet": STAGED,
-    "meta/wav2vec2": WIDE | {"conv_dim": [64] * 7},
-    "google/t5": {"d_model": 128, "d_ff": 512, "num_layers": 2, "num_heads": 4},
-    "google/vit": WIDE,
-    "google/mobilenet_v2": {"depth_multiplier": 0.35, "initializer_range": 0.15},
-    "huggingface/distilbert": {"dim": 128, "n_layers": 2, "n_heads": 4, "hidden_dim": 512},
-    "meta/convnext": STAGED,
-    "meta/llama": WIDE | {"num_key_value_heads": 2},
-    "microsoft/swin": {"embed_dim": 32, "depths": [2, 2], "num_heads": [2, 4]},
-    "openai/gpt2": LAYERS,
-    "openai/whisper": SPEECH,
+    "google/bert": ENCODER,
+    "microsoft/resnet": CONVOLUTIONS,
+    "meta/wav2vec2": ENCODER | {"conv_dim": [64] * 7},
 }
-if page.quick():
-    CONFIGS = dict(list(CONFIGS.items())[:3])
-MODELS, REPORT = page.folder("funnel") / "models", page.folder("funnel") / "funnel.csv"
+if not page.quick():
+    CONFIGS |= {
+        "google/t5": {"d_model": 128, "d_ff": 512, "num_layers": 2, "num_heads": 4},
+        "google/vit": ENCODER,
+        "google/mobilenet_v2": {"depth_multiplier": 0.35, "initializer_range": 0.15},
+        "huggingface/distilbert": {"dim": 128, "n_layers": 2, "n_heads": 4, "hidden_dim": 512},
+        "meta/convnext": CONVOLUTIONS,
+        "meta/llama": ENCODER | {"num_key_value_heads": 2},
+        "microsoft/swin": {"embed_dim": 32, "depths": [2, 2], "num_heads": [2, 4]},
+        "openai/gpt2": TRANSFORMER,
+        "openai/whisper": WHISPER,
+    }
+
+FOLDER = page.folder("funnel")
+model_paths = {name: FOLDER / "models" / name for name in CONFIGS}
 
 
-def save():
+def save_models():
+    """Save each model as a Hugging Face folder."""
     import torch
     from transformers import AutoConfig, AutoModel
 
     for name, sizes in CONFIGS.items():
+        model_type = name.split("/")[1]
+        config = AutoConfig.for_model(model_type, **sizes)
         torch.manual_seed(0)
-        config = AutoConfig.for_model(name.split("/")[1], **sizes)
-        AutoModel.from_config(config).save_pretrained(MODELS / name)
+        AutoModel.from_config(config).save_pretrained(model_paths[name])
 
 
-bb.isolate(save)
+bb.isolate(save_models)  # A fresh process keeps PyTorch's threads out of this one.
 
 ###############################################################################
 # The stages, and what to expect
 # ------------------------------
 #
-# A model has to pass all six, so small losses multiply. The table gives the share of models that
-# would arrive, if every stage passed the same share of those that reach it.
+# A model has to pass all six stages, so small losses multiply. As a yardstick, suppose that each
+# stage passes 95% of the models that reach it. The keys here are the columns of the report.
 
-STOPS = {
-    "onnx_exported": "does not export",
-    "onnx_optimized": "does not survive the optimizer",
-    "all_ops_supported": "has an operator that the device lacks",
-    "onnx_converted": "does not convert to float16",
-    "compiles": "does not compile",
-    "assembles": "does not load from its file",
+STAGES = {
+    "onnx_exported": "export to ONNX",
+    "onnx_optimized": "graph optimization",
+    "all_ops_supported": "operator support",
+    "onnx_converted": "conversion to float16",
+    "compiles": "compilation",
+    "assembles": "loading the shipped file",
 }
-odds = [{"each_stage_share": p, "arriving_share": p ** len(STOPS)} for p in (0.99, 0.95, 0.9, 0.8)]
-page.show(page.table(odds))
+PASS_RATE = 0.95
+page.show(f"Then only {PASS_RATE ** len(STAGES):.0%} of the models would reach the device.")
 
 ###############################################################################
 # The measurement
 # ---------------
 #
-# Each model gets a process of its own. The target is Qualcomm's NPU, whose provider compiles
-# with no NPU present, or the CPU where that cannot run. Only real devices are timed.
+# ``bb.funnel`` takes each model through the stages in a process of its own. It writes a report with
+# a row for each model, and returns that as a DataFrame. The target is Qualcomm's NPU, whose QNN
+# provider compiles with no NPU present. Only devices that are really here are timed.
 
-TARGET, BUDGET = "qnn", 0.3 if page.quick() else 2
+report_path = FOLDER / "funnel.csv"
 try:
-    report = bb.funnel([MODELS], REPORT, target=TARGET, budget=BUDGET)
-except ValueError as reason:
+    report = bb.funnel(model_paths.values(), report_path, target="qnn", budget=2)
+    device = "Qualcomm's NPU"
+except bb.Unavailable as reason:
     page.show(f"The target is the CPU, because {reason}.")
-    report = bb.funnel([MODELS], REPORT, target=(TARGET := "cpu"), budget=BUDGET)
+    report = bb.funnel(model_paths.values(), report_path, target="cpu", budget=2)
+    device = "the CPU"
 
-rows = report.to_dict("records")
-for row in rows:
-    stop = STOPS.get(row["failed_stage"])
-    if row["failed_stage"] == "all_ops_supported" and "does not take" not in row["compiler_error"]:
-        stop = "fails before its operators are placed"
-    row["outcome"], row["message"] = stop or "can be deployed", stop and row["compiler_error"]
-passed = [{"stage": stage, "models": sum(row[stage] is True for row in rows)} for stage in STOPS]
-stops = Counter(row["outcome"] for row in rows if row["message"]).most_common(1)
-page.finding(
-    f"Of {len(rows)} models, {passed[0]['models']} export, and {passed[-1]['models']} can be "
-    f"deployed to the {TARGET} target."
-    + "".join(f" Most often ({count} of them), a model {why}." for why, count in stops),
-    page.plot(passed, "models", by="stage", label=f"models that pass, for the {TARGET} target"),
+report["stopped_at"] = report["failed_stage"].map(STAGES)
+report["message"] = report["compiler_error"].astype("string").str.split("\n").str[0]
+
+###############################################################################
+# The answer
+# ----------
+
+
+def answer(report, device):
+    """Count the models that pass every stage, and name the stage that stops the most."""
+    stops = report["stopped_at"].value_counts()
+    if stops.empty:
+        return f"All {len(report)} of them. Every model passes every stage for {device}."
+    passed = len(report) - stops.sum()
+    places = ", and ".join(f"{count} at {stage}" for stage, count in stops.items())
+    return f"{passed} of {len(report)} are ready for {device}. The rest stop: {places}."
+
+
+funnel = []
+for number, (column, stage) in enumerate(STAGES.items(), start=1):
+    passed = report[column].eq(True).sum()  # The other values are False and "not reached".
+    funnel.append({"stage": stage, "models": passed, "predicted": len(report) * PASS_RATE**number})
+
+chart = page.plot(
+    funnel, "models", by="stage", predicted="predicted", label=f"models that pass, for {device}"
 )
-firsts = [row | {"message": (row["message"] or "").partition("\n")[0]} for row in rows]
-page.show(page.table(firsts, "model_name", "outcome", "task", "params", "message"))
+page.finding(answer(report, device), chart)
+page.show(page.table(report, "model_name", "task", "params", "stopped_at", "message"))
 
 ###############################################################################
 # What they gain
 # --------------
 #
-# A model's latencies come from the same rounds, after a check of each output. The whiskers
-# here are wide on purpose: they set the ends of one interval against the other's.
+# The funnel also checks and times each exported model on the CPU, in ONNX Runtime and in PyTorch,
+# in alternating rounds. The report has the speed-up, and its verdict.
 
-COLUMNS = ("pytorch_latency", "x86_latency" if "x86_latency" in report else "arm_latency")
-gains = [row | page.speedup(row, row, COLUMNS) for row in rows]
-gains = sorted((row for row in gains if row["speedup"]), key=lambda row: -row["speedup"])
+
+def describe_gains(report):
+    """Count the verdicts, and say if other work on the machine may have swayed them."""
+    verdicts = list(report["verdict"].dropna())
+    text = (
+        f"Of {len(verdicts)} models, ONNX Runtime is surely faster than PyTorch on "
+        f"{verdicts.count('faster')}, and surely slower on {verdicts.count('slower')}."
+    )
+    if report["busy"].any():
+        text += " But the machine was busy, so measure again before you rely on this."
+    return text
+
+
+gains = report.sort_values("speedup", ascending=False)
 page.show(
-    f"On the CPU, ONNX Runtime is clearly faster than PyTorch on "
-    f"{sum(row['speedup_low'] > 1.01 for row in gains)} models, and clearly slower on "
-    f"{sum(row['speedup_high'] < 1 / 1.01 for row in gains)}. The latencies are in ms.",
-    page.plot(gains, "speedup", by="model_name", title="ONNX Runtime over PyTorch, on the CPU"),
-    page.table(gains, "model_name", "speedup", *COLUMNS),
-    f"Measured {rows[0]['measured_at'][:10]} on {bb.machine()}.",
+    describe_gains(report),
+    page.plot(gains, "speedup", by="model_name", label="ONNX Runtime's speed-up over PyTorch"),
+    f"Measured on {bb.machine()}.",
 )
 
 ###############################################################################
 # The dashboard
 # -------------
 #
-# The same report as one page, which needs no server. Filter it, or switch the baseline.
+# ``bb.dashboard`` turns the report into one page, which needs no server. It has every latency, and
+# you can filter it or switch its baseline.
 
-bb.dashboard(REPORT, REPORT.with_suffix(".html"), baseline="pytorch")
-page.embed(REPORT.with_suffix(".html"))
-local = ("source", "artefacts", "machine", "message")
-whole = [row | page.speedup(row, row, COLUMNS) for row in rows]
-page.download([{k: v for k, v in row.items() if k not in local} for row in whole], "funnel.csv")
+dashboard_path = FOLDER / "funnel.html"
+bb.dashboard(report_path, dashboard_path, baseline="pytorch")
+page.embed(dashboard_path)
+
+temporary_paths = ["source", "artefacts"]
+page.download(report.drop(columns=temporary_paths), "funnel.csv")
 
 ###############################################################################
 # Why, and limits
 # ---------------
 #
-# The stages are not alike, as the table of odds took them to be. The export and the optimizer are
-# the same for every device, while an NPU has its own operators, and its compiler its own limits.
+# The stages are not alike, as the yardstick took them to be. The export and the optimizer are the
+# same for every device, while an NPU has its own operators, and its compiler has its own limits.
 #
-# Operator support depends on the architecture, so it carries over to the full-size models.
-# The rest may not. Trained weights make larger activations, which is what overflows float16,
-# and a small model spends more of its time in Python, which flatters any runtime.
+# Operator support depends on the architecture, so it carries over to the full-size models. The rest
+# may not. Trained weights make larger activations, which is what overflows float16. And a small
+# model spends more of its time in Python, which flatters any runtime.
 #
-# For your own models, run ``benchbook funnel models/ -o report.csv``, and then
+# Try it yourself
+# ---------------
+#
+# Add ``"meta/roberta": ENCODER`` to ``CONFIGS``. For your own models, run
+# ``benchbook funnel models -o report.csv``, and then
 # ``benchbook dashboard report.csv -o page.html``.

@@ -2,21 +2,23 @@
 How many operations a second does MatMul really get?
 ====================================================
 
-A data sheet gives a processor's peak rate. A real matrix product also has to move its operands
-and share the work among threads, and on a GPU it has to copy them there and back. This study gives
-one product to NumPy, PyTorch and ONNX Runtime, on the CPU and on CUDA, and counts what is left.
+A data sheet gives a processor's peak rate. A real matrix multiplication (MatMul) also has to move
+its operands and share the work among threads, and on a GPU it has to copy them there and back.
+
+This study gives one MatMul to NumPy, PyTorch and ONNX Runtime, on the CPU and on CUDA, and counts
+how much of the peak is left. Then it shrinks the MatMul, to find where the peak stops mattering.
 """
 
 ###############################################################################
 # What to expect
 # --------------
 #
-# Six pairs of matrices, shaped like the attention scores of a speech encoder. Each value of the
-# output takes a multiplication and an addition for each step of the inner dimension. A call takes
-# at least as long as its operations need at the peak rate, and its bytes at the memory's.
-
-import importlib
-import math
+# We multiply six pairs of matrices, shaped like those that give a speech encoder's attention
+# scores. Each value of the output takes one multiplication and one addition for each step along the
+# inner dimension. A billion of those floating-point operations are a GFLOP.
+#
+# A call takes at least as long as its operations need at the peak rate, and at least as long as its
+# bytes need at the memory's bandwidth. That is the roofline model. ``bb.limits`` measures both.
 
 import numpy as np
 import onnx.parser
@@ -24,163 +26,267 @@ import onnx.parser
 import benchbook as bb
 from benchbook import page
 
-ROWS, BUDGET = (200, 0.5) if page.quick() else (1500, 30)
-SHAPE, limits = (6, ROWS, 256, ROWS), bb.limits()
+BATCH = 6
+ROWS = COLUMNS = 200 if page.quick() else 1500
+INNER = 256
+SHAPE = {"batch": BATCH, "rows": ROWS, "inner": INNER, "columns": COLUMNS}
 
 
-def operands(batch, rows, inner, columns):
+def make_operands(batch, rows, inner, columns):
+    """Return the two operands, which are the same in every process."""
     random = np.random.default_rng(7528840384)
-    shapes = {"a": (1, batch, rows, inner), "b": (1, batch, inner, columns)}
-    return {n: random.uniform(0, 0.2, shape).astype(np.float32) for n, shape in shapes.items()}
+    a = random.uniform(0, 0.2, (1, batch, rows, inner))
+    b = random.uniform(0, 0.2, (1, batch, inner, columns))
+    return a.astype(np.float32), b.astype(np.float32)
 
 
-def floors(batch, rows, inner, columns):
-    work, moved = 2 * rows * inner * columns, 4 * (rows * inner + inner * columns + rows * columns)
-    return {
-        "product": f"{batch} of {rows}×{inner} by {inner}×{columns}",
-        "operations_for_each_byte": work / moved,
-        "arithmetic_s": batch * work / limits.operations,
-        "memory_s": batch * moved / limits.bandwidth,
-    }
+def count_operations(batch, rows, inner, columns):
+    """Count the multiplications and additions."""
+    return 2 * batch * rows * inner * columns
 
 
-FLOATS, GOP = operands(*SHAPE), 2 * math.prod(SHAPE) / 1e9
-page.show(f"The product is {GOP:.3f} GOP. {limits}", page.table([floors(*SHAPE)]))
+def count_bytes(batch, rows, inner, columns):
+    """Count the bytes of both operands and the output, at four for a float32."""
+    return 4 * batch * (rows * inner + inner * columns + rows * columns)
+
+
+limits = bb.limits()
+peak_gflop_per_s = limits.operations / 1e9
+gflop = count_operations(**SHAPE) / 1e9
+arithmetic_time = count_operations(**SHAPE) / limits.operations
+memory_time = count_bytes(**SHAPE) / limits.bandwidth
+page.show(
+    str(limits),
+    f"The MatMul is {gflop:.3f} GFLOP. Its arithmetic needs {page.duration(arithmetic_time)}, and "
+    f"its bytes need {page.duration(memory_time)}.",
+)
 
 ###############################################################################
-# The candidates
-# --------------
+# The candidates on the CPU
+# -------------------------
 #
-# IOBinding gives ONNX Runtime its buffers in advance, as ``out=`` does for the others, and a CUDA
-# graph replays the recorded launches. Both are set up on zeros and only then given the real inputs,
-# so a stale answer fails the check. ``ort_session`` never falls back to the CPU, and TF32 is off.
+# Each function builds a call to be timed. ``bb.Isolated`` runs it in a process of its own, which is
+# suspended while the others are timed. Each library appears twice: once as it is usually called,
+# and once writing into a buffer that it was given in advance.
 
 
-def session_for(a, b, device="cpu", **options):
-    shapes = [list(a.shape), list(b.shape), [*a.shape[:-1], b.shape[-1]]]
-    text = "product (float{} a, float{} b) => (float{} c) {{ c = MatMul(a, b) }}".format(*shapes)
-    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 21]>' + text)
+def with_numpy(reuse_output):
+    """Build a call of ``np.matmul``."""
+    a, b = make_operands(**SHAPE)
+    out = a @ b if reuse_output else None
+    return lambda: np.matmul(a, b, out=out)
+
+
+def with_torch(reuse_output):
+    """Build a call of ``torch.matmul``."""
+    import torch
+
+    a, b = map(torch.from_numpy, make_operands(**SHAPE))
+    out = a @ b if reuse_output else None
+    return lambda: torch.matmul(a, b, out=out)
+
+
+def make_session(a, b, device, options=None):
+    """Load a model of one MatMul. Unlike a plain session, it never falls back to the CPU."""
+    output_shape = [*a.shape[:-1], b.shape[-1]]
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 21]>
+        matmul (float{list(a.shape)} a, float{list(b.shape)} b) => (float{output_shape} c) {{
+            c = MatMul(a, b)
+        }}""")
     return bb.ort_session(model, device, provider_options=options)
 
 
-def with_onnxruntime(device="cpu", bound=False, graph=False, transfers=False):
-    options = {"use_tf32": 0, "enable_cuda_graph": int(graph)} if device == "cuda" else {}
-    session = session_for(**FLOATS, device=device, **options)
-    if not bound:
-        return lambda: session.run(None, FLOATS)[0]
-    binding = bb.OrtBinding(session, {n: np.zeros_like(values) for n, values in FLOATS.items()})
+def with_onnxruntime(device, options=None):
+    """Build a call of ``session.run``, which takes and returns arrays on the host."""
+    a, b = make_operands(**SHAPE)
+    session = make_session(a, b, device, options)
+    return lambda: session.run(None, {"a": a, "b": b})[0]
+
+
+def with_io_binding(device, options=None, transfers=False):
+    """Build a call on buffers that stay on the device, which ONNX Runtime calls IOBinding."""
+    a, b = make_operands(**SHAPE)
+    session = make_session(a, b, device, options)
+    # The warm-up runs on zeros, so an answer that is left over from it fails the output check.
+    binding = bb.OrtBinding(session, {"a": np.zeros_like(a), "b": np.zeros_like(b)})
     for _ in range(3):
         binding.compute()
-    binding.load(FLOATS)
-    return (lambda: binding(FLOATS)[0]) if transfers else (lambda: binding.compute()[0])
+    if transfers:
+        return lambda: binding({"a": a, "b": b})[0]
+    binding.load({"a": a, "b": b})
+    return lambda: binding.compute()[0]
 
 
-def with_library(name, buffer=False):
-    module = importlib.import_module(name)
-    a, b = map(module.asarray, FLOATS.values())
-    out = a @ b if buffer else None
-    return lambda: module.matmul(a, b, out=out)
+CPU_CANDIDATES = {
+    "NumPy": bb.Isolated(with_numpy, reuse_output=False),
+    "NumPy, out=": bb.Isolated(with_numpy, reuse_output=True),
+    "PyTorch": bb.Isolated(with_torch, reuse_output=False),
+    "PyTorch, out=": bb.Isolated(with_torch, reuse_output=True),
+    "ONNX Runtime": bb.Isolated(with_onnxruntime, device="cpu"),
+    "ONNX Runtime, IOBinding": bb.Isolated(with_io_binding, device="cpu"),
+}
+
+###############################################################################
+# The candidates on CUDA
+# ----------------------
+#
+# They are timed with the transfers to and from the GPU, and without them, as when the next operator
+# runs on the GPU too. A CUDA graph replays recorded launches, which saves their overhead. TF32
+# would round the operands, so it is off.
 
 
 def with_torch_on_cuda(transfers):
+    """Build a call of PyTorch's MatMul on the GPU."""
     import torch
 
-    device, torch.backends.cuda.matmul.fp32_precision = bb.torch_device("cuda"), "ieee"
-    a, b = (torch.from_numpy(x).to("cpu" if transfers else device) for x in FLOATS.values())
-    return (lambda: (a.to(device) @ b.to(device)).cpu()) if transfers else (lambda: a @ b)
+    device = bb.torch_device("cuda")
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    a, b = map(torch.from_numpy, make_operands(**SHAPE))
+    if transfers:
+        return lambda: (a.to(device) @ b.to(device)).cpu()
+    a_on_gpu, b_on_gpu = a.to(device), b.to(device)
+    return lambda: a_on_gpu @ b_on_gpu
 
 
-CPU = {
-    "NumPy": bb.Isolated(with_library, name="numpy"),
-    "NumPy, out=": bb.Isolated(with_library, name="numpy", buffer=True),
-    "PyTorch": bb.Isolated(with_library, name="torch"),
-    "PyTorch, out=": bb.Isolated(with_library, name="torch", buffer=True),
-    "ONNX Runtime": bb.Isolated(with_onnxruntime),
-    "ONNX Runtime, IOBinding": bb.Isolated(with_onnxruntime, bound=True),
-}
+def make_cuda_candidates(transfers):
+    """Return the candidates on the GPU, after a baseline on the CPU."""
+    plain = {"use_tf32": 0}
+    graph = {"use_tf32": 0, "enable_cuda_graph": 1}
+    candidates = {
+        "NumPy on the CPU": CPU_CANDIDATES["NumPy"],
+        "PyTorch, CUDA": bb.Isolated(with_torch_on_cuda, transfers=transfers),
+        "ONNX Runtime, CUDA IOBinding": bb.Isolated(
+            with_io_binding, device="cuda", options=plain, transfers=transfers
+        ),
+        "ONNX Runtime, CUDA graph": bb.Isolated(
+            with_io_binding, device="cuda", options=graph, transfers=transfers
+        ),
+    }
+    if transfers:  # A plain run always copies.
+        candidates["ONNX Runtime, CUDA"] = bb.Isolated(
+            with_onnxruntime, device="cuda", options=plain
+        )
+    return candidates
+
 
 ###############################################################################
 # The measurement
 # ---------------
 #
-# Every engine must match the product in float64. On CUDA a plain ``run`` always copies. With bound
-# buffers the copies can be left out, as they are when the next operator runs on the GPU too.
+# Every candidate must match the product in float64. ``bb.sweep`` makes one comparison for each
+# setting, and turns a setting that raises ``bb.Unavailable`` into a row that says so.
 
 
-def exact(a, b):
+def exact_product(a, b):
+    """Multiply in float64."""
     return a.astype(np.float64) @ b.astype(np.float64)
 
 
-def on_cuda(transfers):
-    if not bb.machine().gpus:
+def compare_in(setting):
+    """Check and time one setting's candidates, for 30 seconds in all."""
+    if setting == "CPU":
+        candidates = CPU_CANDIDATES
+    elif bb.machine().gpus:
+        candidates = make_cuda_candidates(transfers=setting == "CUDA, with transfers")
+    else:
         raise bb.Unavailable("no NVIDIA GPU")
-    ours = {"torch.matmul, CUDA": bb.Isolated(with_torch_on_cuda, transfers=transfers)}
-    if transfers:
-        ours["ONNX Runtime, CUDA"] = bb.Isolated(with_onnxruntime, device="cuda")
-    for name, graph in (("IOBinding", False), ("graph", True)):
-        how = {"device": "cuda", "bound": True, "graph": graph, "transfers": transfers}
-        ours[f"ONNX Runtime, CUDA {name}"] = bb.Isolated(with_onnxruntime, **how)
-    return bb.compare({"NumPy": CPU["NumPy"]} | ours, BUDGET, reference=exact(**FLOATS))
+    reference = exact_product(*make_operands(**SHAPE))
+    return bb.compare(candidates, budget=30, reference=reference)
 
 
-host = bb.compare(CPU, BUDGET, reference=exact(**FLOATS))
-cuda = bb.sweep(on_cuda, bb.grid(transfers=[True, False]))
-rates = [row | page.rate(row, GOP, "GOP/s") for row in host.rows()]
-rates = [r | {"peak_share": r["GOP/s"] and 1e9 * r["GOP/s"] / limits.operations} for r in rates]
-best = max(rates, key=lambda row: row["GOP/s"] or 0)
-answer = (
-    f"The best float32 rate on the CPU is {page.cell(best, 'GOP/s')} GOP/s, by "
-    f"{best['candidate']}: {best['peak_share']:.0%} of the measured limit."
-)
-for transfers, how in ((True, "with transfers"), (False, "computing alone")):
-    rows = [row for row in cuda.rows(transfers=transfers) if row.get("candidate") != "NumPy"]
-    for row in rows:
-        name = f"{row.get('candidate') or 'CUDA'}, {how}"
-        rates.append(row | page.rate(row, GOP, "GOP/s") | {"candidate": name})
-    if timed := [row for row in rates[-len(rows) :] if row["GOP/s"]]:
-        top = max(timed, key=lambda row: row["GOP/s"])
-        answer += f" The GPU's best, {how}, is {page.cell(top, 'GOP/s')}."
-page.finding(answer, page.plot(rates, "GOP/s", label="GOP/s (higher is better)"))
-page.show(page.table(rates, "candidate", "status", "GOP/s", "peak_share"), host, cuda)
-page.download([row | {"GOP": GOP, "limit": limits.operations} for row in rates], "matmul.csv")
+SETTINGS = ["CPU", "CUDA, with transfers", "CUDA, no transfers"]
+runs = bb.sweep(compare_in, bb.grid(setting=SETTINGS))
+runs = runs.with_rate("gflop_per_s", gflop)
+
+###############################################################################
+# The answer
+# ----------
+
+
+def describe_gpu(runs):
+    """Give the GPU's best rate in each setting in which it ran."""
+    sentences = []
+    for setting in SETTINGS[1:]:
+        timed = runs.rows(setting=setting, status="ok")
+        on_gpu = [row["candidate"] for row in timed if "CUDA" in row["candidate"]]
+        if on_gpu:
+            fastest = runs.at(setting=setting).leaders(among=on_gpu)[0]
+            rate = runs.value("gflop_per_s", setting=setting, candidate=fastest)
+            sentences.append(f"On {setting}, the best rate is {rate} GFLOP/s.")
+    return " ".join(sentences) or "CUDA is unavailable here."
+
+
+def answer(runs, peak_gflop_per_s):
+    """Give the CPU's best rate as a share of its peak, and then the GPU's."""
+    fastest, *tied = runs.at(setting="CPU").leaders()
+    rate = runs.value("gflop_per_s", setting="CPU", candidate=fastest)
+    if rate < peak_gflop_per_s:
+        lead = f"About {rate / peak_gflop_per_s:.0%} of the CPU's peak."
+    else:
+        lead = "All of the peak that was measured for this CPU."
+    best = f'The best rate is {rate} GFLOP/s, by "{fastest}"'
+    if tied:
+        best += f", which is not clearly ahead of {len(tied)} of the others"
+    return f"{lead} {best}. {describe_gpu(runs)}"
+
+
+chart = page.plot(runs, "gflop_per_s", group="setting", limits={"the CPU's peak": peak_gflop_per_s})
+page.finding(answer(runs, peak_gflop_per_s), chart, busy=runs.busy)
+page.show(runs.select("speedup", "gflop_per_s", "median_s", "verdict", "error", "placement"))
 
 ###############################################################################
 # Why: the roofline
 # -----------------
 #
-# Every engine hands the arithmetic to a tuned kernel. But the output is large, so part of a call
-# can go to the operating system, which has to supply fresh pages. ONNX Runtime reuses its memory
-# and skips that, and so do the others with ``out=``.
+# Every library hands the arithmetic to a tuned kernel. But the output is large, so part of a call
+# can go to the operating system, which has to supply fresh memory pages. ONNX Runtime reuses its
+# memory and skips that, and so do the others with ``out=``.
 #
-# A smaller product meets another floor. With one row, each value of the second matrix is read to be
-# used only once. Smaller still, nothing is left but the cost of a call.
+# A smaller MatMul has fewer operations for each byte, which is called its arithmetic intensity.
+# With one row, each value of the second matrix is read to be used only once, so the memory sets the
+# pace. Smaller still, nothing is left but the overhead of a call, which the roofline leaves out.
 
 
-def at_size(shape):
-    session = session_for(**(inputs := operands(*shape)))
-    call = {"ONNX Runtime": lambda: session.run(None, inputs)[0]}
-    return bb.compare(call, 0.05 if page.quick() else 1, reference=exact(**inputs))
+def time_shape(**shape):
+    """Check and time ONNX Runtime on one shape."""
+    a, b = make_operands(**shape)
+    session = make_session(a, b, "cpu")
+    candidates = {"ONNX Runtime": lambda: session.run(None, {"a": a, "b": b})[0]}
+    result = bb.compare(candidates, budget=1, reference=exact_product(a, b))
+
+    intensity = count_operations(**shape) / count_bytes(**shape)
+    memory_rate = intensity * limits.bandwidth
+    result = result.with_rate("gflop_per_s", count_operations(**shape) / 1e9)
+    return result.with_columns(
+        operations_per_byte=intensity,
+        roofline=min(memory_rate, limits.operations) / 1e9,
+        roofline_set_by="memory" if memory_rate < limits.operations else "arithmetic",
+    )
 
 
-shapes = [(1, 1, 1, 1), (1, 1, 64, 64), *((6, rows, 256, ROWS) for rows in (1, 4, 16, 64, ROWS))]
-sizes = [row | floors(*row["shape"]) for row in bb.sweep(at_size, bb.grid(shape=shapes)).rows()]
-for row in sizes:
-    bounds = {"arithmetic": row["arithmetic_s"], "memory": row["memory_s"]}
-    bounds["call overhead"] = min(each["median_s"] for each in sizes)
-    row |= {"bound by": max(bounds, key=bounds.get), "floor_s": max(bounds.values())}
-    row |= page.rate(row, 2 * math.prod(row["shape"]) / 1e9, "GOP/s")
-ax = page.plot(sizes, "GOP/s", "operations_for_each_byte", by="bound by", title="The roofline")
-x = np.geomspace(0.1, 200, 200)
-ax.set(xscale="log", yscale="log", ylim=(sizes[0]["GOP/s"] / 3, 3 * limits.operations / 1e9))
-ax.plot(x, np.minimum(x * limits.bandwidth, limits.operations) / 1e9, "0.4")
-page.show(ax, page.table(sizes, "product", "median_s", "floor_s", "GOP/s", "bound by"))
+shapes = [{"batch": 1, "rows": 1, "inner": 1, "columns": 1}]
+shapes.append({"batch": 1, "rows": 1, "inner": 64, "columns": 64})
+for rows in [1, 4, 16, 64, ROWS]:
+    shapes.append(SHAPE | {"rows": rows})
+
+sizes = bb.sweep(time_shape, shapes)
+page.show(
+    sizes.plot("gflop_per_s", x="operations_per_byte", predicted="roofline", log="xy"),
+    page.table(sizes, *SHAPE, "median_s", "gflop_per_s", "roofline", "roofline_set_by"),
+)
+page.download({"libraries": runs, "roofline": sizes}, "matmul.csv")
 
 ###############################################################################
 # Limits
 # ------
 #
-# To rank two engines, use the speed-up and its verdict: they come from pairs of turns, so a slow
-# moment on the machine cancels out. The limits, which are the grey line, are measured at another
-# moment, so shares of them are rougher. Operands that stay in a cache can beat the memory's.
+# To rank two libraries, use the speed-up and its verdict. They come from alternating turns, so a
+# slow moment on the machine cancels out. The peak is measured at another moment, so a share of it
+# is rougher. Operands that stay in a cache can beat the roofline, which assumes main memory.
 #
-# To try your own sizes, change ``SHAPE``. The next study takes this product to 8 bits and an NPU.
+# Try it yourself
+# ---------------
+#
+# Set ``INNER`` to 16. The output stays as large while the arithmetic shrinks, so reusing the
+# output's buffer should count for more. The next study takes this MatMul to 8 bits and an NPU.

@@ -2,12 +2,13 @@
 What does MatMul gain and lose in 8 bits, and on an NPU?
 ========================================================
 
-An NPU's data sheet counts operations on 8-bit integers. To get any of them, a product has to be
-quantized, and its values converted on the way in and out. And the runtime has to place it there:
-left to itself, it gives the CPU whatever the NPU does not take, and says nothing.
+A neural processing unit (NPU) is rated in operations on 8-bit integers. To get any of them, a
+matrix multiplication has to be quantized: its values are rounded to 256 steps on the way in, and
+scaled back on the way out. And the runtime has to place it on the NPU. Left to itself, ONNX Runtime
+gives the CPU whatever the NPU does not take, and says nothing.
 
-This study gives one matrix product to the CPU and to Qualcomm's NPU, in float and in 8 bits.
-It asks where each node ran, what the rounding costs, and where the time goes.
+This study gives one MatMul to the CPU and to Qualcomm's NPU, in float32 and in 8 bits. It asks
+where each node ran, what the rounding costs, and where the time goes.
 """
 
 ###############################################################################
@@ -15,11 +16,8 @@ It asks where each node ran, what the rounding costs, and where the time goes.
 # --------------
 #
 # The output is rounded to 256 steps, from zero to its greatest value, so it can be off by half a
-# step. The inputs are rounded too, but their errors mostly cancel in the sum. And each value that
-# goes in or comes out is converted once, at a far lower rate than the product's own operations.
-
-import tempfile
-from pathlib import Path
+# step. The inputs are rounded too, but their errors mostly cancel in the sum. Each value that goes
+# in or comes out must also be converted, which takes time that the MatMul has to win back.
 
 import numpy as np
 import onnx.parser
@@ -27,109 +25,170 @@ import onnx.parser
 import benchbook as bb
 from benchbook import page
 
-ROWS, BUDGET = (200, 0.5) if page.quick() else (1500, 15)
-SHAPES = {"a": (1, 6, ROWS, 256), "b": (1, 6, 256, ROWS), "c": (1, 6, ROWS, ROWS)}
+ROWS = 200 if page.quick() else 1500
+INNER = 256
+SHAPES = {"a": [1, 6, ROWS, INNER], "b": [1, 6, INNER, ROWS], "c": [1, 6, ROWS, ROWS]}
+FOLDER = page.folder("matmul_npu")
 
 
-def operands(seed):
+def make_inputs(seed):
+    """Return random operands, by their names in the model."""
     random = np.random.default_rng(seed)
-    return {name: random.uniform(0, 0.2, SHAPES[name]).astype(np.float32) for name in "ab"}
+    a = random.uniform(0, 0.2, SHAPES["a"])
+    b = random.uniform(0, 0.2, SHAPES["b"])
+    return {"a": a.astype(np.float32), "b": b.astype(np.float32)}
 
 
-FLOATS = operands(7528840384)
-EXACT = FLOATS["a"].astype(np.float64) @ FLOATS["b"].astype(np.float64)
-GOP, CONVERTED = 2 * 256 * EXACT.size / 1e9, EXACT.size + 2 * FLOATS["a"].size
+inputs = make_inputs(seed=7528840384)
+exact = inputs["a"].astype(np.float64) @ inputs["b"].astype(np.float64)
+
+operations = 2 * INNER * exact.size
+conversions = inputs["a"].size + inputs["b"].size + exact.size
+half_step = exact.max() / 255 / 2
 page.show(
-    f"The product is {GOP:.3f} GOP, with {CONVERTED / 1e6:.1f} million values to convert: one for "
-    f"every {1e9 * GOP / CONVERTED:.0f} operations. Half a step is {EXACT.max() / 510:.2g}, which "
-    f"is an error of {EXACT.max() / 510 / EXACT.mean():.1e} in a typical value."
+    f"The MatMul has {operations / 1e9:.3f} billion operations (GOP), and one value to convert for "
+    f"every {operations / conversions:.0f} of them. Half a step is {half_step / exact.mean():.2%} "
+    "of a typical output."
 )
 
 ###############################################################################
 # Three models
 # ------------
 #
-# The first is one float MatMul. ONNX Runtime's quantizer makes the second, QDQ: it calibrates on
-# other inputs than those to be checked, and wraps the product in uint8 conversions. The third has
-# the same scales, but takes and returns uint8, which leaves the conversions to the host.
+# The first model is one float32 MatMul, in ONNX's text format.
+
+HEADER = '<ir_version: 10, opset_import: ["" : 21]>'
+float_model = onnx.parser.parse_model(f"""{HEADER}
+    matmul (float{SHAPES["a"]} a, float{SHAPES["b"]} b) => (float{SHAPES["c"]} c) {{
+        c = MatMul(a, b)
+    }}""")
+
+###############################################################################
+# ONNX Runtime's static quantization makes the second. It runs the model on calibration inputs to
+# find each tensor's range, and wraps the MatMul in Quantize and Dequantize nodes. That format is
+# called QDQ. It still takes and returns float32.
 
 
-def model(kind="float", constants="", body="c = MatMul(a, b)"):
-    a, b, c = (f"{kind}{list(shape)} {name}" for name, shape in SHAPES.items())
-    text = f"product ({a}, {b}) => ({c}) {constants} {{ {body} }}"
-    return onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 21]>' + text)
+def quantize_statically(model):
+    """Return the model in QDQ format, calibrated on other inputs than those to be checked."""
+    from onnxruntime import quantization
 
-
-def calibrated():
-    from onnxruntime import quantization as q
-
-    class Samples(q.CalibrationDataReader):
-        feeds = map(operands, range(4))
+    class Calibration(quantization.CalibrationDataReader):
+        def __init__(self):
+            self.samples = (make_inputs(seed) for seed in range(4))
 
         def get_next(self):
-            return next(self.feeds, None)
+            return next(self.samples, None)
 
-    path, uint8 = page.folder("matmul") / "model.onnx", q.QuantType.QUInt8
-    q.quant_pre_process(model(), path, skip_optimization=True, skip_symbolic_shape=True)
-    q.quantize_static(path, path, Samples(), activation_type=uint8, weight_type=uint8)
+    path = FOLDER / "qdq.onnx"
+    uint8 = quantization.QuantType.QUInt8
+    quantization.quant_pre_process(model, path, skip_optimization=True, skip_symbolic_shape=True)
+    quantization.quantize_static(
+        path, path, Calibration(), activation_type=uint8, weight_type=uint8
+    )
     return onnx.load(path)
 
 
-MODELS = {"float": model(), "QDQ": calibrated()}
-GRID = {t.name: onnx.numpy_helper.to_array(t).item() for t in MODELS["QDQ"].graph.initializer}
-declared = (f"{'float' if 'scale' in n else 'uint8'} {n} = {{{x}}}" for n, x in GRID.items())
-MODELS["uint8 I/O"] = model(
-    "uint8",
-    f"<{', '.join(declared)}>",
-    """x = DequantizeLinear(a, a_scale, a_zero_point)
-       y = DequantizeLinear(b, b_scale, b_zero_point)
-       z = MatMul(x, y)
-       c = QuantizeLinear(z, c_scale, c_zero_point)""",
-)
+qdq_model = quantize_statically(float_model)
+
+###############################################################################
+# The third has the same scales, but takes and returns uint8, and so leaves the conversions to its
+# caller. A uint8 value stands for ``(value - zero_point) * scale``. The runtime fuses these four
+# nodes into one integer MatMul.
+
+uint8_model = onnx.parser.parse_model(f"""{HEADER}
+    matmul (uint8{SHAPES["a"]} a, uint8{SHAPES["b"]} b) => (uint8{SHAPES["c"]} c) {{
+        a_float = DequantizeLinear(a, a_scale, a_zero_point)
+        b_float = DequantizeLinear(b, b_scale, b_zero_point)
+        c_float = MatMul(a_float, b_float)
+        c = QuantizeLinear(c_float, c_scale, c_zero_point)
+    }}""")
+uint8_model.graph.initializer.extend(qdq_model.graph.initializer)
+constants = {
+    tensor.name: onnx.numpy_helper.to_array(tensor).item() for tensor in qdq_model.graph.initializer
+}
+
+
+def quantize(name, values):
+    """Round a float tensor to uint8, with the scale that was calibrated for that name."""
+    steps = values / constants[f"{name}_scale"] + constants[f"{name}_zero_point"]
+    return np.rint(steps).clip(0, 255).astype(np.uint8)
+
+
+def dequantize(name, steps):
+    """Return the floats that a uint8 tensor stands for."""
+    return (steps.astype(np.float32) - constants[f"{name}_zero_point"]) * constants[f"{name}_scale"]
+
+
+uint8_inputs = {name: quantize(name, values) for name, values in inputs.items()}
 
 ###############################################################################
 # The measurement
 # ---------------
 #
-# ``ort_session`` refuses to leave a node to the CPU, and each row's placement says where they ran.
-# With no NPU, QNN runs Qualcomm's simulator, which gives an error and no time.
+# ``bb.ort_session`` refuses to leave a node to the CPU, and each row's placement says where the
+# nodes ran. QNN is Qualcomm's provider for ONNX Runtime. With no NPU it runs a simulator, whose row
+# gets an error and no time. ``bb.Isolated`` builds each call in a process of its own.
 
 
-class Steps:
-    """A uint8 output, which is dequantized when the check reads it and not while it is timed."""
-
-    def __init__(self, steps):
-        scale, zero = GRID["c_scale"], GRID["c_zero_point"]
-        self.__array__ = lambda *_, **__: (steps.astype(np.float32) - zero) * scale
+def make_call(model, inputs, device):
+    """Build a call of the model on that device."""
+    session = bb.ort_session(model, device)
+    return lambda: session.run(None, inputs)[0]
 
 
-def product(name, device):
-    session = bb.ort_session(MODELS[name], device)
-    if name != "uint8 I/O":
-        return lambda: session.run(None, FLOATS)[0]
-    steps = {n: x / GRID[f"{n}_scale"] + GRID[f"{n}_zero_point"] for n, x in FLOATS.items()}
-    steps = {name: np.rint(x).clip(0, 255).astype(np.uint8) for name, x in steps.items()}
-    return lambda: Steps(session.run(None, steps)[0])
+def relative_error(output, expected):
+    """Return the error of the worst value. A uint8 output is dequantized here, and not timed."""
+    if output.dtype == np.uint8:
+        output = dequantize("c", output)
+    return np.max(np.abs(output - expected) / expected)
 
 
-WAYS = {f"CPU, {name}": {"name": name, "device": "cpu"} for name in MODELS}
-WAYS |= {f"NPU, {name}": {"name": name, "device": "qnn"} for name in ("QDQ", "uint8 I/O")}
-candidates = {name: bb.Isolated(product, **way) for name, way in WAYS.items()}
-lossy = dict.fromkeys([*WAYS][1:], 0.05)
-result = bb.compare(candidates, BUDGET, reference=EXACT, tolerance=lossy)
+candidates = {
+    "CPU, float32": bb.Isolated(make_call, model=float_model, inputs=inputs, device="cpu"),
+    "CPU, QDQ": bb.Isolated(make_call, model=qdq_model, inputs=inputs, device="cpu"),
+    "CPU, uint8 I/O": bb.Isolated(make_call, model=uint8_model, inputs=uint8_inputs, device="cpu"),
+    "NPU, QDQ": bb.Isolated(make_call, model=qdq_model, inputs=inputs, device="qnn"),
+    "NPU, uint8 I/O": bb.Isolated(make_call, model=uint8_model, inputs=uint8_inputs, device="qnn"),
+}
+tolerances = dict.fromkeys(candidates, 0.05)
+tolerances["CPU, float32"] = 1e-4
 
-rates = [row | page.rate(row, GOP, "GOP/s") for row in result.rows()]
-best, npu = max(rates[1:], key=lambda row: row["GOP/s"] or 0), result.row(candidate="NPU, QDQ")
-said = {"ok": f"QDQ on the NPU runs at {page.cell(npu, 'speedup')} that speed."}
-said["simulated"] = f"There is no NPU here. Its simulator's error is {page.cell(npu, 'error')}."
-page.finding(
-    f"The best 8-bit product ({best['candidate']}) runs at {page.cell(best, 'speedup')} the CPU's "
-    f"float32 speed, with an error of {page.cell(best, 'error')} against float32's "
-    f"{page.cell(rates[0], 'error')}. {said.get(npu['status'], 'The NPU is unavailable.')}",
-    page.plot(rates, "GOP/s", label="GOP/s (higher is better)"),
+result = bb.compare(
+    candidates, budget=15, reference=exact, check=relative_error, tolerance=tolerances
 )
-page.show(result)
-page.download([row | {"GOP": GOP} for row in rates], "matmul_npu.csv")
+result = result.with_rate("gop_per_s", operations / 1e9)
+
+###############################################################################
+# The answer
+# ----------
+#
+# The answer is about the QDQ model, because its time includes the conversions.
+
+
+def answer(result):
+    """Say what 8 bits gain and lose on the CPU, and then what is known of the NPU."""
+    leads = {
+        "faster": "It gains speed, and loses precision.",
+        "slower": "On this CPU, it loses both speed and precision.",
+        "same": "On this CPU, it loses precision and gains no speed.",
+        "inconclusive": "On this CPU, it loses precision and shows no clear gain.",
+    }
+    lead = leads.get(result.verdict("CPU, QDQ"), "On this CPU, it gives no usable result.")
+    error = result.value("error", candidate="CPU, QDQ")
+    cpu = (
+        f"Against float32 on the CPU, 8 bits are {result.in_words('CPU, QDQ')}, and the worst "
+        f"value is off by {error:.1%}."
+    )
+    if result.verdict("NPU, QDQ") == "simulated":
+        return f"{lead} {cpu} There is no NPU here, and its simulator gives no time."
+    return f"{lead} {cpu} The NPU is {result.in_words('NPU, QDQ')}."
+
+
+chart = result.plot("speedup", note="error", label="speed-up over float32 on the CPU")
+page.finding(answer(result), chart, busy=result.busy)
+page.show(result.select("speedup", "gop_per_s", "median_s", "error", "placement"))
+page.download(result, "matmul_npu.csv")
 
 ###############################################################################
 # Where the NPU's time goes
@@ -138,38 +197,42 @@ page.download([row | {"GOP": GOP} for row in rates], "matmul_npu.csv")
 # The gap between a device's QDQ and uint8 rows is what its conversions cost. On a real NPU, QNN's
 # own profile also splits a call into its steps.
 
-
-def npu_steps():
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"profiling_level": "detailed", "profiling_file_path": Path(folder, "qnn.csv")}
-        bb.ort_session(MODELS["QDQ"], "qnn", provider_options=options).run(None, FLOATS)
-        return bb.qnn_profile(Path(folder, "qnn.csv"))
-
-
-page.show(npu_steps() if npu["status"] == "ok" else f"There is no profile: {npu['message']}.")
+npu = result.row(candidate="NPU, QDQ")
+if npu["status"] == "ok":
+    profile_path = FOLDER / "profile.csv"
+    profile_path.unlink(missing_ok=True)
+    options = {"profiling_level": "detailed", "profiling_file_path": profile_path}
+    bb.ort_session(qdq_model, "qnn", provider_options=options).run(None, inputs)
+    page.show(bb.qnn_profile(profile_path))
+else:
+    page.show(f"There is no profile: {npu['message']}.")
 
 ###############################################################################
 # What others have published
 # --------------------------
 #
-# These figures were not measured here. They are for the full-size product, and come from
-# https://github.com/usefulsensors/qc_npu_benchmark
+# These figures were not measured here. Useful Sensors published them for the full-size MatMul, at
+# https://github.com/usefulsensors/qc_npu_benchmark. They put the NPU's best at 573 GOP/s, which is
+# 1.3% of its advertised 45 trillion operations a second.
 
-PUBLISHED = [
-    ("Snapdragon CPU", "8.42 ms", ""),
-    ("Snapdragon NPU, float I/O", "30.63 ms", ""),
-    ("Snapdragon NPU, quantized I/O", "12.05 ms", "573 GOP/s, 1.3% of the advertised 45 TOPS"),
-    ("RTX 4080 Laptop", "3.2 ms", ""),
+published = [
+    {"published by Useful Sensors": "Snapdragon CPU", "time_s": 8.42e-3},
+    {"published by Useful Sensors": "Snapdragon NPU, float I/O", "time_s": 30.63e-3},
+    {"published by Useful Sensors": "Snapdragon NPU, quantized I/O", "time_s": 12.05e-3},
+    {"published by Useful Sensors": "RTX 4080 Laptop", "time_s": 3.2e-3},
 ]
-COLUMNS = ("published by Useful Sensors", "time", "their note")
-page.show(page.table(dict(zip(COLUMNS, row, strict=True)) for row in PUBLISHED))
+page.show(page.table(published))
 
 ###############################################################################
 # Limits
 # ------
 #
-# The error is the largest relative one against float64. It is above half a step if an output lies
-# beyond the range that the calibration saw, and is cut off. These inputs are uniform, which suits
-# 8 bits: real activations have outliers, and lose more. The uint8 rows leave out the host's
-# conversions. To see what an NPU takes of your own model, run
-# ``benchbook run model.onnx --engines ort,ort-qnn``.
+# The error is more than half a step if an output lies beyond the range that the calibration saw,
+# and is cut off there. These inputs are uniform, which suits 8 bits. Real activations have
+# outliers, and lose more.
+#
+# Try it yourself
+# ---------------
+#
+# Set ``INNER`` to 1024, which gives each converted value more operations to pay for it. To see what
+# an NPU takes of your own model, run ``benchbook run model.onnx --engines ort,ort-qnn``.

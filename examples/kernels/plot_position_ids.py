@@ -3,20 +3,18 @@ Is caching position_ids worth it in Paddle?
 ===========================================
 
 A transformer needs the position of every token: 0, 1, 2 and so on, for each row of the batch. A
-model can compute them at every step, or keep them in a buffer and take a slice.
+model can compute these ``position_ids`` at every step, or cache them in a buffer and take a slice.
 
-The tensors are tiny, so the cost should follow the number of Paddle calls rather than the number
-of values: three to recompute, and two to slice and expand. The harder questions are whether the
-slice is the same tensor, and whether the saving matters to a model.
+This study checks that the slice is the same tensor, times both ways, and then sets the saving
+beside the cost of one encoder layer, to see whether a model would notice it.
 """
 
 ###############################################################################
-# The candidates, and what to expect
-# ----------------------------------
+# The candidates
+# --------------
 #
-# The batch has four rows, each half as long as ``max_position_embeddings``. The buffer has one row,
-# so its slice has to be expanded to be the same answer. Paddle is imported in fresh processes: it
-# can crash in one that also holds PyTorch. The smallest possible call gives the prediction.
+# Paddle can crash in a process that also holds PyTorch. So each function here imports it for
+# itself, and ``bb.isolate`` or ``bb.sweep`` calls that function in a fresh process.
 
 import importlib.util
 import timeit
@@ -24,134 +22,213 @@ import timeit
 import benchbook as bb
 from benchbook import page
 
-BATCH, HIDDEN, BUDGET = 4, 768, 0.3 if page.quick() else 2
-LOOPS = [100, 900] if page.quick() else [100, 300, 500, 700, 900]
-SIZES = [128, 1024] if page.quick() else [128, 256, 512, 768, 1024]
-LACKING = (
-    "Paddle is not installed; benchbook's 'paddle' extra brings it, but only for Python 3.13 or "
-    "older on x86-64 Linux, x86-64 Windows or Apple silicon"
-)
-READY = bool(importlib.util.find_spec("paddle"))
+if importlib.util.find_spec("paddle") is None:
+    raise bb.Unavailable(
+        "Paddle is not installed; benchbook's 'paddle' extra brings it, but only for Python 3.13 "
+        "or older on x86-64 Linux, x86-64 Windows or Apple silicon"
+    )
+
+BATCH_SIZE = 4
+HIDDEN_SIZE = 768
+MAX_POSITIONS = 512
+BUDGET = 2  # The seconds of timing for each comparison.
 
 
-def ways(max_position_embeddings=512):
-    if not READY:
-        raise bb.Unavailable(LACKING)
+def make_candidates(max_positions=MAX_POSITIONS):
+    """Return four ways to get the positions, for a batch that is half the greatest length."""
     import paddle
 
-    length = max_position_embeddings // 2
-    input_ids = paddle.randint(0, 1000, [BATCH, length])
-    buffer = paddle.arange(max_position_embeddings, dtype="int64").unsqueeze(0)
+    length = max_positions // 2
+    input_ids = paddle.randint(0, 1000, [BATCH_SIZE, length])
+    buffer = paddle.arange(max_positions, dtype="int64").unsqueeze(0)  # It has one row.
+
+    def recompute():
+        ones = paddle.ones_like(input_ids)
+        return paddle.cumsum(ones, axis=-1) - ones
+
     return {
-        "recompute": lambda: paddle.cumsum(ones := paddle.ones_like(input_ids), axis=-1) - ones,
-        "slice, expanded": lambda: buffer[:, :length].expand([BATCH, length]),
-        "slice of the first axis": lambda: buffer[:length],
-        "slice, one row": lambda: buffer[:, :length],
+        "recompute": recompute,
+        "cached": lambda: buffer[:, :length].expand([BATCH_SIZE, length]),
+        "cached, one row": lambda: buffer[:, :length],
+        # An easy slip: this slices the axis that has one row, and so returns the whole buffer.
+        "cached, wrong axis": lambda: buffer[:length],
     }
 
 
-def stopwatch_alone():
+###############################################################################
+# What to expect
+# --------------
+#
+# The tensors are tiny, so the cost should be the overhead of Paddle's calls, not the arithmetic.
+# Recomputing takes three calls and the cache takes two, so the cache should be 3 / 2 times as fast,
+# and save about as long as the smallest possible call takes.
+#
+# A plain stopwatch is enough for that estimate. It will also time the slip, without complaint.
+
+PREDICTED_SPEEDUP = 3 / 2
+
+
+def time_without_a_check():
+    """Return the seconds per call of each candidate, and of a call on a single value."""
     import paddle
 
     one = paddle.ones([1], "int64")
-    calls = ways() | {"smallest": lambda: one - one}
+    calls = make_candidates()
+    calls["smallest call"] = lambda: one - one
     return {name: min(timeit.repeat(call, number=1000)) / 1000 for name, call in calls.items()}
 
 
-if READY:
-    naive = {name: page.duration(time) for name, time in bb.isolate(stopwatch_alone).items()}
-    page.show(f"The smallest call takes {naive['smallest']}. The cache should save one such call.")
+unchecked = bb.isolate(time_without_a_check)
+page.show(
+    f"The smallest call takes {page.duration(unchecked['smallest call'])}.",
+    f"With no output check, the slip seems to take {page.duration(unchecked['cached, wrong axis'])}"
+    f", against {page.duration(unchecked['recompute'])} for recomputing.",
+)
 
 ###############################################################################
 # The measurement
 # ---------------
 #
-# ``buffer[:length]`` is an easy slip. It slices the axis that has one row, and so returns the whole
-# buffer. A stopwatch cannot tell, but ``compare`` checks each output first, and refuses it.
-#
-# A model only uses the positions to look up embeddings, which it adds to the tokens'. There the
-# one-row slice needs no expanding, because the sum broadcasts it, so the second part compares the
-# sums. For scale, the third times one encoder layer on the same batch.
+# ``bb.compare`` checks each candidate's output against the first's, and times only those that
+# match. ``expect`` says that the slip is meant to fail that check.
 
 
-def measure(part):
-    calls = ways()
-    if part == "position_ids alone":
-        del calls["slice, one row"]
-        return bb.compare(calls, BUDGET, expect={"slice of the first axis": "mismatch"})
+def compare_positions():
+    """Compare the ways that should give the whole ``[batch, length]`` tensor."""
+    candidates = make_candidates()
+    del candidates["cached, one row"]
+    return bb.compare(candidates, BUDGET, expect={"cached, wrong axis": "mismatch"})
+
+
+def time_encoder_layer():
+    """Time one layer of the size of BERT's, on the same batch."""
     import paddle
 
     paddle.set_grad_enabled(False)
-    tokens, positions = paddle.randn([BATCH, 256, HIDDEN]), paddle.nn.Embedding(512, HIDDEN)
-    if part == "encoder layer":
-        layer = paddle.nn.TransformerEncoderLayer(HIDDEN, 12, 4 * HIDDEN, activation="gelu")
-        layer.eval()
-        return bb.compare({"forward": lambda: layer(tokens)}, BUDGET)
-    del calls["slice of the first axis"]
-    sums = {name: lambda ids=ids: tokens + positions(ids()) for name, ids in calls.items()}
-    return bb.compare(sums, BUDGET)
+    hidden_states = paddle.randn([BATCH_SIZE, MAX_POSITIONS // 2, HIDDEN_SIZE])
+    layer = paddle.nn.TransformerEncoderLayer(
+        HIDDEN_SIZE, nhead=12, dim_feedforward=4 * HIDDEN_SIZE, activation="gelu"
+    )
+    layer.eval()
+    return bb.compare({"encoder layer": lambda: layer(hidden_states)}, BUDGET)
 
 
-parts = bb.sweep(measure, bb.grid(part=["position_ids alone", "embedding sum", "encoder layer"]))
-timed = parts.rows(status="ok")
-if READY:
-    layer_s = page.rounded(parts.row(candidate="forward")["median_s"])
-    for row in (row for row in timed if row["verdict"] != "baseline"):
-        recomputed = parts.row(part=row["part"], candidate="recompute")
-        row["saving_s"] = page.rounded(recomputed["median_s"]) - page.rounded(row["median_s"])
-        row["layer_share"] = row["saving_s"] / layer_s
-    ids = timed[1]
-    page.finding(
-        f"Caching position_ids runs at {page.cell(ids, 'speedup')} the speed of recomputing them, "
-        f"and {'saves' if ids['saving_s'] > 0 else 'loses'} {page.duration(abs(ids['saving_s']))} "
-        f"a step. That is {100 * abs(ids['layer_share']):.2g}% of one encoder layer, which takes "
-        f"{page.duration(layer_s)}.",
-        page.plot(parts.rows(part="position_ids alone"), title="One batch of position_ids"),
-    )
-    savings = [row for row in timed if "saving_s" in row]
-    page.show(
-        page.table(savings, "part", "candidate", "saving_s", "layer_share", "verdict"),
-        f"With no check, the slip seems to take {naive['slice of the first axis']}, against "
-        f"{naive['recompute']} for recomputing.",
-    )
-else:
-    page.finding(f"Nothing was measured, because {LACKING}.")
-page.show(parts)
+positions = bb.isolate(compare_positions)
+layer = bb.isolate(time_encoder_layer)
+
+###############################################################################
+# The answer
+# ----------
+#
+# A model has a dozen layers or more, and needs its positions once. So a saving of less than 1% of
+# one layer is not worth a buffer.
+
+
+def answer(positions, layer):
+    """Say whether the saving matters beside one encoder layer."""
+    layer_time = layer.time("encoder layer")
+    caching = f"Against recomputing, caching is {positions.in_words('cached')}"
+    verdict = positions.verdict("cached")
+    if verdict == "faster":
+        saving = positions.time("recompute") - positions.time("cached")
+        lead = "Yes." if saving > 0.01 * layer_time else "No."
+        return (
+            f"{lead} {caching}. It saves {page.duration(saving)} a step, and one encoder layer "
+            f"takes {page.duration(layer_time)}."
+        )
+    if verdict == "inconclusive" and positions.time("recompute") > 0.01 * layer_time:
+        return f"It is too close to tell. {caching}."
+    return f"No. {caching}, and one encoder layer takes {page.duration(layer_time)}."
+
+
+positions = positions.with_columns(predicted_speedup={"cached": PREDICTED_SPEEDUP})
+chart = positions.plot("speedup", predicted="predicted_speedup", label="speed-up over recomputing")
+page.finding(answer(positions, layer), chart, busy=positions.busy or layer.busy)
+page.show(positions.select("median_s", "speedup", "verdict"), layer.select("median_s"))
+
+###############################################################################
+# Inside a model
+# --------------
+#
+# A model uses the positions only to look up embeddings, which it adds to those of the tokens. That
+# sum broadcasts, so there one row of positions is enough, and the lookup has a quarter of the work.
+
+
+def compare_embedding_sums():
+    """Compare the sums of token and position embeddings that each way leads to."""
+    import paddle
+
+    paddle.set_grad_enabled(False)
+    token_embeddings = paddle.randn([BATCH_SIZE, MAX_POSITIONS // 2, HIDDEN_SIZE])
+    position_table = paddle.nn.Embedding(MAX_POSITIONS, HIDDEN_SIZE)
+
+    def summed(get_positions):
+        return lambda: token_embeddings + position_table(get_positions())
+
+    candidates = make_candidates()
+    del candidates["cached, wrong axis"]
+    return bb.compare({name: summed(way) for name, way in candidates.items()}, BUDGET)
+
+
+sums = bb.isolate(compare_embedding_sums)
+page.show(
+    f"In the sum, one cached row is {sums.in_words('cached, one row')}.",
+    sums.select("median_s", "speedup", "verdict"),
+)
 
 ###############################################################################
 # Was it the calls?
 # -----------------
 #
-# If so, a longer row should cost little more. Benchmarks of this kind often time a loop of calls,
-# and since neither way has a set-up cost, the speed-up should not depend on its length either.
+# If the cost is overhead, a longer row should cost little more. And since neither way has anything
+# to set up, repeating it in a loop, as benchmarks often do, should not change the speed-up.
+# ``bb.sweep`` calls a function with each combination of arguments that ``bb.grid`` lists.
+
+SIZES = [128, 1024] if page.quick() else [128, 256, 512, 768, 1024]
+LOOPS = [100, 900] if page.quick() else [100, 300, 500, 700, 900]
 
 
-def cost(loops, max_position_embeddings):
-    def looped(call):
-        for _ in range(loops):
-            position_ids = call()
-        return position_ids
+def compare_at(max_position_embeddings=MAX_POSITIONS, loops=1):
+    """Compare recomputing with caching, at one size and one length of loop."""
+    candidates = make_candidates(max_position_embeddings)
 
-    calls = [*ways(max_position_embeddings).items()][:2]
-    return bb.compare({name: lambda call=call: looped(call) for name, call in calls}, BUDGET)
+    def looped(get_positions):
+        def loop():
+            for _ in range(loops):
+                position_ids = get_positions()
+            return position_ids
+
+        return loop
+
+    return bb.compare({name: looped(candidates[name]) for name in ["recompute", "cached"]}, BUDGET)
 
 
-by_size = bb.sweep(cost, bb.grid(loops=[1], max_position_embeddings=SIZES))
-by_loops = bb.sweep(cost, bb.grid(loops=LOOPS, max_position_embeddings=[512]))
-if READY:
-    page.show(by_size.plot(title="The cost of one batch"), by_loops.plot("speedup", "loops"))
-    cached = [row for runs in (by_size, by_loops) for row in runs.rows(candidate="slice, expanded")]
-    page.show(page.table(cached, "max_position_embeddings", "loops", "candidate", "speedup"))
-everything = [*(timed or parts.rows()), *by_size.rows(), *by_loops.rows()]
-page.download(everything, "position_ids.csv", "position_ids.xlsx")
+by_size = bb.sweep(compare_at, bb.grid(max_position_embeddings=SIZES))
+by_loops = bb.sweep(compare_at, bb.grid(loops=LOOPS))
+page.show(
+    by_size.plot(title="The time for one batch, by the buffer's length"),
+    by_loops.plot("speedup", title="The speed-up, by the calls in a loop"),
+)
+
+results = {
+    "position_ids": positions,
+    "encoder layer": layer,
+    "embedding sum": sums,
+    "by size": by_size,
+    "by loops": by_loops,
+}
+page.download(results, "position_ids.csv", "position_ids.xlsx")
 
 ###############################################################################
 # Limits
 # ------
 #
-# The saving comes once in a forward pass, while a model has a dozen layers or more. The layer runs
-# in another process, so its share is an estimate from two medians, with no interval. Each length is
-# measured at its own moment too, so the machine's drift can move both lines together.
+# The layer and each point of the sweeps are timed at their own moments, so the machine's drift can
+# move them against each other. This is Paddle's dynamic mode, on its default device. On a GPU the
+# layer is much quicker while a call costs about as much, so the saving can count for more.
 #
-# This is Paddle's dynamic mode, on its default device. On a GPU the layer is much quicker while the
-# calls cost about as much, so the share can be larger. Put your own layer in ``measure``.
+# Try it yourself
+# ---------------
+#
+# Set ``HIDDEN_SIZE`` to 48 and ``MAX_POSITIONS`` to 16, and see how much nearer the saving comes to
+# the time of so small a layer.

@@ -2,25 +2,25 @@
 Which engine is fastest here, and at what error?
 ================================================
 
-One set of weights can run in PyTorch, ONNX Runtime or OpenVINO, and each offers cheaper
-numbers than float32. Which wins depends less on the engine's name than on the CPU: on which
-instructions it has, and on how near an engine gets to their limit.
+One set of weights can run in PyTorch, ONNX Runtime or OpenVINO, and each offers cheaper numbers
+than float32: bfloat16, or int8 by quantization. Which wins depends less on the engine's name than
+on the CPU: on which instructions it has, and on how near an engine gets to their limit.
 
-This study works out that limit for a text model and for a vision model, and then times every
-engine against it, in the same rounds and on real inputs.
+This study times every engine on a text model and on a vision model, with real weights and real
+inputs, and sets each time beside the least that this CPU allows.
 """
 
 ###############################################################################
-# The models
-# ----------
+# The models and their inputs
+# ---------------------------
 #
-# DistilBERT scores reviews, padded to 64 tokens. ResNet-50 classifies crops of the photograph
-# that comes with matplotlib. Both have their real weights, from the Hugging Face hub. A process
-# of its own saves their inputs, and counts the work in one call.
+# DistilBERT scores reviews, padded to 64 tokens. ResNet-50 classifies crops of the photograph that
+# comes with matplotlib. The inputs go into ``.npz`` files, in which the first axis counts the
+# samples and the second is a batch of one.
 
-import warnings
-
+import matplotlib.cbook
 import numpy as np
+from PIL import Image
 
 import benchbook as bb
 from benchbook import page
@@ -29,148 +29,206 @@ MODELS = {
     "DistilBERT": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "ResNet-50": "microsoft/resnet-50",
 }
+for repository in MODELS.values():
+    bb.hub_file(repository, "model.safetensors")  # With no network, the study ends here.
+
+TOKENS = 64
 REVIEWS = [
     "A patient, funny film that trusts its audience and earns its ending.",
     "Two hours of noise, and not one scene that I would watch again.",
     "The cast does what it can with a script that never decides what it is about.",
     "I went in expecting little and came out wanting to phone my sister.",
 ]
-FOLDER = page.folder("engines")
+INPUT_FILES = {name: page.folder("engines") / f"{name}.npz" for name in MODELS}
 
 
-def survey(name, path):
-    import matplotlib.cbook
+def tokenize_reviews():
+    """Return DistilBERT's inputs."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MODELS["DistilBERT"])
+    encoded = tokenizer(
+        REVIEWS, padding="max_length", truncation=True, max_length=TOKENS, return_tensors="np"
+    )
+    return {name: encoded[name][:, None] for name in ["input_ids", "attention_mask"]}
+
+
+def crop_photograph():
+    """Return ResNet-50's inputs: ever tighter crops, normalized as ImageNet's pictures were."""
+    photograph = Image.open(matplotlib.cbook.get_sample_data("grace_hopper.jpg"))
+    crops = []
+    for margin in range(0, 160, 20):
+        crops.append(photograph.resize((224, 224), box=(margin, margin, 512 - margin, 512)))
+    pixels = (np.array(crops) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    channels_first = pixels.transpose(0, 3, 1, 2).astype(np.float32)
+    return {"pixel_values": channels_first[:, None]}
+
+
+def prepare_models():
+    """Save each model's inputs, and count the operations and the weights that one call uses."""
     import torch
-    import transformers
-    from PIL import Image
     from torch.utils.flop_counter import FlopCounterMode
+    from transformers import AutoModel
 
-    try:
-        if name == "DistilBERT":
-            model = transformers.AutoModelForSequenceClassification.from_pretrained(MODELS[name])
-            tokenizer = transformers.AutoTokenizer.from_pretrained(MODELS[name])
-            encoded = tokenizer(REVIEWS, padding="max_length", max_length=64, return_tensors="np")
-            inputs = {key: encoded[key][:, None] for key in ("input_ids", "attention_mask")}
-        else:
-            model = transformers.ResNetForImageClassification.from_pretrained(MODELS[name])
-            photo = Image.open(matplotlib.cbook.get_sample_data("grace_hopper.jpg"))
-            crops = [photo.resize((224, 224), box=(n, n, 512 - n, 512)) for n in range(0, 160, 20)]
-            pixels = (np.array(crops) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-            inputs = {"pixel_values": np.float32(pixels.transpose(0, 3, 1, 2)[:, None])}
-    except OSError as error:
-        raise bb.Unavailable(f"the hub cannot be reached ({type(error).__name__})") from None
-    np.savez(path, **inputs)
-    with FlopCounterMode(display=False) as counter:
-        model(**{key: torch.from_numpy(values[0]) for key, values in inputs.items()})
-    # A call reads every weight, but only a few rows of an embedding.
-    return counter.get_total_flops(), model.num_parameters(exclude_embeddings=True)
-
-
-try:
-    work = {name: bb.isolate(survey, name=name, path=FOLDER / name) for name in MODELS}
-except bb.Unavailable as error:
+    samples = {"DistilBERT": tokenize_reviews(), "ResNet-50": crop_photograph()}
     work = {}
-    page.finding(f"Nothing was measured, because {error}.")
+    for name, inputs in samples.items():
+        np.savez(INPUT_FILES[name], **inputs)
+        model = AutoModel.from_pretrained(MODELS[name])
+        first_sample = {key: torch.from_numpy(values[0]) for key, values in inputs.items()}
+        with FlopCounterMode(display=False) as counter:
+            model(**first_sample)
+        # A call reads every weight, but only a few rows of an embedding table.
+        weights = model.num_parameters(exclude_embeddings=True)
+        work[name] = {"operations": counter.get_total_flops(), "weights": weights}
+    return work
+
+
+work = bb.isolate(prepare_models)  # A fresh process keeps PyTorch's threads out of this one.
 
 ###############################################################################
 # What to expect
 # --------------
 #
-# A call must do its arithmetic, and must read its weights. The slower of the two is a floor
-# under its time. Narrow numbers lower the first only if the CPU has an instruction for them.
-# Where one instruction does a float32 multiply-add, AVX-512 BF16 does two in bfloat16, VNNI
-# does four in int8, and AMX's tiles do many more. int4 saves bytes alone: its kernel unpacks
-# the weights to int8.
+# A call must do its arithmetic, and must read its weights. The slower of the two is a floor under
+# its time. Narrow numbers always have fewer bytes, but they speed up the arithmetic only if the CPU
+# has an instruction for them. These are the multiply-adds that such an instruction does, for each
+# one in float32.
 
-limits, features = bb.limits(), bb.machine().features
 INSTRUCTIONS = {
-    "bf16": {"amx_bf16": 16, "bf16": 4, "avx512_bf16": 2},
-    "int8": {"amx_int8": 32, "i8mm": 8, "avx512_vnni": 4, "avx_vnni": 4, "asimddp": 4},
+    "float32": {},
+    "bfloat16": {"avx512_bf16": 2, "bf16": 4, "amx_bf16": 16},
+    "int8": {"avx512_vnni": 4, "avx_vnni": 4, "asimddp": 4, "i8mm": 8, "amx_int8": 32},
 }
-BYTES = {"float32": 4, "bf16": 2, "int8": 1, "int4": 0.5}
+BYTES_PER_WEIGHT = {"float32": 4, "bfloat16": 2, "int8": 1}
+limits = bb.limits()
 
 
-def floor(name, engine):
-    operations, weights = work[name]
-    precision = next((each for each in BYTES if engine.endswith(each)), "float32")
-    known = INSTRUCTIONS.get(precision.replace("int4", "int8"), {})
-    instruction = next((each for each in known if each in features), "float32 FMA")
-    compute_s = operations / (limits.operations * known.get(instruction, 1))
-    read_s = weights * BYTES[precision] / limits.bandwidth
-    return max(compute_s, read_s), instruction if compute_s > read_s else "memory"
+def least_time(precision, operations, weights):
+    """Return the floor under one call, in seconds."""
+    features = bb.machine().features
+    gains = [gain for feature, gain in INSTRUCTIONS[precision].items() if feature in features]
+    arithmetic_time = operations / (limits.operations * max(gains, default=1))
+    reading_time = weights * BYTES_PER_WEIGHT[precision] / limits.bandwidth
+    return max(arithmetic_time, reading_time)
 
 
-page.show(str(limits))
-for name, (operations, weights) in work.items():
-    single, narrow = floor(name, "float32")[0], floor(name, "int8")[0]
-    page.show(
-        f"{name} does {operations / 1e9:.1f} billion operations on {weights / 1e6:.0f} million "
-        f"weights. Its floor is {page.duration(single)} in float32, and {page.duration(narrow)} "
-        "in int8."
-    )
+expected = []
+for name in MODELS:
+    floors = {f"{each}_floor_s": least_time(each, **work[name]) for each in BYTES_PER_WEIGHT}
+    expected.append({"model": name, **work[name], **floors})
+page.show(str(limits), page.table(expected))
 
 ###############################################################################
 # The measurement
 # ---------------
 #
-# ``benchbook engines`` lists the names that can go here. int8 is dynamic for the text model.
-# Convolutions need fixed scales, so half of the crops calibrate the vision model, and the others
-# check it. It gets no int4, which leaves convolutions alone. An engine that is beyond its
-# tolerance shows its error, and gets no time.
+# ``bb.run`` converts a model for each engine, checks its outputs against PyTorch's, and times them
+# all in alternating rounds. ``eager`` is plain PyTorch, ``inductor`` is ``torch.compile``, and
+# ``ort`` is ONNX Runtime. ``benchbook engines`` lists the other names that can go here.
+#
+# The text model gets dynamic quantization, which finds the scales of its activations as it runs.
+# Convolutions need static quantization, so half of the crops calibrate the vision model and the
+# others check it. The tolerance is loose, so that a lossy engine is shown with its error.
 
-ENGINES = ["eager", "eager-bf16", "ort", "ort-int8", "ort-int4", "openvino", "openvino-bf16"]
-ENGINES += ["ort-cuda"] if page.quick() else ["inductor", "eager-cuda", "ort-cuda"]
-TIMING = {"budget": 0.5, "processes": 1} if page.quick() else {"budget": 20, "processes": 3}
+CPU_ENGINES = {
+    "eager": "float32",
+    "ort": "float32",
+    "openvino": "float32",
+    "inductor": "float32",
+    "eager-bf16": "bfloat16",
+    "openvino-bf16": "bfloat16",
+    "ort-int8": "int8",
+}
+GPU_ENGINES = {"eager-cuda": "float32", "ort-cuda": "float32"}
+if page.quick():
+    del CPU_ENGINES["inductor"]  # It takes a minute to compile.
+ENGINES = CPU_ENGINES | GPU_ENGINES
 
 results = {}
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", ".*: mismatch: ", bb.ResultWarning)  # The row says it.
-    for name in work:
-        vision = name == "ResNet-50"
-        engines = [engine for engine in ENGINES if not (vision and engine == "ort-int4")]
-        options = {"inputs": FOLDER / f"{name}.npz", "calibrate": vision}
-        results[name] = bb.run(MODELS[name], engines, **options, **TIMING)
-
-if results:
-    best = {n: max(r.rows(status="ok"), key=lambda row: row["speedup"]) for n, r in results.items()}
-    sentences = (
-        f"{name} is fastest in {row['candidate']}, at {page.cell(row, 'speedup')} eager's speed "
-        f"and an error of {page.cell(row, 'error')}."
-        for name, row in best.items()
+for name, repository in MODELS.items():
+    result = bb.run(
+        repository,
+        list(ENGINES),
+        inputs=INPUT_FILES[name],
+        calibrate=name == "ResNet-50",
+        tolerance=0.5,
+        budget=20,
+        processes=3,
     )
-    page.finding(" ".join(sentences), page.tradeoff(results))
+    floors = {engine: least_time(each, **work[name]) for engine, each in CPU_ENGINES.items()}
+    results[name] = result.with_columns(floor_s=floors)
+
+###############################################################################
+# The answer
+# ----------
+#
+# A lossy engine wins only if it is surely faster than the best float32 engine. On a tie, there is
+# no reason to accept its error.
+
+
+def judge(model, result, precisions):
+    """Return the engines that win on one model, and a sentence with their figures."""
+    exact_engines = [engine for engine, precision in precisions.items() if precision == "float32"]
+    best_exact = result.leaders(among=exact_engines)
+    fastest = result.leaders()[0]
+    if result.verdict(fastest, over=best_exact[0]) == "faster":
+        error = result.value("error", candidate=fastest)
+        lossy_leaders = [engine for engine in result.leaders() if engine not in exact_engines]
+        return lossy_leaders, (
+            f"On {model} and against {best_exact[0]}, the best in float32, {fastest} is "
+            f"{result.in_words(fastest, over=best_exact[0])}, with an error of {error:.1%}."
+        )
+    if "eager" in best_exact:
+        return ["eager"], f"On {model}, nothing is surely faster than eager PyTorch."
+    return best_exact, (
+        f"On {model} and against eager, {best_exact[0]} is {result.in_words(best_exact[0])}, "
+        "and no lossy engine is surely faster."
+    )
+
+
+def answer(results, precisions):
+    """Name each model's winner, and then give the figures."""
+    choices = []
+    details = []
+    for model, result in results.items():
+        winners, detail = judge(model, result, precisions)
+        choices.append(f"{' or '.join(winners)} for {model}")
+        details.append(detail)
+    return f"Use {', and '.join(choices)}. {' '.join(details)}"
+
+
+chart = page.plot(results, "speedup", note="error", label="speed-up over eager PyTorch")
+busy = any(result.busy for result in results.values())
+page.finding(answer(results, ENGINES), chart, busy=busy)
 for name, result in results.items():
-    page.show(f"{name}:", result)
-    page.download(result, f"engines_{name.lower()}.csv")
+    page.show(f"{name}:", result.select("speedup", "verdict", "error", "median_s", "floor_s"))
+page.download(results, "engines.csv")
 
 ###############################################################################
 # Why this order?
 # ---------------
 #
-# Each time is its floor, divided by the share of that limit which the engine reaches. So an
-# engine wins by a lower floor, which is the CPU's doing, or by a larger share, which is its own:
-# fused operators, weights that are packed ahead of time, and no Python between the kernels.
+# An engine wins in one of two ways. Its floor can be lower, which is the CPU's doing. Or it can
+# come nearer to its floor, which is its own doing: fused operators, weights that are packed ahead
+# of time, and no Python between the kernels. The diamonds are the floors.
 
-for name, result in results.items():
-    rows = [row for row in result.rows(status="ok") if not row["candidate"].endswith("cuda")]
-    for row in rows:
-        row["floor_s"], row["limited_by"] = floor(name, row["candidate"])
-        row["limit_share"] = row["floor_s"] / row["median_s"]
-    rows.sort(key=lambda row: row["median_s"])
-    shown = page.table(rows, "candidate", "limit_share", "median_s", "floor_s", "limited_by")
-    page.show(f"On {name}, {rows[0]['candidate']} is limited by {rows[0]['limited_by']}.", shown)
+page.show(page.plot(results, "median_s", predicted="floor_s"))
 
 ###############################################################################
 # Limits
 # ------
 #
-# The floor counts only products, and takes all of them to be in the engine's precision. It also
-# takes the weights to come from main memory, and the convolutions to be done directly: a large
-# cache, or Winograd's method, can beat it.
+# The floor counts only matrix multiplications and convolutions, all in the engine's precision. It
+# assumes that the weights come from main memory, and that convolutions are computed directly. A
+# large cache, or Winograd's method, can beat it.
 #
-# An exact engine's error is that of its worst value. A lossy one's is the norm of the difference
-# over the norm of the scores, in the worst sample. A few samples show its order of magnitude,
-# not how many labels would change. Both models run one sample at a time, and larger batches
-# would favour arithmetic over bytes.
+# A float32 engine's error is that of its worst value. A lossy engine's is the norm of the
+# difference over the norm of the scores, in the worst sample. A few samples show the size of the
+# error, but not how many labels would change.
 #
-# For your own model, run ``benchbook run model.onnx --engines ort,openvino,ort-int8``.
+# Try it yourself
+# ---------------
+#
+# Set ``TOKENS`` to 16, so that DistilBERT's weights count for more than its arithmetic. For your
+# own model, run ``benchbook run model.onnx --engines ort,openvino,ort-int8``.

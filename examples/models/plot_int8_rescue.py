@@ -1,27 +1,27 @@
 """
-Which layers does int8 hurt, and how much speed survives sparing them?
+Which layers does int8 hurt, and what does keeping them in float cost?
 ======================================================================
 
-Dynamic int8 rounds a layer's whole input to 256 steps, spread from its least value to its
-greatest. Where a few values are far larger than the rest, the rest share a handful of
-steps. That happens in some layers and not in others, so a model that loses too much need
-not give up int8: it can leave those layers in float.
+Dynamic int8 quantization rounds a layer's whole input to 256 steps, spread from its least value to
+its greatest. Where a few outliers are far larger than the rest, the rest share a handful of steps.
+That happens in some layers and not in others. So a model that loses too much need not give up
+int8. It can keep the sensitive layers in float32, which is called mixed precision.
 
-This study rounds each layer of all-MiniLM-L6-v2 alone, ranks them by the harm that they
-do, and then spares more and more of them.
+This study quantizes each layer of all-MiniLM-L6-v2 alone, ranks the layers by their sensitivity,
+and then keeps more and more of them in float32.
 """
 
 ###############################################################################
 # The model
 # ---------
 #
-# The weights are those of sentence-transformers, in Xenova's ONNX export from the Hugging
-# Face hub. A layer here is a matrix product with weights. The embedding table stays in
-# float, as looking up a row takes next to no time.
+# The weights are those of sentence-transformers, in Xenova's ONNX export. It has six transformer
+# blocks. A layer here is a MatMul with weights, and each block has six of them. Their nodes have
+# names such as ``/encoder/layer.0/attention/self/query/MatMul``.
 
 import itertools
 import math
-import re
+import random
 
 import numpy as np
 import onnx
@@ -29,130 +29,210 @@ import onnx
 import benchbook as bb
 from benchbook import page
 
-FOLDER, here = page.folder("int8_rescue"), bb.machine()
-SEVEN_BITS = "x86" in here.system and not any("vnni" in name for name in here.features)
+MODEL = "Xenova/all-MiniLM-L6-v2"
+float_path = bb.hub_file(MODEL, "onnx/model.onnx")  # With no network, the study ends here.
+tokenizer_path = bb.hub_file(MODEL, "tokenizer.json")
+
+ROLES = {
+    "attention/self/query": "query",
+    "attention/self/key": "key",
+    "attention/self/value": "value",
+    "attention/output/dense": "attention output",
+    "intermediate/dense": "feed-forward input",
+    "output/dense": "feed-forward output",
+}
+BLOCKS = [5] if page.quick() else range(6)
+
+graph = onnx.load(float_path).graph
+tensor_sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
+nodes = {node.name: node for node in graph.node}
+
+node_names = {}
+weight_counts = {}
+for block in BLOCKS:
+    for path_in_block, role in ROLES.items():
+        layer = f"block {block}'s {role}"
+        node = nodes[f"/encoder/layer.{block}/{path_in_block}/MatMul"]
+        node_names[layer] = node.name
+        weight_counts[layer] = tensor_sizes[node.input[1]]
+
+###############################################################################
+# Quantizing and encoding
+# -----------------------
+#
+# A CPU without the VNNI instructions can overflow with 8-bit weights, so there ``reduce_range``
+# gives them 7 bits.
+
+FOLDER = page.folder("int8_rescue")
+lacks_vnni = bb.int8_overflows()
+
+
+def quantize(layers, file_name):
+    """Write a copy of the model with only these layers in int8, and return its path."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(
+        onnx.load(float_path),
+        FOLDER / file_name,
+        op_types_to_quantize=["MatMul"],
+        nodes_to_quantize=[node_names[layer] for layer in layers],
+        per_channel=True,
+        reduce_range=lacks_vnni,
+    )
+    return FOLDER / file_name
+
+
+def make_encoder(path, sentences):
+    """Build a call that encodes the sentences one at a time, and returns their embeddings."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(tokenizer_path))
+    tokenizer.no_padding()
+    token_ids = [np.array([tokenizer.encode(sentence).ids]) for sentence in sentences]
+    session = bb.ort_session(path)
+
+    def embed(input_ids):
+        inputs = {
+            "input_ids": input_ids,
+            "attention_mask": np.ones_like(input_ids),
+            "token_type_ids": np.zeros_like(input_ids),
+        }
+        token_vectors = session.run(None, inputs)[0]
+        return token_vectors.mean(axis=1)
+
+    return lambda: np.concatenate([embed(input_ids) for input_ids in token_ids])
+
+
+def relative_error(embeddings, expected):
+    """Return how far the embeddings have moved, as a share of their length."""
+    return np.linalg.norm(embeddings - expected) / np.linalg.norm(expected)
+
+
+###############################################################################
+# Each layer's sensitivity
+# ------------------------
+#
+# A layer's sensitivity is the error of the embeddings when that layer alone is in int8. Half of the
+# sentences rank the layers. The other half are held out, to judge the result.
+
 WHO = ["The night train", "Our neighbour's dog", "A tired programmer", "The central bank"]
 DID = ["arrived late again", "surprised everyone", "did nothing at all", "made a costly mistake"]
 WHEN = ["", " on Monday", " after the storm had passed", ", and the papers wrote of little else"]
 SENTENCES = [f"{who} {did}{when}." for who, did, when in itertools.product(WHO, DID, WHEN)]
 
-
-def fetch():
-    from huggingface_hub import hf_hub_download
-
-    try:
-        names = ("onnx/model.onnx", "tokenizer.json")
-        return [hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in names]
-    except Exception as error:
-        raise bb.Unavailable(f"the hub cannot be reached ({type(error).__name__})") from None
+shuffled = random.Random(0).sample(SENTENCES, len(SENTENCES))
+ranking_sentences = shuffled[0::2]
+held_out_sentences = shuffled[1::2]
 
 
-WEIGHTS, lacking = {}, None
-try:
-    FLOAT, TOKENIZER = bb.isolate(fetch)
-except bb.Unavailable as reason:
-    lacking = str(reason)
-else:
-    graph = onnx.load(FLOAT).graph
-    sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
-    products = (node for node in graph.node if node.op_type == "MatMul")
-    WEIGHTS = {node.name: sizes[node.input[1]] for node in products if node.input[1] in sizes}
-    WEIGHTS = dict([*WEIGHTS.items()][-6:]) if page.quick() else WEIGHTS
+def measure_sensitivities():
+    """Return each layer's sensitivity, by its name."""
+    encode_in_float = make_encoder(float_path, ranking_sentences)
+    expected = encode_in_float()
+    sensitivities = {}
+    for layer in node_names:
+        path = quantize([layer], "one_layer.onnx")
+        encode = make_encoder(path, ranking_sentences)
+        sensitivities[layer] = float(relative_error(encode(), expected))
+    return sensitivities
 
 
-def quantized(layers, name):
-    from onnxruntime.quantization import quantize_dynamic
-
-    path, options = f"{FOLDER}/{name}.onnx", {"per_channel": True, "reduce_range": SEVEN_BITS}
-    quantize_dynamic(onnx.load(FLOAT), path, ["MatMul"], nodes_to_quantize=layers, **options)
-    return path
-
-
-def encoder(path, sentences):
-    from tokenizers import Tokenizer
-
-    tokenizer, session = Tokenizer.from_file(TOKENIZER), bb.ort_session(path)
-    tokenizer.no_padding()
-    ids = [np.array([tokenizer.encode(sentence).ids]) for sentence in sentences]
-    feeds = [{"input_ids": x, "attention_mask": x * 0 + 1, "token_type_ids": x * 0} for x in ids]
-    return lambda: np.array([session.run(None, feed)[0][0].mean(axis=0) for feed in feeds])
-
-
-def error(got, expected):
-    return np.linalg.norm(got - expected) / np.linalg.norm(expected)
-
+sensitivities = bb.isolate(measure_sensitivities)  # It runs in a fresh process.
+most_sensitive_first = sorted(sensitivities, key=sensitivities.get, reverse=True)
 
 ###############################################################################
-# Which layers does it hurt?
-# --------------------------
+# The measurement
+# ---------------
 #
-# Each layer is rounded while all the others stay in float. Its harm is how far that moves
-# the sentences' vectors. Half of the sentences rank the layers, and the other half will
-# judge the result.
+# Each mixed model keeps some of the most sensitive layers in float32, and quantizes the rest.
+# ``bb.compare`` checks them all against float32, and times them in alternating rounds.
 
-RANKING, JUDGING = np.random.default_rng(0).permutation(SENTENCES).reshape(2, -1).tolist()
+KEPT_IN_FLOAT = [0, 2] if page.quick() else [0, 2, 6, 12, 24]
 
+int8_layers = {}
+paths = {"float32": float_path}
+for count in KEPT_IN_FLOAT:
+    name = f"{count} layers in float"
+    int8_layers[name] = most_sensitive_first[count:]
+    paths[name] = bb.isolate(quantize, layers=int8_layers[name], file_name=f"{count}.onnx")
 
-def harms():
-    right = encoder(FLOAT, RANKING)()
-    return {n: error(encoder(quantized([n], "one"), RANKING)(), right) for n in WEIGHTS}
-
-
-if not lacking:
-    harm = bb.isolate(harms)
-    parts = {name: re.search(r"layer\.(\d+)/(.*)/MatMul", name) for name in harm}
-    layers = [{"block": int(p[1]), "layer": p[2], "error": harm[n]} for n, p in parts.items()]
-    title = "The error with one layer in int8"
-    page.show(page.plot(layers, "error", "block", by="layer", title=title))
+candidates = {
+    name: bb.Isolated(make_encoder, path=path, sentences=held_out_sentences)
+    for name, path in paths.items()
+}
+result = bb.compare(candidates, budget=30, check=relative_error, tolerance=0.5)
 
 ###############################################################################
-# How much survives?
-# ------------------
+# What we could have predicted
+# ----------------------------
 #
-# Two predictions can be worked out. Roundings in different layers are unrelated, so their
-# errors should add as squares. And a product's work is in proportion to its weights, so
-# sparing a share of the weights should give back that share of the time that int8 saved.
-#
-# All the files are then checked and timed in the same rounds.
+# The roundings in different layers are unrelated, so their errors should add as squares. And a
+# MatMul's work is in proportion to its weights, so quantizing a share of the weights should save
+# that share of the time that quantizing all of them saves.
 
-if not lacking:
-    worst = sorted(harm, key=harm.get, reverse=True)
-    counts = [0, 2] if page.quick() else [0, 2, 6, 12, 24]
-    names = {count: f"int8, {count} spared" if count else "int8" for count in counts}
-    paths = {"float32": FLOAT}
-    paths |= {names[n]: bb.isolate(quantized, layers=worst[n:], name=n) for n in counts}
-    candidates = {
-        name: bb.Isolated(encoder, path=p, sentences=JUDGING) for name, p in paths.items()
-    }
-    result = bb.compare(candidates, 0.5 if page.quick() else 30, check=error, tolerance=0.5)
+full_saving = 1 - 1 / result.speedup("0 layers in float")
+predicted_errors = {}
+predicted_speedups = {}
+for name, layers in int8_layers.items():
+    squared_error = sum(sensitivities[layer] ** 2 for layer in layers)
+    predicted_errors[name] = math.sqrt(squared_error)
+    int8_share = sum(weight_counts[layer] for layer in layers) / sum(weight_counts.values())
+    predicted_speedups[name] = 1 / (1 - full_saving * int8_share)
 
-    rows = {count: result.row(candidate=name) for count, name in names.items()}
-    for count, row in rows.items():
-        share = sum(WEIGHTS[layer] for layer in worst[:count]) / sum(WEIGHTS.values())
-        row["spared_weights_share"] = share
-        row["predicted_error"] = math.hypot(*(harm[layer] for layer in worst[count:]))
-        row["predicted_speedup"] = 1 / (1 - (1 - 1 / rows[0]["speedup"]) * (1 - share))
-    count = counts[len(counts) // 2]
-    page.finding(
-        f"Sparing the {count} most harmful of {len(harm)} layers takes the error from "
-        f"{rows[0]['error']:.1%} to {rows[count]['error']:.1%}, and the speed from "
-        f"{page.cell(rows[0], 'speedup')} that of float32 to {page.cell(rows[count], 'speedup')}.",
-        page.tradeoff({"all-MiniLM-L6-v2": result}),
+result = result.with_columns(predicted_error=predicted_errors, predicted_speedup=predicted_speedups)
+
+###############################################################################
+# The answer
+# ----------
+
+
+def answer(sensitivities, result):
+    """Name the two most sensitive layers, and say what keeping those in float32 changes."""
+    first, second, *_ = sorted(sensitivities, key=sensitivities.get, reverse=True)
+    squared_error = sum(error**2 for error in sensitivities.values())
+    share = (sensitivities[first] ** 2 + sensitivities[second] ** 2) / squared_error
+    even_share = 2 / len(sensitivities)
+    if share > 2 * even_share:
+        lead = f"Most of all, {first} and {second}."
+    else:
+        lead = f"No layer stands out, but {first} and {second} come first."
+
+    error_before = result.value("error", candidate="0 layers in float")
+    error_after = result.value("error", candidate="2 layers in float")
+    return (
+        f"{lead} Keeping these two of {len(sensitivities)} layers in float32 takes the error from "
+        f"{error_before:.1%} to {error_after:.1%}. Against float32, that model is "
+        f"{result.in_words('2 layers in float')}, and the one with none kept is "
+        f"{result.in_words('0 layers in float')}."
     )
-    shown = ["speedup", "predicted_speedup", "error", "predicted_error", "spared_weights_share"]
-    page.show(page.table(rows.values(), "candidate", *shown), result)
-    page.download([result.row(candidate="float32"), *rows.values()], "int8_rescue.csv")
-else:
-    page.finding(f"Nothing was measured, because {lacking}.")
+
+
+ranking = [{"layer": layer, "error_share": sensitivities[layer]} for layer in most_sensitive_first]
+chart = page.plot(
+    ranking[:10],
+    "error_share",
+    by="layer",
+    label="error with this layer alone in int8",
+    title="The most sensitive layers",
+)
+page.finding(answer(sensitivities, result), chart, busy=result.busy)
+page.show(
+    result.plot("speedup", predicted="predicted_speedup", note="error"),
+    result.select("speedup", "predicted_speedup", "error", "predicted_error"),
+)
+page.download({"mixed precision": result, "sensitivity": ranking}, "int8_rescue.csv")
 
 ###############################################################################
 # Why, and limits
 # ---------------
 #
-# Sparing pays where the harm is in fewer layers than the time is. Where the layers' plot is
-# flat, every layer that is spared buys little, and bfloat16 or plain float may be the
-# better trade. The error is of the vectors, on sentences made for this page: whether it
-# changes any answer depends on how close your own calls are.
+# Mixed precision pays where the error comes from a few layers, while the time is spread over all of
+# them. Where the sensitivities are alike, each layer that is kept in float32 buys little, and
+# bfloat16 may be the better trade. The error here is that of the embeddings. Whether it changes any
+# answer depends on how close your own neighbours are.
 #
-# For your own model, ``benchbook tune MODEL --inputs samples.txt -o fast`` runs this search,
-# counts the answers that change, and writes the file to ship.
+# Try it yourself
+# ---------------
+#
+# Add 4 to ``KEPT_IN_FLOAT``, or put your own texts in ``SENTENCES``. For your own model,
+# ``benchbook tune MODEL --inputs samples.txt -o fast`` runs this search and writes a file to ship.

@@ -1,140 +1,179 @@
 """
-How fast does a Llama write, and what does quantizing cost it?
-==============================================================
+How fast does a Llama write, and what does quantization cost it?
+================================================================
 
-A language model does two jobs. It reads the prompt, all tokens at once, and then it decodes,
-one token at a time. Each decoded token passes through every weight and uses it once, so the
-time should go to fetching the weights, not to the arithmetic.
+A language model does two jobs. In the prefill it reads the whole prompt at once, which decides the
+time to first token (TTFT). Then it decodes, one token at a time. A KV cache holds the keys and
+values of the earlier tokens, so each step computes only the new one. That step uses every weight
+just once, so its time should go to fetching the weights, and not to the arithmetic.
 
-If so, the rate follows from two numbers: the weights' bytes, and the memory's bandwidth. This
-study predicts it for SmolLM2-135M-Instruct, a small Llama, in three precisions. Then it
-measures the rate, the first token, and how much of the model's writing survives.
+If so, the rate of decoding follows from two numbers: the weights' bytes, and the memory's
+bandwidth. This study predicts it for SmolLM2-135M-Instruct, a small Llama, in float32, int8 and
+int4. Then it measures the rate, and how much of the model's writing survives quantization.
 """
+
+###############################################################################
+# The model
+# ---------
+
+import importlib.util
+import math
+
+import benchbook as bb
+from benchbook import page
+
+if importlib.util.find_spec("onnxruntime_genai") is None:
+    raise bb.Unavailable("onnxruntime-genai is missing; benchbook's 'generate' extra brings it")
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+weights_path = bb.hub_file(MODEL, "model.safetensors")  # With no network, the study ends here.
+PROMPT_TOKENS = 64 if page.quick() else 128
+NEW_TOKENS = 8 if page.quick() else 32
+
+
+def count_weights(path):
+    """Return the number of weights in each of the file's tensors."""
+    from safetensors import safe_open
+
+    with safe_open(path, framework="numpy") as file:
+        names = file.keys()
+        return {name: math.prod(file.get_slice(name).get_shape()) for name in names}
+
+
+tensor_sizes = count_weights(weights_path)
+weights = sum(tensor_sizes.values())
+weights_in_layers = weights - tensor_sizes["model.embed_tokens.weight"]
 
 ###############################################################################
 # What to expect
 # --------------
 #
-# The output layer shares its weights with the embedding, so a token reads them all, once. A
-# quantized weight also carries its share of a scale, which is four bytes for each block of 32.
-#
-# A prompt reads the weights once too, but multiplies and adds with each of them for every one of
-# its tokens. So it has two floors, one in bytes and one in operations, and the higher one counts.
+# The output layer shares its weights with the embedding table, so each decoded token reads all the
+# weights once. A quantized weight also carries its part of a scale, which takes four bytes for each
+# block of 32 weights. ``ort`` is ONNX Runtime, and ``eager`` is plain PyTorch.
 
-import importlib.util
+BYTES_PER_WEIGHT = {"eager": 4, "ort": 4, "ort-int8": 1 + 4 / 32, "ort-int4": 0.5 + 4 / 32}
+if page.quick():
+    BYTES_PER_WEIGHT = {name: BYTES_PER_WEIGHT[name] for name in ["ort", "ort-int4"]}
 
-import benchbook as bb
-from benchbook import page
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPT, NEW = (64, 8) if page.quick() else (128, 32)
-BYTES = {"ort": 4, "ort-int8": 1 + 4 / 32, "ort-int4": 0.5 + 4 / 32}
-
-
-def count():
-    if not importlib.util.find_spec("onnxruntime_genai"):
-        raise bb.Unavailable("onnxruntime-genai is missing; benchbook's 'generate' extra brings it")
-    from transformers import AutoModelForCausalLM
-
-    try:
-        model = AutoModelForCausalLM.from_pretrained(MODEL)
-    except OSError as error:
-        raise bb.Unavailable(f"the hub cannot be reached ({type(error).__name__})") from None
-    return model.num_parameters(), model.num_parameters(exclude_embeddings=True)
-
-
-try:
-    (WEIGHTS, IN_LAYERS), lacking = bb.isolate(count), None
-except bb.Unavailable as reason:
-    lacking = reason
-    page.finding(f"Nothing was measured, because {lacking}.")
-else:
-    limits = bb.limits()
-    predicted = {
-        name: {
-            "candidate": name,
-            "weights_bytes": WEIGHTS * width,
-            "predicted_tokens_per_s": limits.bandwidth / (WEIGHTS * width),
-            "reading_them_s": WEIGHTS * width / limits.bandwidth,
-            "prompt_arithmetic_s": 2 * IN_LAYERS * PROMPT / limits.operations,
-        }
-        for name, width in BYTES.items()
-    }
-    page.show(
-        f"The model has {WEIGHTS / 1e6:.0f} million weights, {IN_LAYERS / 1e6:.0f} million of them "
-        f"in its layers, and the prompt has {PROMPT} tokens. {limits}",
-        page.table(predicted.values()),
-    )
+limits = bb.limits()
+model_bytes = {name: weights * size for name, size in BYTES_PER_WEIGHT.items()}
+predicted_rates = {name: limits.bandwidth / size for name, size in model_bytes.items()}
+page.show(
+    str(limits),
+    f"The model has {weights / 1e6:.0f} million weights. In float32, reading them allows "
+    f"{predicted_rates['ort']:.0f} tokens a second.",
+)
 
 ###############################################################################
 # The measurement
 # ---------------
 #
-# Every engine decodes the same tokens, through a real key-value cache, so all do the same work.
-# Before that, each reads a text token by token, and every prediction is compared with that of
-# eager PyTorch in float32. ``benchbook engines`` lists other names that can go here.
+# ``bb.generate`` converts the model for each engine. Every engine decodes the same tokens through a
+# real KV cache, so all do the same work. Before that, each one predicts a text token by token, and
+# each prediction is compared with that of PyTorch in float32. The share of positions at which both
+# choose the same token is the top-1 agreement.
 
-ENGINES = ["eager", "ort", "ort-int8", "ort-int4", "ort-cuda"]
-OPTIONS = {"budget": 40, "processes": 4}
+text_path = None  # The default is a page of prose that comes with benchbook.
 if page.quick():
-    text = page.folder("generation") / "a sentence.txt"
-    text.write_text("The last bus had gone, so we walked home along the river and talked of food.")
-    ENGINES = ["ort", "ort-int4", "ort-cuda"]
-    OPTIONS = {"budget": 0.5, "processes": 1, "inputs": text}
+    text_path = page.folder("generation") / "sentence.txt"
+    text_path.write_text("The last bus had gone, so we walked home along the river and talked.")
 
-if not lacking:
-    result = bb.generate(MODEL, ENGINES, prompt_tokens=PROMPT, new_tokens=NEW, **OPTIONS)
-    page.finding(result.summary(), result.tradeoff())
-    page.show(result)
-    page.download(result, "llama_generation.csv")
+result = bb.generate(
+    MODEL,
+    [*BYTES_PER_WEIGHT, "ort-cuda"],
+    prompt_tokens=PROMPT_TOKENS,
+    new_tokens=NEW_TOKENS,
+    inputs=text_path,
+    budget=40,
+    processes=4,
+)
+result = result.with_columns(predicted_tokens_per_s=predicted_rates, weights_bytes=model_bytes)
+
+###############################################################################
+# The answer
+# ----------
+#
+# A quantized model is compared with float32 in the same runtime, so that it gets no credit for the
+# runtime's own gain.
+
+
+def describe_quality(result, engine):
+    """Say how often the engine chooses float32's token, if the text was long enough to tell."""
+    agreement = result.value("top_token_share", candidate=engine)
+    if agreement.high - agreement.low > 0.15:
+        return "the text is too short to judge its quality"
+    return f"it chooses the same token {agreement:.0%} of the time"
+
+
+def answer(result):
+    """Give the rate in float32, and what each quantized model gains and loses."""
+    if result.row(candidate="ort")["status"] != "ok":
+        return f"ONNX Runtime gave no float32 rate. {result.summary()}"
+    rate = result.value("tokens_per_s", candidate="ort")
+    sentences = [f"About {rate:.0f} tokens a second in float32, in ONNX Runtime on the CPU."]
+    for row in result.rows():
+        engine = row["candidate"]
+        if engine.endswith(("int8", "int4")):
+            sentence = f"{engine} is {result.decoding.in_words(engine, over='ort')}"
+            if row["status"] == "ok":
+                sentence += f", and {describe_quality(result, engine)}"
+            sentences.append(f"{sentence}.")
+    return " ".join(sentences)
+
+
+chart = result.plot("tokens_per_s", predicted="predicted_tokens_per_s", note="top_token_share")
+page.finding(answer(result), chart, busy=result.busy)
+page.show(result.select("tokens_per_s", "speedup", "top_token_share", "perplexity", "kl"))
+page.download(result, "llama_generation.csv")
+
+###############################################################################
+# What quantization costs
+# -----------------------
+#
+# Perplexity measures how surprised a model is by the text, so it says whether an engine's other
+# choices are worse, or only different. KL is the Kullback-Leibler divergence: how far the whole
+# distribution has moved from float32's, which matters when you sample from it.
+#
+# One different token changes all that follows it. So the engines' texts part ways sooner than their
+# top-1 agreement suggests. This is what each writes after the same opening.
+
+page.show(result.continuations)
 
 ###############################################################################
 # Was it the bytes?
 # -----------------
 #
-# The prediction is a ceiling. An engine falls short of it for two reasons, which the table keeps
-# apart. It may read more than was predicted: the cache of keys and values, and the layers that
-# the int4 recipe keeps in int8 for the sake of quality. And it may not keep the memory busy: the
-# fewer the bytes, the more of a token's time goes to unpacking them and to starting operators.
+# The prediction is a ceiling, and an engine falls short of it for two reasons. It may read more
+# than the weights that we counted: the KV cache, and the layers that the int4 recipe keeps in int8
+# for the sake of quality. And it may not keep the memory busy. The fewer the bytes, the more of a
+# token's time goes to unpacking them and to starting operators.
 
-if not lacking:
-    timed = [row for row in result.rows(status="ok") if row["candidate"] in predicted]
-    rows = [row | predicted[row["candidate"]] for row in timed]
-    shown = ["predicted_tokens_per_s", "tokens_per_s", "weights_bytes", "read_bytes"]
-    page.show(page.table(rows, "candidate", *shown, "bandwidth_share"))
+timed = result.rows(status="ok")
+page.show(page.table(timed, "candidate", "weights_bytes", "read_bytes", "bandwidth_share"))
 
 ###############################################################################
-# Why the first token is different
-# --------------------------------
+# Why the prefill is different
+# ----------------------------
 #
-# A prompt uses each weight many times over, so fetching it is a small part of the cost, and
-# fewer bytes save little. What is left is arithmetic. A quantized kernel gains there only if the
-# CPU has integer instructions that are quicker than its float ones, and it first has to unpack
-# the weights and round the activations. Compare each engine's two speed-ups.
+# The prefill multiplies and adds with each weight once for every token of the prompt. Fetching the
+# weights is then a small part of the cost, so fewer bytes save little. A quantized kernel gains
+# there only if the CPU's integer instructions are quicker than its float ones.
 
-if not lacking:
-    shown = ["speedup", "first_token_speedup", "first_token_s", "prompt_arithmetic_s"]
-    page.show(
-        page.table(rows, "candidate", *shown),
-        *(
-            f"Against {ENGINES[0]}, {row['candidate']} decodes at {page.cell(row, 'speedup')} the "
-            f"speed, and gives its first token at {page.cell(row, 'first_token_speedup')}."
-            for row in rows
-            if row["candidate"] != ENGINES[0]
-        ),
-    )
+prefill_operations = 2 * weights_in_layers * PROMPT_TOKENS
+prefill_floor = prefill_operations / limits.operations
+page.show(result.plot("first_token_s", limits={"the arithmetic, at float32's peak": prefill_floor}))
 
 ###############################################################################
-# What it costs, and limits
-# -------------------------
-#
-# The share of top tokens says how often greedy decoding would take the same next step. One
-# different token changes all that follows it, so two continuations part ways sooner than that
-# share suggests. Perplexity says whether the engine's other choices are worse, or only different,
-# and the KL divergence how far its whole distribution has moved, which matters for sampling.
+# Limits
+# ------
 #
 # A model this small has little to spare, and a larger one usually loses less to the same recipe.
-# The quality comes from one short text, and the times are for one conversation at a time: a batch
-# shares each weight among its tokens, as a prompt does.
+# The quality comes from one short text. The times are for one conversation at a time, while a batch
+# shares each weight among its tokens, as the prefill does.
 #
-# For your own model and text, run ``benchbook generate MODEL --inputs text.txt --html page.html``.
+# Try it yourself
+# ---------------
+#
+# Set ``PROMPT_TOKENS`` to 512. The time to first token should grow far more than the time for each
+# later token. For your own model and text, run ``benchbook generate MODEL --inputs text.txt``.

@@ -2,107 +2,124 @@
 Does compiling a LLAMA training step pay off?
 =============================================
 
-``torch.compile`` traces a model once, and hands its forward and backward graphs to a
-backend. Inductor, the default, generates fused kernels. The ``ort`` backend, which comes
-with benchbook, gives both graphs to ONNX Runtime and needs no C++ compiler.
+``torch.compile`` traces a model once, and hands its forward and backward graphs to a backend.
+Inductor, the default, generates fused kernels. The ``ort`` backend, which comes with benchbook,
+gives both graphs to ONNX Runtime and needs no C++ compiler.
 
-Both make the first step much slower, in the hope of making every later one quicker. This
-study measures both sides of the bargain, and counts the steps until they balance.
+Both make the first step much slower, in the hope of making every later step quicker. This study
+measures both sides of that bargain, and counts the steps until they balance.
 """
+
+###############################################################################
+# The sizes
+# ---------
+#
+# The model is a small LLAMA with random weights. A GPU gets a larger one, and also trains it in
+# mixed precision: bfloat16, or float16 on a card from before compute capability 8.0. All the
+# backends share the card's memory, so the size depends on the card.
+
+import benchbook as bb
+from benchbook import page
+
+SIZES = {
+    "tiny": {"hidden": 64, "intermediate": 172, "batch": 2, "length": 64},
+    "small": {"hidden": 256, "intermediate": 688, "batch": 2, "length": 256},
+    "medium": {"hidden": 1024, "intermediate": 2752, "batch": 2, "length": 512},
+    "large": {"hidden": 2048, "intermediate": 5504, "batch": 4, "length": 1024},
+}
+QUICK = page.quick()
+LAYERS = [2] if QUICK else [1, 2]
+CPU_SIZE = SIZES["tiny" if QUICK else "small"]
+
+
+def choose_size(device):
+    """Return the sizes of the model and of its batch, for a ``torch.device``."""
+    import torch
+
+    if device.type == "cpu" or QUICK:
+        return CPU_SIZE
+    memory_gib = torch.cuda.get_device_properties(device).total_memory / 2**30
+    return SIZES["large" if memory_gib >= 20 else "medium"]
+
+
+def choose_half_precision(device):
+    """Return the 16-bit type that the card computes in."""
+    import torch
+
+    if torch.cuda.get_device_capability(device) >= (8, 0):
+        return torch.bfloat16
+    return torch.float16
+
 
 ###############################################################################
 # What to expect
 # --------------
 #
-# Forward and backward, a token takes six operations for each weight. No compiler spares those
-# products, so at the CPU's peak rate they are a floor under the step: only the rest can be saved.
-#
-# A GPU also runs in mixed precision: bfloat16, or float16 on a card from before capability 8.0.
-# All the backends share the card, so a small one gets a smaller model.
+# Forward and backward, a token takes six operations for each weight. No compiler can avoid those
+# matrix multiplications, so at the CPU's peak rate they are a floor under the step. Only the time
+# above that floor can be saved.
 
-from collections import Counter
+attention_weights = 4 * CPU_SIZE["hidden"] ** 2
+feed_forward_weights = 3 * CPU_SIZE["hidden"] * CPU_SIZE["intermediate"]
+weights = max(LAYERS) * (attention_weights + feed_forward_weights)
+tokens = CPU_SIZE["batch"] * CPU_SIZE["length"]
+operations = 6 * weights * tokens
 
-import benchbook as bb
-from benchbook import page
-
-
-def card():
-    if not bb.machine().gpus:
-        raise bb.Unavailable("no NVIDIA GPU")
-    import torch
-
-    device = bb.torch_device("cuda")
-    return {
-        "half": "bfloat16" if torch.cuda.get_device_capability(device) >= (8, 0) else "float16",
-        "roomy": torch.cuda.get_device_properties(device).total_memory >= 20 * 2**30,
-    }
-
-
-try:
-    GPU = bb.isolate(card)
-except bb.Unavailable as reason:
-    GPU = {"lacking": str(reason)}
-HALF = GPU.get("half", "bfloat16")
-BACKENDS = {"eager": None, "Inductor": "inductor", "ONNX Runtime": "ort"}
-BUDGET = 1 if page.quick() else 30
-# The hidden size, the intermediate size and the batch's shape.
-SIZES = {"cpu": (256, 688, (2, 256)), "cuda": (1024, 2752, (2, 512))}
-if GPU.get("roomy"):
-    SIZES["cuda"] = (2048, 5504, (4, 1024))
-if page.quick():
-    SIZES = dict.fromkeys(SIZES, (64, 172, (2, 64)))
-hidden, intermediate, (texts, length) = SIZES["cpu"]
-WORK, limits = 6 * 2 * hidden * (4 * hidden + 3 * intermediate) * texts * length, bb.limits()
-FLOOR_S = page.rounded(WORK / limits.operations)
+limits = bb.limits()
+floor = operations / limits.operations
 page.show(
-    f"At the CPU's hidden size of {hidden}, two layers take {WORK / 1e9:.2f} GOP. At its "
-    f"{limits.operations / 1e9:,.0f} GOP/s, that is a floor of {page.duration(FLOOR_S)}."
-    + f" The GPU has a hidden size of {SIZES['cuda'][0]}, and mixes in {HALF}."
-    * ("half" in GPU)
+    f"On the CPU, a step of {max(LAYERS)} layers has {operations / 1e9:.2f} billion operations. At "
+    f"{limits.operations / 1e9:,.0f} billion a second, that is a floor of {page.duration(floor)}."
 )
 
 ###############################################################################
 # The step
 # --------
 #
-# A small LLAMA with random weights, the same in every process. A step runs it forward and
-# backward, with the loss inside the compiled function. It returns the loss and every
-# gradient, so that all of them are checked against eager mode. ``fullgraph=True`` makes it
-# an error for any part to run uncompiled under a compiler's name.
+# A step runs the model forward and backward, with the loss inside the compiled function. It returns
+# the loss and every gradient, so that all of them are checked against eager mode. With
+# ``fullgraph=True``, it is an error for any part to run uncompiled under a compiler's name.
 
 
-def make_step(backend, device, layers, precision="float32"):
+def make_step(backend, device_name, layers, precision):
+    """Build a training step. With no backend, it runs in eager mode."""
     import torch
     from transformers import LlamaConfig, LlamaModel
 
-    hidden, intermediate, batch = SIZES[device]
+    device = bb.torch_device(device_name)  # It raises bb.Unavailable if the card cannot be used.
+    size = choose_size(device)
     config = LlamaConfig(
-        hidden_size=hidden,
-        intermediate_size=intermediate,
+        hidden_size=size["hidden"],
+        intermediate_size=size["intermediate"],
         num_hidden_layers=layers,
         num_attention_heads=8,
         vocab_size=1024,
         use_cache=False,
     )
-    torch.manual_seed(0)
-    model = LlamaModel(config).to(bb.torch_device(device))
-    tokens = torch.randint(config.vocab_size, batch).to(device)
-    target = torch.randn(*batch, hidden).to(device)
-    mixed, half = precision == "mixed", getattr(torch, HALF)
+    torch.manual_seed(0)  # Every process must get the same weights and the same batch.
+    model = LlamaModel(config).to(device)
+    input_ids = torch.randint(config.vocab_size, (size["batch"], size["length"])).to(device)
+    target = torch.randn(size["batch"], size["length"], size["hidden"]).to(device)
+
+    mixed = precision == "mixed"
+    half = choose_half_precision(device) if mixed else None
     # Unless they are scaled up, the gradients are too small for float16.
-    scale = torch.tensor(4096.0 if mixed and half == torch.float16 else 1.0).to(device)
+    loss_scale = torch.tensor(4096.0 if half == torch.float16 else 1.0).to(device)
 
-    def loss_of(tokens):
-        with torch.autocast(device, half, enabled=mixed):
-            return torch.nn.functional.mse_loss(model(tokens).last_hidden_state, target)
+    def compute_loss(input_ids):
+        with torch.autocast(device_name, half, enabled=mixed):
+            hidden_states = model(input_ids).last_hidden_state
+            return torch.nn.functional.mse_loss(hidden_states, target)
 
-    forward = torch.compile(loss_of, backend=backend, fullgraph=True) if backend else loss_of
+    if backend:
+        compute_loss = torch.compile(compute_loss, backend=backend, fullgraph=True)
 
     def step():
         model.zero_grad()
-        loss = forward(tokens)
-        loss.backward(scale)
-        return {"loss": loss} | {name: weight.grad for name, weight in model.named_parameters()}
+        loss = compute_loss(input_ids)
+        loss.backward(loss_scale)
+        gradients = {name: weight.grad for name, weight in model.named_parameters()}
+        return {"loss": loss, **gradients}
 
     return step
 
@@ -111,82 +128,129 @@ def make_step(backend, device, layers, precision="float32"):
 # The measurement
 # ---------------
 #
-# Each backend gets a fresh process at each point, with empty compiler caches, so its first call is
-# a cold compile. Mixed precision needs a looser check, as engines round at different places.
+# ``bb.Isolated`` gives each backend a fresh process with empty compiler caches, so its first call
+# is a cold compile. The payback is the extra time of that call, over the time that each later step
+# saves. Only a backend that is surely faster has one.
 #
-# The payback is the extra time of the first call, over the time that each later step saves. The
-# ends of the speed-up's interval give its range. Only a backend that is clearly faster has one.
+# ``bb.sweep`` makes one comparison for each combination of arguments that ``bb.grid`` lists. Mixed
+# precision needs a looser output check, because the backends round at different places.
+
+BACKENDS = {"eager": None, "Inductor": "inductor", "ONNX Runtime": "ort"}
 
 
-def backends(device, precision, layers):
-    if device == "cuda" and "lacking" in GPU:
-        raise bb.Unavailable(GPU["lacking"])
-    point = {"device": device, "layers": layers, "precision": precision}
-    steps = {name: bb.Isolated(make_step, backend=b, **point) for name, b in BACKENDS.items()}
-    return bb.compare(steps, BUDGET, tolerance=0.4 if precision == "mixed" else None)
+def count_payback_steps(result, name):
+    """Return the steps after which a backend has won back its compile time, if it ever does."""
+    if result.verdict(name) != "faster":
+        return None
+    first_call = result.value("first_call_s", candidate=name)
+    eager_first_call = result.value("first_call_s", candidate="eager")
+    compile_time = max(first_call - eager_first_call, 0)
+    eager_time = result.time("eager")
+
+    def steps_at(speedup):
+        saving_per_step = eager_time - eager_time / speedup
+        return compile_time / saving_per_step
+
+    return result.speedup(name).map(steps_at)  # This carries the speed-up's interval along.
 
 
-def balanced(row):
-    eager = runs.row(candidate="eager", **{key: row[key] for key in points[0]})
-    step_s, first_s = (page.rounded(eager[name]) for name in ("median_s", "first_call_s"))
-    row["saving_s"] = step_s - page.rounded(row["median_s"])
-    row["extra_warm_up_s"] = extra_s = max(page.rounded(row["first_call_s"]) - first_s, 0)
-    row["payback"] = "never pays back" if row["verdict"] == "slower" else "shows no clear gain"
-    if row["verdict"] == "faster" and row["saving_s"] > 0:
-        ends = (step_s * (1 - 1 / page.rounded(row[f"speedup_{end}"])) for end in ("high", "low"))
-        steps, fewest, most = (page.rounded(extra_s / saved) for saved in (row["saving_s"], *ends))
-        row["payback"] = f"pays back after {steps:,.0f} steps ({fewest:,.0f} to {most:,.0f})"
-    return row
+def compare_backends(device, precision, layers):
+    """Check and time the backends on one model, for 30 seconds in all."""
+    if device == "cuda" and not bb.machine().gpus:
+        raise bb.Unavailable("no NVIDIA GPU")
+    candidates = {
+        name: bb.Isolated(
+            make_step, backend=backend, device_name=device, layers=layers, precision=precision
+        )
+        for name, backend in BACKENDS.items()
+    }
+    result = bb.compare(candidates, budget=30, tolerance=0.4 if precision == "mixed" else None)
+    paybacks = {name: count_payback_steps(result, name) for name in BACKENDS}
+    return result.with_columns(payback_steps=paybacks)
 
 
-LAYERS = [2] if page.quick() else [1, 2]
 points = bb.grid(device=["cpu", "cuda"], precision=["float32"], layers=LAYERS)
 points += bb.grid(device=["cuda"], precision=["mixed"], layers=LAYERS)
-runs = bb.sweep(backends, points, timeout=1800)
+runs = bb.sweep(compare_backends, points, timeout=1800)
 
-balance = [balanced(row) for row in runs.rows(status="ok") if row["verdict"] != "baseline"]
-named = [row | {"point": "{device}, {precision}, depth {layers}".format(**row)} for row in balance]
-page.finding(
-    " ".join(
-        f"On the {'CPU' if row['device'] == 'cpu' else 'GPU'}, {row['candidate']} trains 2 layers "
-        f"at {page.cell(row, 'speedup')} eager's speed, and {row['payback']}."
-        for row in balance
-        if (row["layers"], row["precision"]) == (2, "float32")
-    ),
-    page.plot(named, "speedup", group="point", title="A training step, over eager's"),
+###############################################################################
+# The answer
+# ----------
+#
+# The answer is for the deepest model, in float32.
+
+
+def judge(result):
+    """Say in a few words whether any backend pays off."""
+    compilers = [row for row in result.rows(status="ok") if row["candidate"] != "eager"]
+    paybacks = [row["payback_steps"] for row in compilers if row["verdict"] == "faster"]
+    if paybacks:
+        return f"only after about {page.rounded(min(paybacks), 2):,.0f} steps"
+    if any(row["verdict"] == "inconclusive" for row in compilers):
+        return "not clearly"
+    return "no" if compilers else "no compiler ran"
+
+
+def answer(runs, layers):
+    """Answer for the CPU with its figures, and then for the GPU."""
+    cpu = runs.at(device="cpu", layers=layers)
+    text = (
+        f"{judge(cpu).capitalize()}. Against eager mode on the CPU, Inductor is "
+        f"{cpu.in_words('Inductor')}, and ONNX Runtime is {cpu.in_words('ONNX Runtime')}."
+    )
+    try:
+        gpu = runs.at(device="cuda", precision="float32", layers=layers)
+    except bb.Unavailable:
+        return f"{text} CUDA is unavailable here."
+    return f"{text} On the GPU: {judge(gpu)}."
+
+
+chart = page.plot(
+    runs, "speedup", group=["device", "precision", "layers"], label="speed-up over eager mode"
 )
-shown = ["candidate", "saving_s", "extra_warm_up_s", "payback"]
-page.show(runs, page.table(balance, *points[0], *shown))
-page.download([*runs.rows(candidate="eager"), *balance], "llama_training.csv")
+page.finding(answer(runs, max(LAYERS)), chart, busy=runs.busy)
+page.show(runs.select("speedup", "median_s", "first_call_s", "payback_steps", "error", "placement"))
+page.download(runs, "llama_training.csv")
 
 ###############################################################################
 # Why
 # ---
 #
-# A compiler gains by fusing the small operators between the products, and loses if its own products
-# are slower than eager's. ``ort_operators`` profiles the ``ort`` backend, and says which operators
-# it left in PyTorch. ``mm`` and ``bmm`` are the matrix products.
+# A compiler gains by fusing the small operators between the matrix multiplications. It loses if its
+# own multiplications are slower than eager's. ``bb.ort_operators`` profiles the ``ort`` backend,
+# and returns a DataFrame of its operators. ``mm`` and ``bmm`` are the matrix multiplications.
 
-operators = bb.isolate(lambda: bb.ort_operators(make_step("ort", "cpu", 2))).to_dict("records")
-shares, left = Counter(), {row["operator"] for row in operators if row["engine"] == "PyTorch"}
-for row in operators:
-    shares[row["operator"]] += 100 * row["share"]
-top = [{"operator": name, "percent": share} for name, share in shares.most_common(10)]
-eager_s = page.rounded(runs.row(device="cpu", layers=2, candidate="eager")["median_s"])
+
+def profile_onnxruntime():
+    """Profile the deepest model's step on the CPU."""
+    step = make_step("ort", "cpu", max(LAYERS), "float32")
+    return bb.ort_operators(step)
+
+
+operators = bb.isolate(profile_onnxruntime)
+shares = operators.groupby("operator", as_index=False)["share"].sum()
+left_in_pytorch = operators.query("engine == 'PyTorch'")["operator"].unique()
+eager_time = runs.at(device="cpu", layers=max(LAYERS)).time("eager")
 page.show(
-    f"The floor is {FLOOR_S / eager_s:.0%} of eager's step on the CPU. Of ONNX Runtime's "
-    f"{sum(row['count'] for row in operators)} operators, these kinds stay in PyTorch: "
-    f"{', '.join(sorted(left)) or 'none'}.",
-    page.plot(top, "percent", by="operator", label="% of ONNX Runtime's step"),
+    f"The floor is {floor / eager_time:.0%} of eager's step on the CPU. The operators that the ort "
+    f"backend leaves to PyTorch are: {', '.join(left_in_pytorch) or 'none'}.",
+    page.plot(shares.nlargest(10, "share"), "share", by="operator", label="share of ort's step"),
 )
 
 ###############################################################################
 # Limits
 # ------
 #
-# The payback is for a cold start, which happens once and so has no interval. Inductor keeps what it
-# compiles on disk, so a second run warms up sooner, while a new input shape can make either backend
-# compile again. A real step also updates the weights, which adds the same time to every candidate.
+# The compile time is measured once, so the payback's interval reflects only the speed-up's.
+# Inductor keeps what it compiles on disk, so a second run warms up sooner. A new input shape can
+# make either backend compile again. A real step also updates the weights, which adds the same time
+# to every candidate.
 #
-# A small model spends more of its step outside the matrix products than a large one does, so these
-# ratios do not carry over. To try your own, build it in ``make_step``.
+# A small model spends more of its step outside the matrix multiplications than a large one does, so
+# these ratios do not carry over.
+#
+# Try it yourself
+# ---------------
+#
+# Set ``LAYERS`` to ``[4]``, and see whether the compile time or the saving grows faster. To measure
+# your own model, build it in ``make_step``.

@@ -3,157 +3,200 @@ What does padding cost, and how much does sorting win back?
 ===========================================================
 
 A batch is a rectangle, but texts are not all one length. The short ones are padded, and a mask
-hides the padding from attention. It does not spare the work: every layer multiplies a padding
-token by every weight, like any other.
+hides the padding from attention. The mask does not save the work: every layer multiplies a padding
+token by every weight, like any other token.
 
 So the time should follow the tokens in the rectangles, not those in the texts. This study counts
-both for five ways to make batches, predicts each one's speed from that, and then times them.
+both for five ways to make batches, predicts each way's speed from that, and then times them.
 """
 
 ###############################################################################
 # The texts
 # ---------
 #
-# They are paragraphs from the help that comes with Python. Like most real texts, many are short
-# and a few are long. The model is all-MiniLM-L6-v2, a sentence encoder by sentence-transformers,
-# in Xenova's ONNX export from the Hugging Face hub.
+# They are paragraphs from the help that comes with Python. Like most real texts, many are short and
+# a few are long. The model is all-MiniLM-L6-v2, a sentence encoder by sentence-transformers, in
+# Xenova's ONNX export.
 
-import itertools
+import math
 import random
+from collections import defaultdict
 from pydoc_data.topics import topics
 
 import numpy as np
+from tokenizers import Tokenizer
 
 import benchbook as bb
 from benchbook import page
 
-COUNT, BATCH, LIMIT = (12, 4, 64) if page.quick() else (48, 8, 128)
-PARAGRAPHS = {" ".join(part.split()) for text in topics.values() for part in text.split("\n\n")}
-TEXTS = random.Random(0).sample(sorted(p for p in PARAGRAPHS if p[:1].isalpha()), COUNT)
+MODEL = "Xenova/all-MiniLM-L6-v2"
+model_path = bb.hub_file(MODEL, "onnx/model.onnx")  # With no network, the study ends here.
+tokenizer_path = bb.hub_file(MODEL, "tokenizer.json")
 
+BATCH_SIZE = 4 if page.quick() else 8
+MAX_TOKENS = 64 if page.quick() else 128
 
-def fetch():
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+paragraphs = "\n\n".join(topics.values()).split("\n\n")
+prose = sorted({paragraph for paragraph in paragraphs if paragraph[:1].isalpha()})
+TEXTS = random.Random(0).sample(prose, 12 if page.quick() else 48)
 
-    try:
-        names = ("onnx/model.onnx", "tokenizer.json")
-        path, words = (hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in names)
-    except Exception as error:
-        raise bb.Unavailable(f"the hub cannot be reached ({type(error).__name__})") from None
-    tokenizer = Tokenizer.from_file(words)
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(LIMIT)
-    return path, [each.ids for each in tokenizer.encode_batch(TEXTS)]
-
-
-try:
-    (PATH, IDS), lacking = bb.isolate(fetch), None
-except bb.Unavailable as reason:
-    lacking = reason
-    page.finding(f"Nothing was measured, because {lacking}.")
+tokenizer = Tokenizer.from_file(str(tokenizer_path))
+tokenizer.no_padding()
+tokenizer.enable_truncation(MAX_TOKENS)
+token_ids = [tokenizer.encode(text).ids for text in TEXTS]
+lengths = [len(ids) for ids in token_ids]
+page.show(f"The {len(TEXTS)} texts have from {min(lengths)} to {max(lengths)} tokens each.")
 
 ###############################################################################
-# The candidates, and what to expect
-# ----------------------------------
+# Five ways to make batches
+# -------------------------
 #
-# Each gives a list of batches: the texts in it, and the width that they are padded to. Sorting
-# needs all the texts at hand. Buckets do not, as a text only waits for others of its bucket, and
-# they leave a few fixed widths, which suits an engine that compiles for each shape.
+# A plan is a list of batches. Each batch has the indices of its texts, and the width that they are
+# padded to.
 #
-# In each layer, a token takes a multiplication and an addition for each of 12 × 384² weights, and
-# 4 × 384 operations for each token that it attends to.
+# Sorting needs all the texts at hand. Bucketing does not, because a text waits only for others of
+# its own bucket. It also leaves just a few widths, which suits an engine that compiles each shape.
 
 
-def batches(texts, width=None, size=BATCH):
-    groups = [texts[n : n + size] for n in range(0, len(texts), size)]
-    return [(group, width or max(len(IDS[n]) for n in group)) for group in groups]
+def make_batches(indices, width=None, batch_size=BATCH_SIZE):
+    """Cut the texts into batches, each padded to ``width`` or else to its longest text."""
+    batches = []
+    for start in range(0, len(indices), batch_size):
+        members = indices[start : start + batch_size]
+        longest = max(lengths[index] for index in members)
+        batches.append((members, width or longest))
+    return batches
 
 
-def bucket(number):
-    return -(-len(IDS[number]) // (LIMIT // 4)) * (LIMIT // 4)
+def make_buckets(indices, step):
+    """Batch together the texts whose lengths round up to the same multiple of ``step``."""
+    buckets = defaultdict(list)
+    for index in indices:
+        width = math.ceil(lengths[index] / step) * step
+        buckets[width].append(index)
+    batches = []
+    for width, members in buckets.items():
+        batches += make_batches(members, width)
+    return batches
 
 
-def operations(plan):
-    return sum(len(group) * width * (24 * 384**2 + 4 * 384 * width) for group, width in plan)
+as_they_came = list(range(len(TEXTS)))
+by_length = sorted(as_they_came, key=lambda index: lengths[index])
+plans = {
+    "padded to the limit": make_batches(as_they_came, width=MAX_TOKENS),
+    "padded to the longest": make_batches(as_they_came),
+    "in buckets": make_buckets(as_they_came, step=MAX_TOKENS // 4),
+    "sorted by length": make_batches(by_length),
+    "one at a time": make_batches(as_they_came, batch_size=1),
+}
+
+###############################################################################
+# What to expect
+# --------------
+#
+# If every token costs the same, a plan's speed-up is the baseline's tokens over its own. That
+# leaves out attention, whose cost grows with the square of the width but is small at these lengths.
 
 
-if not lacking:
-    arrived = [*range(COUNT)]
-    buckets = itertools.groupby(sorted(arrived, key=bucket), bucket)
-    PLANS = {
-        "to the limit": batches(arrived, LIMIT),
-        "to the longest": batches(arrived),
-        "in buckets": [each for width, texts in buckets for each in batches([*texts], width)],
-        "sorted": batches(sorted(arrived, key=lambda n: len(IDS[n]))),
-        "one by one": batches(arrived, size=1),
-    }
-    REAL, predicted = sum(map(len, IDS)), {}
-    for name, plan in PLANS.items():
-        tokens = sum(len(group) * width for group, width in plan)
-        predicted[name] = {"candidate": name, "tokens": tokens, "padding_share": 1 - REAL / tokens}
-        predicted[name]["predicted_speedup"] = operations(PLANS["to the limit"]) / operations(plan)
-    page.show(
-        f"The {COUNT} texts have {REAL:,} tokens: from {min(map(len, IDS))} to "
-        f"{max(map(len, IDS))} each. A batch holds up to {BATCH}.",
-        page.table(predicted.values()),
-    )
+def count_tokens(batches):
+    """Count the tokens in the rectangles, padding included."""
+    return sum(len(members) * width for members, width in batches)
+
+
+tokens = {name: count_tokens(batches) for name, batches in plans.items()}
+padding_shares = {name: 1 - sum(lengths) / count for name, count in tokens.items()}
+predicted = {name: tokens["padded to the limit"] / count for name, count in tokens.items()}
 
 ###############################################################################
 # The measurement
 # ---------------
 #
-# A call pads and encodes all the texts, and returns their vectors in the first order. So the check
-# also proves that the padding changes no vector, and that sorting loses no text's place.
+# A call pads and encodes all the texts, and returns their embeddings in the original order.
+# ``bb.compare`` checks that every plan returns the same ones before it times them. That proves that
+# padding changes no embedding, and that sorting loses no text's place. ``bb.Isolated`` builds each
+# call in a process of its own.
+
+EMBEDDING_SIZE = 384
 
 
-def encoder(plan):
-    session = bb.ort_session(PATH)
+def pad(members, width):
+    """Return the model's inputs for one batch."""
+    input_ids = np.zeros((len(members), width), np.int64)
+    mask = np.zeros_like(input_ids)
+    for row, index in enumerate(members):
+        input_ids[row, : lengths[index]] = token_ids[index]
+        mask[row, : lengths[index]] = 1
+    return {"input_ids": input_ids, "attention_mask": mask, "token_type_ids": np.zeros_like(mask)}
+
+
+def make_encoder(batches):
+    """Build a call that encodes every text, in these batches."""
+    session = bb.ort_session(model_path)
 
     def encode():
-        vectors = np.zeros((COUNT, 384), np.float32)
-        for group, width in plan:
-            ids = np.array([IDS[n] + [0] * (width - len(IDS[n])) for n in group])
-            mask = np.sign(ids)
-            feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
-            summed = (session.run(None, feed)[0] * mask[..., None]).sum(axis=1)
-            vectors[group] = summed / mask.sum(axis=1, keepdims=True)
-        return vectors
+        embeddings = np.zeros((len(TEXTS), EMBEDDING_SIZE), np.float32)
+        for members, width in batches:
+            inputs = pad(members, width)
+            token_vectors = session.run(None, inputs)[0]
+            mask = inputs["attention_mask"][:, :, None]
+            embeddings[members] = (token_vectors * mask).sum(axis=1) / mask.sum(axis=1)
+        return embeddings
 
     return encode
 
 
-if not lacking:
-    candidates = {name: bb.Isolated(encoder, plan=plan) for name, plan in PLANS.items()}
-    result = bb.compare(candidates, 0.5 if page.quick() else 40, processes=1 if page.quick() else 4)
-    rows = {row["candidate"]: row | predicted[row["candidate"]] for row in result.rows()}
-    gains = {name: page.cell(row, "speedup") for name, row in rows.items()}
-    page.finding(
-        f"Padded to the limit, {rows['to the limit']['padding_share']:.0%} of the tokens are "
-        f"padding. Padding to each batch's longest text runs at {gains['to the longest']} that "
-        f"speed, buckets at {gains['in buckets']}, sorting at {gains['sorted']}, and no batches "
-        f"at all at {gains['one by one']}.",
-        result.plot("speedup", title="Over padding to the limit"),
+candidates = {name: bb.Isolated(make_encoder, batches=batches) for name, batches in plans.items()}
+result = bb.compare(candidates, budget=40, processes=4)
+result = result.with_columns(
+    tokens=tokens, padding_share=padding_shares, predicted_speedup=predicted
+)
+
+###############################################################################
+# The answer
+# ----------
+
+
+def answer(result):
+    """Advise the simplest plan among the fastest, and give what padding and sorting come to."""
+    advice = {  # The simplest comes first.
+        "padded to the limit": "Padding costs nothing that could be measured here.",
+        "padded to the longest": "Pad each batch to its longest text.",
+        "sorted by length": "Sort by length.",
+        "one at a time": "Encode the texts one at a time.",
+        "in buckets": "Put the texts in buckets by length.",
+    }
+    leaders = result.leaders()
+    choice = next(plan for plan in advice if plan in leaders)
+    wasted = result.value("padding_share", candidate="padded to the limit")
+    text = (
+        f"{advice[choice]} Padded to the limit, {wasted:.0%} of the tokens are padding. Against "
+        f"that, sorting is {result.in_words('sorted by length')}."
     )
-    page.show(result)
-    page.download(rows.values(), "padding.csv")
+    if choice not in ("padded to the limit", "sorted by length"):
+        text += f' The plan "{choice}" is {result.in_words(choice)}.'
+    return text
+
+
+chart = result.plot(
+    "speedup", predicted="predicted_speedup", label="speed-up over padding to the limit"
+)
+page.finding(answer(result), chart, busy=result.busy)
+page.show(result.select("speedup", "predicted_speedup", "padding_share", "tokens", "median_s"))
+page.download(result, "padding.csv")
 
 ###############################################################################
-# Was it the tokens?
-# ------------------
+# Why, and limits
+# ---------------
 #
-# The prediction takes every operation to cost the same. Two things bend that. A small batch reads
-# all the weights for few tokens and pays for a call, which counts most against texts sent one by
-# one. A large batch has activations that no longer fit in the CPU's caches. So batching by itself
-# may gain a CPU little, and then no batches at all is the simplest way to avoid padding.
-
-if not lacking:
-    page.show(page.table(rows.values(), "candidate", "predicted_speedup", "speedup"))
-
-###############################################################################
-# Limits
-# ------
+# The prediction takes every token to cost the same, and two things bend that. A small batch reads
+# all the weights for the sake of a few tokens, which counts most against texts that go one at a
+# time. A large batch has activations that no longer fit in the CPU's caches. So batching by itself
+# may gain a CPU little. A GPU needs large batches to be busy at all, and ranks these differently.
 #
-# The gain belongs to these lengths: texts that are all alike have none to give. The time that a
-# text waits for its batch is left out, and so is the tokenizer. A GPU needs large batches to be
-# busy at all, so it ranks these differently. To try your own texts, put them in ``TEXTS``.
+# The gain belongs to these lengths: texts that are all alike have no padding to save. The times
+# leave out the tokenizer, and the wait for a batch to fill.
+#
+# Try it yourself
+# ---------------
+#
+# Put your own texts in ``TEXTS``, or raise ``BATCH_SIZE`` and see which plans suffer.

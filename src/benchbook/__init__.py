@@ -11,6 +11,7 @@ if _TYPE_CHECKING:
     from benchbook._core.errors import BaselineError as BaselineError
     from benchbook._core.errors import ResultWarning as ResultWarning
     from benchbook._core.errors import Unavailable as Unavailable
+    from benchbook._core.hub import hub_file as hub_file
     from benchbook._core.machine import machine as machine
     from benchbook._engines.engine import Engine as Engine
     from benchbook._funnel.dashboard import dashboard as dashboard
@@ -23,9 +24,12 @@ if _TYPE_CHECKING:
     from benchbook._measure.limits import limits as limits
     from benchbook._measure.serving import under_load as under_load
     from benchbook._ort.binding import OrtBinding as OrtBinding
+    from benchbook._ort.int8_probe import int8_overflows as int8_overflows
     from benchbook._ort.profile import qnn_profile as qnn_profile
     from benchbook._ort.session import ort_session as ort_session
+    from benchbook._report.estimate import Estimate as Estimate
     from benchbook._report.generation import Generation as Generation
+    from benchbook._report.latencies import Latencies as Latencies
     from benchbook._report.results import Comparison as Comparison
     from benchbook._report.results import Sweep as Sweep
     from benchbook._report.results import load as load
@@ -42,8 +46,10 @@ _HOMES = {
     "BaselineError": "_core.errors",
     "Comparison": "_report.results",
     "Engine": "_engines.engine",
+    "Estimate": "_report.estimate",
     "Generation": "_report.generation",
     "Isolated": "_measure.candidates",
+    "Latencies": "_report.latencies",
     "OrtBinding": "_ort.binding",
     "ResultWarning": "_core.errors",
     "Sweep": "_report.results",
@@ -54,6 +60,8 @@ _HOMES = {
     "funnel": "_funnel.funnel",
     "generate": "_generate.generate",
     "grid": "_sweep.sweep",
+    "hub_file": "_core.hub",
+    "int8_overflows": "_ort.int8_probe",
     "isolate": "_measure.isolate",
     "limits": "_measure.limits",
     "load": "_report.results",

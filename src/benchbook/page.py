@@ -1,4 +1,7 @@
-"""Show a study's results, the same way in a script, a notebook and a gallery page."""
+"""Show a study's results, the same way in a script, a notebook and a gallery page.
+
+A study that lacks a library, a device or the network ends with ``raise bb.Unavailable(why)``.
+"""
 
 import atexit as _atexit
 import functools as _functools
@@ -14,13 +17,15 @@ from matplotlib.figure import Figure as _Figure
 from benchbook._core.arguments import quick
 from benchbook._core.machine import machine as _machine
 from benchbook._core.records import now as _now
+from benchbook._report import ending as _ending
 from benchbook._report import outlets as _outlets
-from benchbook._report import results as _results
 from benchbook._report import spreadsheets as _spreadsheets
 from benchbook._report import tables as _tables
 from benchbook._report.derived import rate, speedup
-from benchbook._report.plots import plot, tradeoff
+from benchbook._report.plots import plot
+from benchbook._report.result import _Result
 from benchbook._report.tables import cell, table
+from benchbook._report.tradeoffs import tradeoff
 from benchbook._report.units import duration, rounded
 
 __all__ = [
@@ -40,7 +45,7 @@ __all__ = [
     "tradeoff",
 ]
 
-_Result = _results._Result
+_ending.handle_in_scripts()
 
 
 def show(*items: _Result | _pd.DataFrame | _Axes | _Figure | str) -> None:
@@ -52,7 +57,7 @@ def show(*items: _Result | _pd.DataFrame | _Axes | _Figure | str) -> None:
     outlet = _outlets.current()
     for item in items:
         if isinstance(item, str):
-            outlet.sentence(item, headline=False)
+            outlet.remark(item)
         elif isinstance(item, _pd.DataFrame | _Result):
             outlet.table(item)
         elif isinstance(figure := getattr(item, "figure", None), _Figure):
@@ -63,15 +68,19 @@ def show(*items: _Result | _pd.DataFrame | _Axes | _Figure | str) -> None:
             )
 
 
-def finding(text: str, plot: _Axes | _Figure | None = None) -> None:
+def finding(text: str, plot: _Axes | _Figure | None = None, *, busy: bool = False) -> None:
     """Show the study's answer to its question, and the one plot that shows it.
 
     A site repeats both under the study's title and on its landing page. Without them, it takes the
     last string that the study shows, and its first plot.
+
+    :param busy: Pass the result's ``busy``, and the answer says if the machine was.
     """
     if plot is not None and not isinstance(getattr(plot, "figure", None), _Figure):
         raise TypeError(f"a finding's plot is an Axes or a Figure, not a {type(plot).__name__}")
-    _outlets.current().sentence(text, headline=True)
+    if busy:
+        text += " But the machine was busy, so measure again before you rely on this."
+    _outlets.current().answer(text, busy)
     if plot is not None and isinstance(plot.figure, _Figure):
         _outlets.current().figure(plot.figure, headline=True)
 
@@ -92,12 +101,11 @@ def download(results: _tables.Rows, *names: str) -> None:
 
     A page or a notebook gets a link. A script prints the file's path. A result's rows say when and
     where they were measured, and your own dicts are taken to be from here and now. A DataFrame is
-    written as it is.
+    written as it is. A dict of several by name makes one file, with their names in ``result``.
     """
     if not isinstance(results, _pd.DataFrame):
         here = {"measured_at": _now(), "measured_on": str(_machine())}
-        rows = results.rows() if isinstance(results, _Result) else results
-        results = table([{**here, **row} for row in rows])
+        results = table([here | row for row in _tables.as_dicts(results)])
         results = results[sorted(results, key=here.__contains__)]
     writers = {".csv": _spreadsheets.as_csv, ".xlsx": _spreadsheets.as_xlsx}
     if not names:

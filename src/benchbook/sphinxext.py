@@ -10,18 +10,21 @@ from typing import Any
 from sphinx.application import Sphinx
 from sphinx.config import Config
 from sphinx.errors import ConfigError
+from sphinx_gallery import gen_rst
 from sphinx_gallery.utils import get_md5sum
 
 from benchbook import page
-from benchbook._core.errors import ONCE_ALLOWED, ResultWarning
+from benchbook._core.errors import ONCE_ALLOWED, ResultWarning, Unavailable
 from benchbook._core.privacy import redacted
 from benchbook._core.threads import default_threads
-from benchbook._report import outlets
+from benchbook._report import ending, outlets
 from benchbook._site import answers, findings, order, search
 from benchbook._site.collector import Collector
 
 __all__ = ["setup"]
 
+# sphinx-gallery has no setting that lets a script end early and still count as a success.
+_RUN_BLOCK = gen_rst._exec_and_get_memory
 _GALLERY = {
     # The gallery's cache sees only a script's text, not the machine, libraries or mode.
     "run_stale_examples": True,
@@ -62,6 +65,21 @@ def _reset(gallery_conf: dict[str, Any], fname: str | None, when: str) -> None:
 def _scrape(block: object, block_vars: dict[str, Any], gallery_conf: dict[str, Any]) -> str:
     assert isinstance(outlets.gallery, Collector)
     return outlets.gallery.scrape(block_vars)
+
+
+def _run_block(*arguments: Any, **options: Any) -> Any:
+    """Run a study's block, unless an earlier one raised ``Unavailable``."""
+    collector = outlets.gallery
+    if not isinstance(collector, Collector):
+        return _RUN_BLOCK(*arguments, **options)
+    if not collector.ended:
+        try:
+            return _RUN_BLOCK(*arguments, **options)
+        except Unavailable as error:
+            ending.explain(error)
+            collector.ended = True
+    ends_with_an_expression, memory_used = False, 0.0
+    return ends_with_an_expression, memory_used
 
 
 def _folders(source: Path, gallery_conf: dict[str, Any], key: str) -> list[Path]:
@@ -121,6 +139,7 @@ def setup(app: Sphinx) -> dict[str, Any]:
     """Add ``benchbook.sphinxext`` to ``extensions``, and name the folders in
     ``sphinx_gallery_conf``."""
     app.setup_extension("sphinx_gallery.gen_gallery")
+    gen_rst._exec_and_get_memory = _run_block
     app.connect("config-inited", _configure, priority=5)
     app.connect("builder-inited", _redact_pages, priority=900)  # After the studies have run.
     app.connect("html-page-context", _mark_quick)

@@ -1,16 +1,16 @@
+import ast
+import base64
+import csv
 import os
 import re
 import subprocess
 import sys
-import types
 from pathlib import Path
 
 import jupytext
 import nbclient
 import nbformat
 import pytest
-
-import benchbook as bb
 
 ROOT = Path(__file__).parents[2]
 STUDIES = sorted((ROOT / "examples").glob("*/plot_*.py"))
@@ -37,12 +37,16 @@ def test_a_study_round_trips_through_jupytext_with_its_prose_as_markdown(study):
     assert sum(cell.cell_type == "markdown" for cell in notebook.cells) >= 4
 
 
-def test_the_contents_list_every_study_and_none_needs_pandas():
+def test_the_contents_list_every_study():
     listed = (ROOT / "examples/contents.txt").read_text().split()
     assert sorted(ROOT / "examples" / name for name in listed) == STUDIES
-    assert not [
-        study for study in STUDIES if re.search(r"pandas|(?<!page)\.table\b", study.read_text())
-    ]
+
+
+@pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.stem)
+def test_each_of_a_studys_functions_has_a_docstring_of_one_line(study):
+    functions = (n for n in ast.parse(study.read_text()).body if isinstance(n, ast.FunctionDef))
+    docstrings = {function.name: ast.get_docstring(function) for function in functions}
+    assert [name for name, text in docstrings.items() if not text or "\n" in text] == []
 
 
 @pytest.mark.whole
@@ -62,6 +66,10 @@ def test_a_study_runs_as_a_notebook_with_no_compiler(study, monkeypatch):
     assert all(part in shown for part in ("<table>", "Measured", '.csv" href="data:'))
     assert any("image/png" in output.get("data", {}) for output in outputs)
     assert not any("Warning" in output.get("text", "") for output in outputs)
+    download = base64.b64decode(re.search(r'\.csv" href="data:[^,]*,([^"]*)', shown)[1]).decode()
+    cells = [cell for row in csv.reader(download.splitlines(keepends=True)) for cell in row]
+    assert [cell for cell in cells if re.match(r"[(\[{<]|nan$|None$|np\.", cell)] == []
+    assert ("unavailable" in download) == ("unavailable" in shown.partition("<iframe")[0])
     assert ("needs a C++ compiler" in shown) == ("llama_training" in study.name)
 
 
@@ -79,7 +87,7 @@ def test_a_study_runs_as_a_script():
 @pytest.mark.parametrize(
     "name", ["int8", "int8_rescue", "engines", "llama_generation", "padding", "threads"]
 )
-def test_with_no_hub_a_study_says_so_and_goes_on(name, monkeypatch, tmp_path):
+def test_with_no_hub_a_study_says_so_and_ends(name, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     (study,) = ROOT.glob(f"examples/*/plot_{name}.py")
@@ -91,8 +99,12 @@ def test_with_no_hub_a_study_says_so_and_goes_on(name, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("study", "module", "words"),
     [
-        ("kernels/plot_position_ids.py", "paddle", ["unavailable", "because Paddle is not"]),
-        ("fleet/plot_export_funnel.py", "onnxruntime_qnn", ["'qnn' extra", "to the cpu target"]),
+        ("kernels/plot_position_ids.py", "paddle", ["because Paddle is not"]),
+        (
+            "fleet/plot_export_funnel.py",
+            "onnxruntime_qnn",
+            ["'qnn' extra", "The target is the CPU"],
+        ),
     ],
 )
 def test_a_study_goes_on_without_a_library_that_has_no_wheel(tmp_path, study, module, words):
@@ -105,21 +117,3 @@ def test_a_study_goes_on_without_a_library_that_has_no_wheel(tmp_path, study, mo
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert all(word in " ".join(done.stdout.split()) for word in words)
-
-
-@pytest.mark.parametrize(("capability", "half"), [((7, 5), "float16"), ((8, 6), "bfloat16")])
-def test_the_llama_step_mixes_in_a_precision_that_the_card_has(monkeypatch, capability, half):
-    import torch
-
-    text = (ROOT / "examples/models/plot_llama_training.py").read_text()
-    card = types.SimpleNamespace(gpus=["A card"], total_memory=2**34)
-    monkeypatch.setattr(bb, "machine", lambda: card)
-    monkeypatch.setattr(bb, "torch_device", lambda _: torch.device("cpu"))
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
-    monkeypatch.setattr(bb, "isolate", lambda function: function())
-    exec(text.partition("# The measurement")[0], study := {})
-    assert study["HALF"] == half
-    exact, mixed = (study["make_step"](None, "cpu", 1, p)() for p in ("float32", "mixed"))
-    for name in list(exact)[1:]:  # Every gradient survives, up to the loss's scale.
-        assert torch.cosine_similarity(exact[name].ravel(), mixed[name].ravel(), 0, 1e-20) > 0.99

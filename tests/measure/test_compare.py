@@ -1,5 +1,6 @@
 import dataclasses
 import itertools
+import json
 import random
 import time
 
@@ -215,3 +216,13 @@ def test_a_distance_takes_any_type_from_an_isolated_candidate_and_a_reference():
 def test_a_distance_that_gives_no_number_passes_nothing(check, status, said):
     result = bb.compare({"a": lambda: 1, "b": lambda: 2}, 0.01, check=check, expect={"b": status})
     assert said in result.table["message"][1]
+
+
+@pytest.mark.parametrize("budget", [None, 1000])
+def test_a_quick_build_shortens_the_budget_and_uses_one_process(monkeypatch, tmp_path, budget):
+    monkeypatch.setenv("BENCHBOOK_QUICK", "1")
+    result = bb.compare({"a": bb.Isolated(lambda: int), "b": int}, budget, processes=4)
+    result.save(tmp_path / "result.json")
+    saved = json.loads((tmp_path / "result.json").read_text())
+    assert (saved["budget_s"], saved["cap_s"]) == (0.3, None)
+    assert result.row(candidate="a")["processes"] == 1

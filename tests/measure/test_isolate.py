@@ -38,3 +38,9 @@ def test_errors_arrive_as_themselves_and_a_death_says_its_cause():
         bb.isolate(os.abort)
     with pytest.raises(RuntimeError, match="cannot be sent back"):
         bb.isolate(lambda: (n for n in ()))
+
+
+def test_a_row_that_was_not_expected_warns_from_an_isolated_call_too():
+    with pytest.warns(bb.ResultWarning, match="'wrong': mismatch"):
+        result = bb.isolate(lambda: bb.compare({"right": lambda: 1, "wrong": lambda: 2}, 0.01))
+    assert result.verdict("wrong") == "mismatch"

@@ -13,13 +13,18 @@ def sleeper(seconds):
 def test_workers_run_at_once_and_latency_includes_the_queue():
     layouts = {"one": (1, 1), "four": (4, 1)}
     worker = bb.Isolated(sleeper, seconds=0.004)
-    capacity, latency = bb.under_load(worker, layouts, [0.12, 0.5], requests=500)
+    capacity, latency = bb.under_load(worker, layouts, [0.12, 0.5], limit=5, requests=500)
     # Sleeping takes no CPU, so this holds on a busy machine too.
     assert 2 < capacity.row(candidate="four")["speedup"] < 6
     one, four, overloaded, busy = latency.rows()
     assert one["p99_high_s"] >= one["p99_s"] >= one["p99_low_s"] > one["p50_s"] > four["p50_s"]
     assert min(four["p50_s"], busy["p50_s"]) > 0.004
     assert (overloaded["message"], overloaded["p99_s"]) == ("it cannot keep up", None)
+    assert capacity.value("requests_per_s", candidate="one") < 250
+    assert [row["within_limit"] for row in latency.rows()] == [True, True, False, True]
+    assert latency.leaders() == [busy]
+    assert "requests a second, by four at " in latency.summary()
+    assert latency.summary(limit=0.004).startswith("No layout is surely within")
 
 
 def test_a_queue_that_cannot_reach_its_steady_state_has_no_latency():
@@ -49,6 +54,7 @@ def test_a_layout_that_is_wrong_or_dies_gets_no_figures():
         ({"layouts": {"a": 2}}, "layouts must give"),
         ({"layouts": {"a": (0, 1)}}, "whole number"),
         ({"loads": [1.5]}, "between 0 and 1"),
+        ({"limit": -1}, "limit must be a positive"),
         ({"requests": 10}, "500 requests or more"),
     ],
 )

@@ -9,6 +9,7 @@ import torch
 import transformers
 from huggingface_hub import constants
 
+import benchbook as bb
 from benchbook._models import pytorch
 from benchbook._models.source import identify
 
@@ -84,3 +85,14 @@ def test_an_error_of_the_hub_is_not_a_missing_file(hub, sentence_model, name, an
     hub.folder, hub.trouble = sentence_model()[1], {name: answer}
     with pytest.raises(ValueError, match=said):
         pytorch.load(identify("me/net"))
+
+
+def test_a_study_ends_for_want_of_the_hub_but_a_wrong_name_is_an_error(hub, tmp_path):
+    hub.folder, hub.trouble = tmp_path, {"down.onnx": (503, "")}
+    (tmp_path / "model.onnx").write_text("weights")
+    assert bb.hub_file("me/net", "model.onnx").read_text() == "weights"
+    with pytest.raises(bb.Unavailable, match=r"the hub cannot be reached.*HTTP 503"):
+        bb.hub_file("me/net", "down.onnx")
+    with pytest.raises(ValueError, match="me/net has no file typo") as caught:
+        bb.hub_file("me/net", "typo.onnx")
+    assert not isinstance(caught.value, bb.Unavailable)

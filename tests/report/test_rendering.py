@@ -57,11 +57,7 @@ def test_a_plot_shows_values_units_and_missing_rows(runs):
     assert [bar.get_width() for bar in ax.patches] == pytest.approx([2, 1, 0])
     assert ax.get_xlabel() == "time per call, ms (lower is better)"
     assert ax.texts[-1].get_text() == "mismatch"
-    assert [text.get_text() for text in runs.plot().get_legend().texts] == [
-        "a",
-        "b",
-        "c (mismatch)",
-    ]
+    assert {text.get_text() for text in runs.plot().texts} == {"a", "b", "c: mismatch"}
 
 
 def test_a_candidate_keeps_its_colour_and_shares_it_with_no_neighbour():

@@ -36,9 +36,7 @@ def sweep(study, points, **_):
     return bb.Sweep(SweepRecord(records))
 
 
-def isolate(function):
-    if function.__name__ == "card":
-        return {"half": "bfloat16", "roomy": True}
+def isolate(_):
     return pd.DataFrame({"operator": ["mm"], "engine": "ONNX Runtime", "count": 1, "share": 1.0})
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from benchbook._core.errors import BadInput
 
+QUICK_BUDGET_S = 0.3
+
 
 def require_seconds(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -38,5 +40,15 @@ def require_writable(path: str | os.PathLike[str], *inputs: str | os.PathLike[st
 
 
 def quick() -> bool:
-    """Whether to use small sizes: true in a quick build, or with ``BENCHBOOK_QUICK=1``."""
+    """Whether to use small sizes: true in a quick build, or with ``BENCHBOOK_QUICK=1``.
+
+    Timing then gets shorter by itself, so a study asks only to choose a smaller model.
+    """
     return os.environ.get("BENCHBOOK_QUICK", "0") not in ("", "0")
+
+
+def shortened(budget: float | None, processes: int | None) -> tuple[float | None, int | None]:
+    """The budget and the processes to time with. A quick build cuts both down."""
+    if not quick():
+        return budget, processes
+    return min(budget or QUICK_BUDGET_S, QUICK_BUDGET_S), 1

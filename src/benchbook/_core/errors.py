@@ -11,6 +11,7 @@ STATUSES = ("ok", "mismatch", "simulated", "unavailable", "failed", "timeout", "
 _EXTRAS = {
     "distributed": "cluster",
     "furo": "gallery",
+    "huggingface_hub": "torch",
     "onnx": "cpu",
     "onnx_ir": "cpu",
     "onnxruntime": "cpu",
@@ -56,8 +57,17 @@ ONCE_ALLOWED = "; older versions understated this error, so raise the tolerance 
 class Unavailable(RuntimeError):
     """Raise this in a candidate or a study when this machine lacks what it needs.
 
-    The row gets the status ``unavailable`` and the message, with no warning.
+    In a candidate or a sweep's point, the row gets the status ``unavailable`` and the message, with
+    no warning. Anywhere else it ends the study, whose page says "Nothing was measured, because"
+    and then the message.
     """
+
+    def as_sentence(self, subject: str) -> str:
+        return f"{subject} was measured, because {str(self).removesuffix('.')}."
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of the traceback."""
+        return [self.as_sentence("Nothing more")]
 
 
 class BaselineError(RuntimeError):
@@ -74,6 +84,10 @@ class NotWritten(ResultWarning):
 
 class BadInput(ValueError):
     """A file or an option cannot be used. The message says why, and needs no traceback."""
+
+
+class Lacking(BadInput, Unavailable):
+    """What was asked for is not here. A command refuses it, and a study ends or goes without."""
 
 
 class Failure(Exception):

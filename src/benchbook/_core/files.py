@@ -171,6 +171,9 @@ def _validate(record: object, prefix: str) -> None:
         rounds = [sum(map(len, c.samples)) for c in record.candidates if c.status == "ok"]
         if not 0 < record.risk <= RISK or (rounds and rounds[0] < rounds_needed(record.risk)):
             raise ValueError(f"{prefix}risk cannot be {record.risk}")
+    for name, values in getattr(record, "columns", {}).items():
+        if len(values) != _row_count(record):
+            raise ValueError(f"{prefix}columns.{name} must have a value for each row")
     if isinstance(record, TuningRecord):
         finalists = [trial for trial in record.trials if not trial.heat]
         whole = all((len(t.agreement), len(t.answers)) == (3, 2) for t in finalists)
@@ -194,3 +197,11 @@ def _validate(record: object, prefix: str) -> None:
         known = record.bandwidth and (record.perplexity or not record.decoders)
         if not (whole and known and prompts and record.new_tokens > 0):
             raise ValueError(f"{prefix}decoders do not match the timing")
+
+
+def _row_count(record: Any) -> int:
+    if isinstance(record, ComparisonRecord):
+        return len(record.candidates)
+    if isinstance(record, GenerationRecord):
+        return len(record.timing.candidates) * len(record.prompt_tokens)
+    return sum(len(point.rows()) for point in record.points)

@@ -1,5 +1,6 @@
 """What a measurement leaves behind: plain records, and the table rows that follow from them."""
 
+import enum
 import hashlib
 import numbers
 import os
@@ -104,6 +105,8 @@ class ComparisonRecord:
     busy: bool = False
     #: A hash of the model's content and of its inputs. Runs are ranked only if theirs are equal.
     digest: str | None = None
+    #: A study's own columns, each with a value for every row.
+    columns: dict[str, list[Any]] = field(default_factory=dict)
 
     def rows(self) -> list[Row]:
         """The baseline is the first candidate that was timed."""
@@ -122,7 +125,7 @@ class ComparisonRecord:
                     said = (f"not settled: {_range(ratio)}", candidate.message)
                     row["message"] = "; ".join(filter(None, said))
             rows.append(row)
-        return rows
+        return joined(rows, self.columns)
 
     def busy_warning(self) -> str | None:
         if not self.busy or self.busy_share is None:
@@ -179,6 +182,11 @@ class SweepRecord:
     """A sweep's points, in the order that they were asked for."""
 
     points: list[PointRecord]
+    #: A study's own columns, each with a value for every row.
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+
+    def rows(self) -> list[Row]:
+        return joined([row for point in self.points for row in point.rows()], self.columns)
 
 
 @dataclass(frozen=True)
@@ -267,6 +275,15 @@ class GenerationRecord:
     #: Bytes a second, from main memory.
     bandwidth: float
     parameters: int
+    #: A study's own columns, each with a value for every row.
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+
+
+def joined(rows: list[Row], columns: dict[str, list[Any]]) -> list[Row]:
+    """The rows, with their values from a study's own columns."""
+    for name, values in columns.items():
+        rows = [row | {name: value} for row, value in zip(rows, values, strict=True)]
+    return rows
 
 
 def phases(prompts: int, new_tokens: int) -> list[tuple[slice, slice]]:
@@ -291,6 +308,8 @@ def plain(value: Any) -> Any:
     """The form of a parameter or figure that a table holds and a file keeps."""
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if isinstance(value, float) and not isinstance(value, enum.Enum):
+        return float(value)
     if isinstance(value, list | tuple | range):
         return tuple(plain(item) for item in value)
     if isinstance(value, dict):

@@ -10,8 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchbook._core import files
-from benchbook._core.arguments import require_amount, require_seconds, require_writable
-from benchbook._core.errors import BadInput, Failure, ResultWarning, require_extra
+from benchbook._core.arguments import (
+    QUICK_BUDGET_S,
+    quick,
+    require_amount,
+    require_seconds,
+    require_writable,
+)
+from benchbook._core.errors import BadInput, Failure, Lacking, ResultWarning, require_extra
 from benchbook._core.privacy import redacted
 from benchbook._core.records import PointRecord
 from benchbook._funnel.columns import NOT_REACHED, REPORT_VERSION, STAGES
@@ -29,7 +35,7 @@ if TYPE_CHECKING:
 _IDENTITY = ("model_name", "author", "task", "params", "hash")
 _FIRST = (*_IDENTITY, *STAGES, "failed_stage", "compiler_error")
 _ORIGIN = ("inputs", "target", "source", "artefacts", "machine", "measured_at")
-_LAST = ("timing_error", "busy_share", *_ORIGIN)
+_LAST = ("timing_error", "busy_share", "busy", *_ORIGIN)
 
 
 def funnel(
@@ -67,6 +73,8 @@ def funnel(
     require_amount("tolerance", tolerance)
     require_seconds("budget", budget)
     require_seconds("timeout", timeout)
+    if quick():
+        budget = min(budget, QUICK_BUDGET_S)
     sizes = sizes_to_try(dims, shapes)
     _require_target(target, here=scheduler is None)
     artefacts = (
@@ -130,7 +138,7 @@ def _require_target(target: str, here: bool) -> None:
         try:
             call_once(advice, target, timeout=120)
         except Failure as failure:
-            raise BadInput(f"the target {target} is unavailable: {failure.message}") from None
+            raise Lacking(f"the target {target} is unavailable: {failure.message}") from None
 
 
 def _row(record: PointRecord) -> dict[str, Any]:

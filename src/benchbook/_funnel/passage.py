@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchbook._core import stats
 from benchbook._core.errors import Failure, as_failure
-from benchbook._core.stats import times
 from benchbook._core.threads import default_threads
 from benchbook._engines import defaults
 from benchbook._engines.engine import workload
@@ -103,7 +103,7 @@ def _time(
     threads = default_threads()
     referee = Referee(list(entries), facts.reference, baseline_may_fail=True)
     (contest := Contest(referee, budget, threads, timeout)).run(1)
-    fitted = iter(times([entry.rounds for entry in referee.live]) if referee.live else [])
+    fitted = iter(stats.times([entry.rounds for entry in referee.live]) if referee.live else [])
     untimed = []
     for entry, precision in entries.items():
         if entry.failure:
@@ -117,7 +117,24 @@ def _time(
     said.causes = [cause for _, failure in untimed for cause in failure.causes]
     row["timing_error"] = said.whole() or None
     row["busy_share"] = record.busy_share and round(record.busy_share, 3)
+    row["busy"] = record.busy
+    row |= _speedup_over_framework({entry.name: entry for entry in referee.live})
     return [entry.failure for entry in entries if entry.failure]
+
+
+def _speedup_over_framework(timed: dict[str, Entry]) -> dict[str, Any]:
+    """ONNX Runtime on the CPU against the model's own framework, from their paired rounds."""
+    runtime = timed.get("x86_latency") or timed.get("arm_latency")
+    framework = timed.get("pytorch_latency") or timed.get("paddle_latency")
+    if not runtime or not framework:
+        return {}
+    ratio = stats.speedup(framework.rounds, runtime.rounds)
+    return {
+        "speedup": round(ratio.value, 4),
+        "speedup_low": round(ratio.low, 4),
+        "speedup_high": round(ratio.high, 4),
+        "verdict": stats.verdict(ratio),
+    }
 
 
 def _keep(folder: Path, request: Request, row: dict[str, Any], artefacts: str, target: str) -> str:

@@ -70,6 +70,7 @@ def generate(
     arguments.require_seconds("timeout", timeout)
     if budget is not None:
         arguments.require_seconds("budget", budget)
+    budget, processes = arguments.shortened(budget, processes)
     if max(prompts) + new_tokens > MAX_TOKENS:
         raise BadInput(f"a context of more than {MAX_TOKENS:,} tokens is beyond benchbook's limit")
     usual = [name for name, d in DECODINGS.items() if d.usual and (d.on_cpu or gpus())]

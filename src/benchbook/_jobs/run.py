@@ -65,15 +65,18 @@ def run(
     sources = options.named_sources(model)
     require_extra(*(module for source in sources.values() for module in source.needs()))
     slow = any(source.form == "pytorch" for source in sources.values())
-    settle = budget is None
-    if budget is None:  # For an engine with no rival, and so no verdict.
-        budget = 10 if slow else 5
-    arguments.require_seconds("budget", budget)
+    if budget is not None:
+        arguments.require_seconds("budget", budget)
     arguments.require_seconds("timeout", timeout)
     if tolerance is not None:
         arguments.require_amount("tolerance", tolerance)
     if processes is not None:
         arguments.require_count("processes", processes)
+    if _margin is None:  # A gate is never cut short.
+        budget, processes = arguments.shortened(budget, processes)
+    settle = budget is None
+    if budget is None:  # For an engine with no rival, and so no verdict.
+        budget = 10 if slow else 5
     chosen = (
         None if engines is None else options.chosen_engines(engines, [*sources.values()], timeout)
     )

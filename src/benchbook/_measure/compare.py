@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from benchbook._core import distance
-from benchbook._core.arguments import require_amount, require_count, require_seconds
+from benchbook._core.arguments import require_amount, require_count, require_seconds, shortened
 from benchbook._core.check import check as check_values
 from benchbook._core.errors import STATUSES, ResultWarning
 from benchbook._core.snapshot import snapshot
@@ -67,6 +67,7 @@ def compare(
             require_count(name, count)
     if threads is not None and not all(isinstance(c, Isolated) for c in candidates.values()):
         raise ValueError("threads applies to processes of their own: make every candidate Isolated")
+    budget, processes = shortened(budget, processes)
     tolerances = _tolerances(tolerance, candidates)
     expect = dict(expect or {})
     _require_known("expect", expect, candidates)

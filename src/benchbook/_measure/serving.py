@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchbook._core import stats
-from benchbook._core.arguments import require_amount, require_count, require_seconds
+from benchbook._core.arguments import quick, require_amount, require_count, require_seconds
 from benchbook._core.check import check
 from benchbook._core.errors import ResultWarning
 from benchbook._core.machine import machine
@@ -33,11 +33,12 @@ from benchbook._measure.load import Load
 from benchbook._measure.referee import Referee
 from benchbook._measure.timing import Stopwatch
 from benchbook._process.cleanup import scratch
-from benchbook._report.results import Comparison, Sweep
+from benchbook._report.latencies import Latencies, is_within
+from benchbook._report.results import Comparison
 
 _ROUNDS, _FEWEST_REQUESTS, _LEAD_IN_S = 10, 500, 0.02
 # Near its capacity, a layout answers up to this many times the requests that were asked for.
-_MOST_EXTENSION = 8
+_MOST_EXTENSION, _QUICK_EXTENSION = 8, 2
 # A round is planned this much longer than it needs, as the load that it shows is a little higher.
 _MARGIN = 1.2
 _FIGURES = ("p99_s", "p99_low_s", "p99_high_s", "p50_s", "p50_low_s", "p50_high_s")
@@ -52,18 +53,22 @@ def under_load(
     layouts: Mapping[str, tuple[int, int]],
     loads: Sequence[float] = (0.2, 0.4, 0.6, 0.75, 0.9),
     *,
+    limit: float | None = None,
     requests: int = 2000,
     tolerance: float | None = None,
     timeout: float | None = 600,
-) -> tuple[Comparison, Sweep]:
+) -> tuple[Comparison, Latencies]:
     """Compare ways to share the CPU among workers, by their capacity and their latency.
 
-    Returns the comparison at full load, and the latencies at each of ``loads``. Every worker's
-    output is checked against the first's, before and after.
+    Returns the comparison at full load, with each layout's ``requests_per_s``, and the
+    :class:`Latencies` at each of ``loads``. Every worker's output is checked against the first's,
+    before and after.
 
     :param worker: Builds one worker's call, which answers one request.
     :param layouts: Counts of workers and of threads for each, by name. The first is the baseline.
     :param loads: Rates of random arrivals, as shares of the best layout's capacity.
+    :param limit: The seconds that the 99th percentile of latency may take. The latencies then
+        name the layout that serves the highest rate within it.
     :param requests: How many each layout answers at each load, in ten rounds. Near its capacity
         a layout answers up to eight times as many, so that its queue reaches a steady state. If
         that is too few, its row has no latencies, and says how many it needs.
@@ -77,7 +82,11 @@ def under_load(
     if requests < _FEWEST_REQUESTS or not all(0 < load < 1 for load in loads):
         raise ValueError(f"it needs {_FEWEST_REQUESTS} requests or more, and loads between 0 and 1")
     require_amount("tolerance", tolerance or 0)
-    require_seconds("timeout", 1 if timeout is None else timeout)
+    for name, seconds in (("limit", limit), ("timeout", timeout)):
+        if seconds is not None:
+            require_seconds(name, seconds)
+    if quick():
+        requests = _FEWEST_REQUESTS
 
     judge = partial(check, tolerance=tolerance)
     teams = {n: [Entry(n, worker, judge) for _ in range(size)] for n, (size, _) in layouts.items()}
@@ -118,9 +127,11 @@ def under_load(
                 message = found
             elif found:
                 figures, message = _latencies(found), None
+            if limit is not None:
+                figures |= {"limit_s": float(limit), "within_limit": is_within(figures, limit)}
             point = {"requests_per_s": rate, "candidate": record.name}
             points.append(PointRecord(point, record.status, here, when, message, figures=figures))
-    return Comparison(full), Sweep(SweepRecord(points))
+    return Comparison(full).with_rate("requests_per_s", 1), Latencies(SweepRecord(points))
 
 
 class _Round(NamedTuple):
@@ -145,11 +156,12 @@ class _Trial:
         """For each layout, rounds that are long enough for its load, or why there are none."""
         found: dict[str, list[_Round] | str] = {}
         loads = {name: rate / capacity[name] for name in capacity}
+        most_extension = _QUICK_EXTENSION if quick() else _MOST_EXTENSION
         while loads:
             counts = {}
             for name, load in loads.items():
                 needed = _MARGIN * stats.requests_to_settle(load)
-                if needed <= _MOST_EXTENSION * self.requests:
+                if needed <= most_extension * self.requests:
                     counts[name] = max(math.ceil(needed), self.requests)
                 else:
                     found[name] = _why_unsettled(load, needed)
@@ -201,6 +213,8 @@ class _Trial:
 def _why_unsettled(load: float, needed: float) -> str:
     if load >= 1:
         return "it cannot keep up"
+    if quick():
+        return f"at {load:.0%} load, its queue does not reach a steady state in a quick run"
     requests = math.ceil(needed / _MOST_EXTENSION) * _ROUNDS
     return (
         f"at {load:.0%} load, its queue needs requests={requests} or more to reach a steady state"

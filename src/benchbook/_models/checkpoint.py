@@ -13,8 +13,8 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from benchbook._core import hub
 from benchbook._core.errors import BadInput
-from benchbook._models import hub
 
 OWN_FUNCTION = "load it in a function of your own, and pass file.py:function"
 #: What a file shows a checkpoint to be, and what to do.
@@ -58,7 +58,7 @@ class Checkpoint:
         if name not in self._files:
             path = Path(self.location, name)
             local = path if path.is_file() else None
-            self._files[name] = local if self._is_local else hub.hub_file(self.location, name)
+            self._files[name] = local if self._is_local else hub.find(self.location, name)
         return self._files[name]
 
     def settings(self, *parts: str) -> Any:

@@ -4,7 +4,10 @@ import numpy as np
 
 
 def int8_overflows() -> bool:
-    """Without VNNI, x86 adds pairs of int8 products in 16 bits, which 8-bit weights overflow."""
+    """Whether ONNX Runtime needs ``reduce_range``, or 7-bit weights, on this CPU.
+
+    Without VNNI, x86 adds pairs of int8 products in 16 bits, which 8-bit weights overflow.
+    """
     import onnxruntime
 
     # An ONNX model of one node: y = MatMulInteger(a, b).

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from benchbook._core import stats
 from benchbook._core.machine import Machine
-from benchbook._core.records import ComparisonRecord, GenerationRecord, Row, phases
+from benchbook._core.records import ComparisonRecord, GenerationRecord, Row, joined, phases
 from benchbook._report import units
-from benchbook._report.results import Comparison, _Result
+from benchbook._report.result import _Extensible
+from benchbook._report.results import Comparison
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 # A lossy engine is advised only if it surely keeps this share of top tokens, and this perplexity.
 _TOPS, _PERPLEXITY = 0.9, 1.05
+# On a shorter text, a few tokens decide the perplexity.
+_FEWEST_POSITIONS = 100
 _ENDS = ("", "_low", "_high")
 _SHOWN = (
     "prompt_tokens",
@@ -41,14 +44,11 @@ _SHOWN = (
 _QUALITY = ("top_token_share", "top_token_share_low", "top_token_share_high", "kl", "perplexity")
 
 
-class Generation(_Result):
+class Generation(_Extensible):
     """What :func:`generate` returns. Its table has a row for each engine and length of prompt."""
 
     _record: GenerationRecord
     _kind = "generation"
-
-    def __init__(self, record: GenerationRecord) -> None:
-        self._record = record
 
     @property
     def machine(self) -> Machine:
@@ -59,6 +59,11 @@ class Generation(_Result):
     def bandwidth(self) -> float:
         """The bytes a second that main memory gave, which ``bandwidth_share`` is a share of."""
         return self._record.bandwidth
+
+    @property
+    def decoding(self) -> Comparison:
+        """The engines' times for one decoded token, after the first prompt."""
+        return Comparison(self._phases[0][1])
 
     @property
     def continuations(self) -> pd.DataFrame:
@@ -115,7 +120,7 @@ class Generation(_Result):
 
     def tradeoff(self, *, ax: Axes | None = None) -> Axes:
         """Plot the decoding rate against the top tokens that agree, after the first prompt."""
-        from benchbook._report.plots import rate_against_quality
+        from benchbook._report.tradeoffs import rate_against_quality
 
         first = self.table["prompt_tokens"] == self._record.prompt_tokens[0]
         return rate_against_quality(self.table[first & (self.table["status"] == "ok")], ax)
@@ -166,12 +171,15 @@ class Generation(_Result):
     def _cost(self, row: Row) -> str:
         if not row["lossy"]:
             return "it matches float32"
-        change = row["perplexity"] / (self._record.perplexity or 1) - 1
-        return (
+        agreement = (
             f"it keeps {row['top_token_share']:.1%} of float32's top tokens "
-            f"({row['top_token_share_low']:.1%} to {row['top_token_share_high']:.1%}), at "
-            f"{abs(change):.1%} {'more' if change >= 0 else 'less'} perplexity"
+            f"({row['top_token_share_low']:.1%} to {row['top_token_share_high']:.1%})"
         )
+        positions = self._record.decoders[row["candidate"]].quality.positions
+        if positions < _FEWEST_POSITIONS:
+            return f"{agreement}, on a text too short to compare perplexities"
+        change = row["perplexity"] / (self._record.perplexity or 1) - 1
+        return f"{agreement}, at {abs(change):.1%} {'more' if change >= 0 else 'less'} perplexity"
 
     @cached_property
     def _phases(self) -> list[list[ComparisonRecord]]:
@@ -183,11 +191,15 @@ class Generation(_Result):
         ]
 
     def _rows(self) -> list[Row]:
-        return [
+        rows = [
             self._row(number, first, row)
             for number, (reading, decoding) in enumerate(self._phases)
             for first, row in zip(reading.rows(), decoding.rows(), strict=True)
         ]
+        return joined(rows, self._record.columns)
+
+    def _keys(self) -> list[str]:
+        return ["prompt_tokens", "candidate"] if self._record.prompt_tokens[1:] else ["candidate"]
 
     def _row(self, number: int, first: Row, timed: Row) -> Row:
         record, decoder = self._record, self._record.decoders.get(timed["candidate"])
@@ -225,8 +237,9 @@ class Generation(_Result):
         table.loc[exact, "top_token_share_low"] = None  # Any text would give the same.
         table["kl"] = table["kl"].round(6)
         shown = [name for name in _SHOWN if name not in hidden]
+        shown[-1:-1] = self._record.columns
         ends = [end for name in shown for end in units.interval_columns(name) if end in table]
-        return table[[*shown, *ends]]
+        return table[list(dict.fromkeys([*shown, *ends]))]
 
     def _notes(self) -> list[str]:
         record, rows = self._record, self._rows()
@@ -257,13 +270,16 @@ class Generation(_Result):
         def filled(text: str, indent: str = "") -> str:
             return textwrap.fill(text, 100, subsequent_indent=indent, break_on_hyphens=False)
 
+        if self._selected:
+            return super().__repr__()
         written = [filled(f"{name}: {text}", "    ") for name, text in self.continuations.values]
         opening = filled(f'After "{units.printable(self._record.opening)}":')
         parts = [super().__repr__(), "\n".join([opening, *written]) if written else ""]
         return "\n\n".join([*filter(None, parts), filled(self.summary())])
 
     def _repr_html_(self) -> str:
-        return super()._repr_html_() + self._written()
+        table = super()._repr_html_()
+        return table if self._selected else table + self._written()
 
     def _written(self) -> str:
         """The continuations side by side, each marked from where it leaves the first."""

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from benchbook._report.document import document, section
 from benchbook._report.generation import Generation
 from benchbook._report.pictures import image
-from benchbook._report.results import _Result
+from benchbook._report.result import _Result
 
 
 def generation_page(result: Generation) -> str:

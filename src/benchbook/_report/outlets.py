@@ -14,10 +14,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchbook._report import tables
-from benchbook._report.results import _Result
+from benchbook._report.result import _Result
 
 
 class Outlet(ABC):
+    #: Whether the study has given its answer.
+    answered = False
+
     @abstractmethod
     def block(self, text: str, markup: str) -> None: ...
 
@@ -33,14 +36,19 @@ class Outlet(ABC):
         else:
             self.block(tables.as_text(shown), tables.as_html(shown))
 
-    def sentence(self, text: str, headline: bool) -> None:
-        self.block(textwrap.fill(text, 100), paragraph(text, headline))
+    def remark(self, text: str) -> None:
+        markup = f'<p class="bb-aside tex2jax_ignore">{html.escape(text)}</p>'
+        self.block(textwrap.fill(text, 100), markup)
+
+    def answer(self, text: str, busy: bool = False) -> None:
+        self.answered = True
+        self.block(textwrap.fill(text, 100), answer_markup(text))
 
 
-def paragraph(text: str, headline: bool) -> str:
-    if headline:
-        return f'<p class="bb-finding tex2jax_ignore"><strong>{html.escape(text)}</strong></p>'
-    return f'<p class="bb-aside tex2jax_ignore">{html.escape(text)}</p>'
+def answer_markup(text: str) -> str:
+    """A paragraph whose first sentence is bold."""
+    first, stop, rest = html.escape(text).partition(". ")
+    return f'<p class="bb-finding tex2jax_ignore"><strong>{first}{stop}</strong>{rest}</p>'
 
 
 class Terminal(Outlet):

@@ -1,18 +1,13 @@
 """Plot a table's column by candidate, with units and intervals."""
 
 from collections import Counter
-from collections.abc import Mapping
-from itertools import cycle
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
 
-from benchbook._report import tables, units
+from benchbook._report import bars, lines, tables, units
 
 # Distinguishable with the common kinds of colour blindness.
 _PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#777777", "#332288")
@@ -37,7 +32,11 @@ def plot(
     x: str | None = None,
     *,
     by: str = "candidate",
-    group: str | None = None,
+    group: str | Sequence[str] | None = None,
+    predicted: str | None = None,
+    limits: Mapping[str, float] | None = None,
+    note: str | None = None,
+    log: str = "",
     label: str | None = None,
     title: str | None = None,
     ax: Axes | None = None,
@@ -45,160 +44,112 @@ def plot(
     """Plot a column: a bar for each row or, against ``x``, a line for each candidate.
 
     Whiskers come from the columns ``y_low`` and ``y_high`` (``median_low_s`` and
-    ``median_high_s`` for ``median_s``). A row with no value shows its status instead.
+    ``median_high_s`` for ``median_s``). One that would flatten the rest ends in an arrowhead.
+    A row with no value shows its status instead.
 
+    :param table: A result, a table, your own dicts, or a dict of results by name.
     :param by: The column that names the bars or lines.
-    :param group: A column that tells apart the bars of one candidate.
+    :param group: The column or columns whose values are headings over groups of bars.
+    :param predicted: A column to draw beside the measurements.
+    :param limits: Values to draw as lines across the plot, by their labels.
+    :param note: A column to write after each bar's value.
+    :param log: For lines, the axes that are logarithmic: ``"x"``, ``"y"`` or ``"xy"``.
     :param label: The axis label, if the column's name will not do.
     """
-    table = tables.table(table)
-    for column in (y, x, group):
+    if group is None and isinstance(table, Mapping):
+        group = tables.PART
+    groups = [group] if isinstance(group, str) else list(group or ())
+    table = tables.table(table).reset_index(drop=True)
+    for column in (y, x, predicted, note, *groups):
         if column is not None and column not in table:
             raise ValueError(f"there is no column {column!r} to plot; choose from {list(table)}")
-    table = table.reset_index(drop=True)
+
+    size, unit = _unit(table, y)
+    marks = _marks(table, y, predicted) / size
     names = table[by].fillna("").astype(str) if by in table else pd.Series("", index=table.index)
-    values, unit = table[y].astype(float), ""
-    low, high = (table.get(end, values).astype(float) for end in units.interval_columns(y))
-    data = pd.DataFrame({"y": values, "below": values - low, "above": high - values})
-    if units.is_time(y) and values.notna().any():
-        size, unit = units.time_unit(values.max())
-        data /= size
-    ticks = names + "\n" + table[group].astype(str) if group else names
-    data = data.assign(name=names, tick=ticks, status=table.get("status", "missing"))
-    better = "lower" if unit else "higher" if y.endswith(("speedup", "_per_s")) else ""
-    label = (label or units.heading(y)) + (f", {unit}" if unit else "")
-    label += f" ({better} is better)" if better else ""
+    marks["name"] = names
+    marks["colour"] = colours(list(names)) if by == "candidate" or x else _NEUTRAL
+    marks["heading"] = [_heading(row, groups) for row in tables.as_dicts(table)]
+    marks["text"] = [_text(row, y, note) for row in tables.as_dicts(table)]
+    scaled_limits = {name: value / size for name, value in (limits or {}).items()}
+    label = _axis_label(label or units.heading(y), y, unit)
 
     if ax is None:
-        height = 3.6 if x else 1.6 + (0.5 if group else 0.32) * len(table)
+        height = 3.6 if x else bars.height(marks)
         _, ax = plt.subplots(figsize=(7, height), layout="constrained")
     if x is None:
-        write = units.ratio if y.endswith("speedup") else units.quantity
-        _bars(ax, data, label, by == "candidate", write)
+        bars.draw(ax, marks, scaled_limits)
+        ax.set_xlabel(label, parse_math=False)
     else:
-        _lines(ax, data.assign(x=table[x]), x, label)
-    ax.set_label(_values(table.assign(name=ticks), *filter(None, [x]), y))
+        lines.draw(ax, marks.assign(x=table[x]), scaled_limits, log)
+        ax.set_xlabel(_x_label(x), parse_math=False)
+        ax.set_ylabel(label, parse_math=False)
     if y.endswith("speedup"):
-        (ax.axhline if x else ax.axvline)(1, color="0.4", linewidth=0.8, linestyle="--")
+        no_change = ax.axhline if x else ax.axvline
+        no_change(1, color="0.4", linewidth=0.8, linestyle="--", zorder=0.9)
     if title:
         ax.set_title(title, loc="left", parse_math=False)
+    described = table.assign(name=(marks["heading"] + " " + names).str.strip())
+    ax.set_label(description(described, *filter(None, [x]), y))
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
     return ax
 
 
-def tradeoff(results: Mapping[str, Any], *, ax: Axes | None = None) -> Axes:
-    """Plot speed-up against error, for comparisons by name: a colour for each candidate, and a
-    shape for each comparison. Candidates that have no time are left out."""
-    if ax is None:
-        _, ax = plt.subplots(figsize=(7, 4.2), layout="constrained")
-    timed = {name: result.table.query("status == 'ok'") for name, result in results.items()}
-    names = list(dict.fromkeys(name for table in timed.values() for name in table["candidate"]))
-    colour, shape = dict(zip(names, colours(names), strict=True)), dict(zip(timed, cycle("o^sDv")))
-    for name, table in timed.items():
-        for row in table.itertuples():
-            whiskers = [[row.speedup - row.speedup_low], [row.speedup_high - row.speedup]]
-            style: Any = {"color": colour[row.candidate], "marker": shape[name], "markersize": 8}
-            ax.errorbar(row.error, row.speedup, whiskers, capsize=3, clip_on=False, **style)
-    keys: list[Any] = [Patch(color=colour[name], label=name) for name in names]
-    keys += [Line2D([], [], color="0.3", marker=shape[n], ls="none", label=n) for n in timed] * (
-        len(timed) > 1
-    )
-    for text in ax.legend(handles=keys, frameon=False, loc=(1.02, 0.1)).get_texts():
-        text.set_parse_math(False)
-    ax.axhline(1, color="0.4", linewidth=0.8, linestyle="--")
-    errors = [error for table in timed.values() for error in table["error"] if error > 0]
-    if errors and max(errors) > 100 * min(errors):
-        ax.set_xscale("symlog", linthresh=1e-7)  # The baseline's error is zero.
-        ax.set_xlim(-3e-8, max(1.0, ax.get_xlim()[1]))
-        ax.set_xticks([0, 1e-6, 1e-4, 1e-2, 1])
-    ax.set_label(". ".join(_values(t, "error", "speedup", by="candidate") for t in timed.values()))
-    ax.set(xlabel="error (lower is better)", ylabel="speed-up (higher is better)", ylim=(0, None))
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(color="0.9")
-    return ax
+def description(table: pd.DataFrame, *columns: str, by: str = "name") -> str:
+    """What a plot shows, for those who cannot see it."""
+    entries = []
+    for row in tables.as_dicts(table.head(30)):
+        if pd.notna(row[columns[-1]]):
+            cells = ", ".join(tables.cell(row, column) for column in columns)
+            entries.append(f"{row[by]} {cells}")
+    return "; ".join(entries)
 
 
-def rate_against_quality(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    if ax is None:
-        _, ax = plt.subplots(figsize=(7, 3.8), layout="constrained")
-    rows = table.to_dict("records")
-    for row, colour, shape in zip(rows, colours(list(table["candidate"])), cycle("os^Dv")):
-        x, y = (
-            [[row[name] - row[f"{name}_low"]], [row[f"{name}_high"] - row[name]]]
-            for name in ("top_token_share", "tokens_per_s")
-        )
-        look: Any = {"color": colour, "marker": shape, "markersize": 8, "label": row["candidate"]}
-        point = row["top_token_share"], row["tokens_per_s"]
-        ax.errorbar(*point, y, x if row["lossy"] else None, capsize=3, ls="none", **look)
-    if rows:
-        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    ax.set_label(_values(table, "top_token_share", "tokens_per_s", by="candidate"))
-    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    ax.set(xlim=(min(ax.get_xlim()[0], 0.88), 1.015), ylim=(0, None))
-    ax.set_xlabel("top tokens that agree with float32 (higher is better)")
-    ax.set_ylabel("tokens a second (higher is better)")
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(color="0.92")
-    return ax
+def _unit(table: pd.DataFrame, y: str) -> tuple[float, str]:
+    """The size of the axis's unit, and its name."""
+    if units.is_time(y) and table[y].notna().any():
+        return units.time_unit(table[y].astype(float).max())
+    if y.endswith("share"):
+        return 0.01, "%"
+    return 1, ""
 
 
-def _values(table: pd.DataFrame, *columns: str, by: str = "name") -> str:
-    """What the plot shows, for those who cannot see it."""
-    records: list[Any] = table.head(30).to_dict("records")
-    rows = (row for row in records if pd.notna(row[columns[-1]]))
-    return "; ".join(f"{row[by]} {', '.join(tables.cell(row, c) for c in columns)}" for row in rows)
+def _marks(table: pd.DataFrame, y: str, predicted: str | None) -> pd.DataFrame:
+    """Each row's value, the ends of its whisker, and its prediction."""
+    values = table[y].astype(float)
+    marks = pd.DataFrame({"y": values})
+    for end, column in zip(("low", "high"), units.interval_columns(y), strict=True):
+        marks[end] = table.get(column, values).astype(float).fillna(values)
+    marks["predicted"] = table[predicted].astype(float) if predicted else float("nan")
+    return marks
 
 
-def _bars(ax: Axes, data: pd.DataFrame, label: str, coloured: bool, write: Any) -> None:
-    whiskers = data[["below", "above"]].fillna(0).to_numpy().T
-    names, rows = list(data["name"]), range(len(data))
-    colour = colours(names) if coloured else _NEUTRAL
-    ax.barh(rows, data["y"].fillna(0), 0.6, xerr=whiskers, color=colour, ecolor="0.2")
-    for row, value, above, status in zip(rows, data["y"], whiskers[1], data["status"], strict=True):
-        text, end = (status, 0) if pd.isna(value) else (write(value), value + above)
-        ax.annotate(text, (end, row), (5, 0), textcoords="offset points", va="center")
-    ax.set_yticks(rows, list(data["tick"]), parse_math=False)
-    ax.invert_yaxis()
-    ax.margins(x=0.12)
-    ax.set_xlim(left=min(0, data["y"].fillna(0).min()))
-    ax.locator_params(axis="x", integer=bool((data["y"].fillna(0) % 1 == 0).all()))
-    ax.set_xlabel(label, parse_math=False)
-    ax.grid(axis="x", color="0.9")
+def _heading(row: dict[str, object], groups: list[str]) -> str:
+    if len(groups) == 1 and isinstance(row[groups[0]], str):
+        return tables.words(row[groups[0]])
+    return ", ".join(f"{units.heading(name)}: {tables.words(row[name], name)}" for name in groups)
 
 
-def _lines(ax: Axes, data: pd.DataFrame, x: str, label: str) -> None:
-    numeric = pd.api.types.is_numeric_dtype(data["x"]) and not pd.api.types.is_bool_dtype(data["x"])
-    if not numeric:
-        data["x"] = data["x"].map(str, na_action="ignore")
-    ticks = list(data["x"].dropna().unique())
-    if not numeric:
-        data["x"] = data["x"].map({tick: place for place, tick in enumerate(ticks)}.get)
-    # A point that failed as a whole has no candidate, and so no line.
-    names = [n for n in data["name"].unique() if n or data[data["name"] == n]["y"].notna().any()]
-    lines: list[Any] = []
-    labels = []
-    for name, colour in zip(names, colours(names), strict=True):
-        rows = data[data["name"] == name].sort_values("x")
-        whiskers = rows[["below", "above"]].fillna(0).to_numpy().T
-        style = "none" if rows["x"].duplicated().any() or not numeric else "-"
-        lines.append(
-            ax.errorbar(
-                rows["x"], rows["y"], whiskers, color=colour, marker="o", ls=style, capsize=3
-            )
-        )
-        labels.append(name if rows["y"].notna().any() else f"{name} ({rows['status'].iloc[0]})")
-    if not numeric:
-        ax.set_xticks(range(len(ticks)), ticks, parse_math=False)
-    elif len(ticks) <= 10 and all(tick % 1 == 0 for tick in ticks):
-        ax.set_xticks(ticks)
-    if any(labels):
-        for text in ax.legend(lines, labels, frameon=False).get_texts():
-            text.set_parse_math(False)
-    top = (data["y"] + data["above"].fillna(0)).max()
-    if top > 0 and data["y"].min() >= 0:
-        ax.set_ylim(0, 1.1 * top)
-    ax.set_xlabel(units.heading(x) if x.endswith("_per_s") else x.replace("_", " "))
-    ax.xaxis.label.set_parse_math(False)
-    ax.set_ylabel(label, parse_math=False)
-    ax.grid(axis="y", color="0.9")
+def _text(row: dict[str, object], y: str, note: str | None) -> str:
+    """A row's value, or why it has none, and then its note."""
+    text = tables.words(row[y], y)
+    if not text:
+        status = tables.words(row.get("status"))
+        text = "no figure" if status in ("", "ok") else status
+    if note and (noted := tables.words(row[note], note)):
+        text += f", {units.heading(note)} {noted}"
+    return text
+
+
+def _axis_label(name: str, y: str, unit: str) -> str:
+    label = f"{name}, {unit}" if unit else name
+    if units.is_time(y):
+        return f"{label} (lower is better)"
+    if y.endswith(("speedup", "_per_s")):
+        return f"{label} (higher is better)"
+    return label
+
+
+def _x_label(x: str) -> str:
+    return units.heading(x) if x.endswith("_per_s") else x.replace("_", " ")

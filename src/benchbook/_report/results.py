@@ -1,22 +1,17 @@
-"""The results that users hold: a table, a plot, a rendering and a file.
-
-pandas and matplotlib load on first use, so that a worker process never pays for them.
-"""
+"""The results of ``compare`` and ``sweep``, and ``load``, which reads any saved result."""
 
 from __future__ import annotations
 
-import html
+import math
 import os
-import textwrap
-from abc import ABC, abstractmethod
-from functools import cached_property
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, cast
 
-from benchbook._core import files
+from benchbook._core import files, stats
+from benchbook._core.errors import Unavailable
 from benchbook._core.machine import Machine
 from benchbook._core.records import (
-    COLUMNS,
-    DETAILS,
+    CandidateRecord,
     ComparisonRecord,
     GenerationRecord,
     Row,
@@ -25,6 +20,8 @@ from benchbook._core.records import (
     plain,
 )
 from benchbook._report import units
+from benchbook._report.estimate import Estimate
+from benchbook._report.result import HIDDEN, _Extensible
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,142 +30,12 @@ if TYPE_CHECKING:
     from benchbook._report.generation import Generation
     from benchbook._report.tuning import Tuning
 
-# In the table, but too much for a page.
-_DETAILS = ("median_low_s", "median_high_s", *DETAILS)
-_TEXT = ("candidate", "status", "message", "verdict", "placement", "continuation")
-_TERMS = {
-    "error": "Error is how far an output lies from the reference, as its check measures it.",
-    "first_call_s": "The first call includes any warm-up, and is not in the time per call.",
-    "placement": "Placement counts the ONNX graph's nodes that ran on each device.",
-}
 
-
-class _Result(ABC):
-    _record: Any
-    _kind: str
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        """The results, as a DataFrame with times in seconds."""
-        import pandas as pd
-
-        table = pd.DataFrame(self._rows(), columns=self._columns())
-        empty = [name for name in table if name not in _TEXT and table[name].isna().all()]
-        return table.astype(dict.fromkeys(empty, float))
-
-    def rows(self, **values: object) -> list[Row]:
-        """The table's rows that have these values, as dicts. What a row lacks is ``None``.
-
-        Each also has ``measured_at``, and the machine's description as ``measured_on``.
-        """
-        blank = dict.fromkeys(self._columns())
-        if unknown := [name for name in values if name not in blank and name not in COLUMNS]:
-            raise ValueError(f"there is no column {unknown[0]!r}; choose from {list(blank)}")
-        rows = (
-            blank | row | {"measured_at": when, "measured_on": str(machine)}
-            for row, (machine, when) in zip(self._rows(), self._origins(), strict=True)
-        )
-        return [row for row in rows if all(row.get(n) == plain(v) for n, v in values.items())]
-
-    def row(self, **values: object) -> Row:
-        """The one row that has these values, such as ``row(candidate="int8")``."""
-        if len(found := self.rows(**values)) != 1:
-            raise ValueError(f"{len(found)} rows have {values}, where one was expected")
-        return found[0]
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything, raw samples included, as JSON that :func:`load` reads."""
-        files.write(path, self._kind, self._record)
-
-    @abstractmethod
-    def _rows(self) -> list[Row]: ...
-
-    @abstractmethod
-    def _columns(self) -> list[str]: ...
-
-    @abstractmethod
-    def _comparisons(self) -> list[ComparisonRecord]: ...
-
-    @abstractmethod
-    def _shown(self) -> pd.DataFrame: ...
-
-    @abstractmethod
-    def _caption(self) -> str: ...
-
-    def _shared(self) -> pd.DataFrame:
-        """The table to set beside another run's, where a candidate's name is its key."""
-        return self._shown()
-
-    def _origins(self) -> list[tuple[Machine, str]]:
-        """Where and when each row was measured."""
-        record = self._comparisons()[0]
-        return [(record.machine, record.measured_at)] * len(self.table)
-
-    def _is_model(self) -> bool:
-        return any(record.model for record in self._comparisons())
-
-    def _lacks_p99(self) -> pd.Series[bool]:
-        return (self.table["status"] == "ok") & self.table["p99_s"].isna()
-
-    def _for_a_page(self, hidden: set[str], first: list[str]) -> pd.DataFrame:
-        table = self.table
-        deciding = ["candidate", "status", "median_s", "speedup", "verdict", "error"]
-        if self._is_model():  # Whoever deploys it needs its tail latency and its memory too.
-            hidden = hidden - {"p99_s", "peak_memory_bytes"}
-            deciding += ["p99_s", "slowest_s"]
-            if (lacking := self._lacks_p99()).any():
-                hidden -= {"slowest_s"}
-                table = table.assign(p99_s=table["p99_s"].astype(object).mask(lacking, "too few"))
-        if (table["status"] == "ok").all():
-            hidden = hidden | {"status"}
-        if self._comparisons() and not self._busy():
-            hidden = hidden | {"busy_share"}
-        order = dict.fromkeys([*first, *deciding, *table.columns.drop("message"), "message"])
-        return table[[name for name in order if name in table and name not in hidden]]
-
-    def _busy(self) -> list[str]:
-        """The warning of the busiest comparison, if any has one."""
-        records = sorted(self._comparisons(), key=lambda record: -(record.busy_share or 0))
-        return [text for record in records if (text := record.busy_warning())][:1]
-
-    def _notes(self) -> list[str]:
-        notes = list(dict.fromkeys(n for record in self._comparisons() for n in record.notes))
-        if self._is_model() and self._lacks_p99().any():
-            notes.append("A p99 needs 500 calls, which a long enough --budget gives.")
-        return notes
-
-    def __repr__(self) -> str:
-        from benchbook._report.tables import as_text
-
-        lines = (
-            textwrap.fill(
-                text, 100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
-            )
-            for text in [*self._busy(), *self._notes(), self._caption()]
-        )
-        return "\n".join([as_text(self._shown()), "", *lines])
-
-    def _repr_html_(self) -> str:
-        from benchbook._report.tables import as_html
-
-        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self._notes())
-        notes = notes and f'<ul class="bb-notes">{notes}</ul>'
-        caption = html.escape(self._caption())
-        busy = "".join(f'<p class="bb-busy"><strong>{text}</strong></p>' for text in self._busy())
-        table = as_html(shown := self._shown())
-        terms = [text for name, text in _TERMS.items() if name in shown and shown[name].count()]
-        caption = " ".join([*terms * bool(self._comparisons()), caption])
-        return f'{table}{busy}{notes}<p class="bb-caption"><small>{caption}</small></p>'
-
-
-class Comparison(_Result):
+class Comparison(_Extensible):
     """What :func:`compare` returns. It renders itself in a notebook and on a terminal."""
 
     _record: ComparisonRecord
     _kind = "comparison"
-
-    def __init__(self, record: ComparisonRecord) -> None:
-        self._record = record
 
     @property
     def machine(self) -> Machine:
@@ -186,6 +53,58 @@ class Comparison(_Result):
             for index, (process, turn) in enumerate(turns):
                 rows += [(c.name, process * c.isolated, index, c.loops, time) for time in turn]
         return pd.DataFrame(rows, columns=["candidate", "process", "round", "loops", "time_s"])
+
+    def time(self, name: str) -> Estimate:
+        """A candidate's seconds per call."""
+        return self.value("median_s", candidate=self._candidate(name).name)
+
+    def speedup(self, name: str, over: str | None = None) -> Estimate:
+        """How many times as fast a candidate is as the baseline, or as ``over``."""
+        candidate, other = self._candidate(name), self._candidate(over)
+        if candidate.status != "ok" or other.status != "ok":
+            return Estimate(math.nan)
+        ratio = stats.speedup(other.rounds(), candidate.rounds(), self._record.risk)
+        return Estimate(*ratio, column="speedup")
+
+    def verdict(self, name: str, over: str | None = None) -> str:
+        """``faster``, ``slower``, ``same`` or ``inconclusive``, against the baseline or ``over``.
+
+        A candidate against itself is the ``baseline``. If either has no time, this is its status.
+        """
+        candidate, other = self._candidate(name), self._candidate(over)
+        for each in (candidate, other):
+            if each.status != "ok":
+                return each.status
+        if candidate is other:
+            return "baseline"
+        speedup = self.speedup(name, over)
+        return stats.verdict(stats.Interval(speedup, speedup.low, speedup.high))
+
+    def in_words(self, name: str, over: str | None = None) -> str:
+        """The verdict and its figure, to follow "it is": ``2.90× faster (2.81× to 3.02×)``."""
+        verdict, speedup = self.verdict(name, over), self.speedup(name, over)
+        if verdict in ("faster", "slower"):
+            factor = speedup if verdict == "faster" else speedup.map(lambda ratio: 1 / ratio)
+            figure, interval = units.write_interval("speedup", factor, factor.low, factor.high)
+            return f"{figure} {verdict} {interval}".strip()
+        phrases = {
+            "baseline": "the baseline",
+            "same": f"as fast, within {stats.BAND:.0%}",
+            "inconclusive": f"not clearly faster or slower, at {speedup} the speed",
+            "unavailable": "unavailable here",
+            "mismatch": "not timed, because the output check failed",
+        }
+        return phrases.get(verdict, f"not timed ({verdict})")
+
+    def leaders(self, among: Iterable[str] | None = None) -> list[str]:
+        """The fastest candidate, and then any that it is not surely faster than.
+
+        ``among`` limits the choice. The list is empty if none of them has a time.
+        """
+        candidates = self._record.candidates if among is None else map(self._candidate, among)
+        timed = [candidate.name for candidate in candidates if candidate.status == "ok"]
+        timed.sort(key=self.speedup, reverse=True)
+        return [name for name in timed if self.verdict(timed[0], over=name) != "faster"]
 
     def summary(self) -> str:
         """The finding in words."""
@@ -210,6 +129,16 @@ class Comparison(_Result):
 
         return plot(self.table, y, **options)
 
+    def _candidate(self, name: str | None) -> CandidateRecord:
+        """The candidate of that name. None stands for the baseline, the first that was timed."""
+        by_name = {candidate.name: candidate for candidate in self._record.candidates}
+        if name is None:
+            timed = [candidate for candidate in by_name.values() if candidate.status == "ok"]
+            return (timed or self._record.candidates)[0]
+        if name not in by_name:
+            raise ValueError(f"there is no candidate {name!r}; choose from {list(by_name)}")
+        return by_name[name]
+
     def _rows(self) -> list[Row]:
         return self._record.rows()
 
@@ -220,26 +149,40 @@ class Comparison(_Result):
         return [self._record]
 
     def _shown(self) -> pd.DataFrame:
-        return self._for_a_page(set(_DETAILS), [])
+        return self._for_a_page(set(HIDDEN), [])
 
     def _caption(self) -> str:
         origin = _origin(self._record.measured_at, self.machine)
         return f"{_method([self._record])} {origin}".strip()
 
 
-class Sweep(_Result):
+class Sweep(_Extensible):
     """What :func:`sweep` returns. It renders itself in a notebook and on a terminal."""
 
     _record: SweepRecord
     _kind = "sweep"
 
-    def __init__(self, record: SweepRecord) -> None:
-        self._record = record
-
     @property
     def comparisons(self) -> list[Comparison | None]:
         """Each point's comparison, in order, or ``None`` where it has none."""
         return [Comparison(p.comparison) if p.comparison else None for p in self._record.points]
+
+    def at(self, **parameters: object) -> Comparison:
+        """The comparison at the one point that has these parameters, such as ``at(batch=8)``.
+
+        If that point was unavailable, this raises :class:`Unavailable`.
+        """
+        wanted = plain(parameters).items()
+        found = [point for point in self._record.points if wanted <= point.point.items()]
+        if len(found) != 1:
+            raise ValueError(f"{len(found)} points have {parameters}, where one was expected")
+        (point,) = found
+        if point.status == "unavailable":
+            raise Unavailable(point.message)
+        if point.comparison is None:
+            cause = point.message or "it returned figures"
+            raise ValueError(f"the point {parameters} has no comparison: {cause}")
+        return Comparison(point.comparison)
 
     def plot(self, y: str = "median_s", x: str | None = None, **options: Any) -> Axes:
         """Draw ``y`` against ``x``, with the options of :func:`benchbook.page.plot`.
@@ -253,11 +196,14 @@ class Sweep(_Result):
             self.table, y, x or next(reversed(varied or self._parameters()), None), **options
         )
 
+    def _keys(self) -> list[str]:
+        return [*self._parameters(), "candidate"]
+
     def _parameters(self) -> list[str]:
         return list({name: 0 for point in self._record.points for name in point.point})
 
     def _rows(self) -> list[Row]:
-        return [row for point in self._record.points for row in point.rows()]
+        return self._record.rows()
 
     def _columns(self) -> list[str]:
         first, last = (
@@ -277,7 +223,7 @@ class Sweep(_Result):
         points = self._record.points
         hidden = {"reused"}
         if any(point.comparison for point in points):
-            hidden |= set(_DETAILS) - set(self._parameters())
+            hidden |= set(HIDDEN) - set(self._parameters())
         if len({point.machine.name for point in points}) < 2:
             hidden.add("machine")
         if not any(point.reused for point in points):

@@ -3,16 +3,21 @@
 import html
 import numbers
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 import pandas as pd
 
 from benchbook._core.privacy import redacted
-from benchbook._report import units
-from benchbook._report.results import _Result
+from benchbook._report import own_columns, units
+from benchbook._report.estimate import Estimate
+from benchbook._report.result import _Result
 
-Rows = _Result | pd.DataFrame | Iterable[Mapping[str, Any]]
+_Part = _Result | pd.DataFrame | Iterable[Mapping[str, Any]]
+#: A result, a table, your own dicts, or several of those by name.
+Rows = _Part | Mapping[str, _Part]
+#: The column that tells several results apart.
+PART = "result"
 
 # Up to this many columns, a page has room for one of messages.
 _NARROW = 5
@@ -20,12 +25,41 @@ _NARROW = 5
 
 def table(rows: Rows, *columns: str) -> pd.DataFrame:
     """A table of a result's rows, or of your own dicts. Each named column brings its interval."""
-    whole = rows if isinstance(rows, pd.DataFrame) else getattr(rows, "table", None)
-    whole = pd.DataFrame(list(cast(Any, rows))) if whole is None else whole
+    whole = _as_table(rows)
     if unknown := [name for name in columns if name not in whole and len(whole)]:
         raise ValueError(f"there is no column {unknown[0]!r}; choose from {list(whole)}")
     ends = [end for name in columns for end in units.interval_columns(name) if end in whole]
     return whole.reindex(columns=[*dict.fromkeys([*columns, *ends])]) if columns else whole
+
+
+def _as_table(rows: Rows) -> pd.DataFrame:
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    if isinstance(rows, _Result):
+        return rows.table
+    return pd.DataFrame(as_dicts(rows))
+
+
+def as_dicts(rows: Rows) -> list[dict[str, Any]]:
+    """Each row as a dict. The rows of several results begin with their result's name."""
+    if isinstance(rows, _Result):
+        return rows.rows()
+    if isinstance(rows, Mapping):
+        return [{PART: name} | row for name, part in rows.items() for row in as_dicts(part)]
+    if isinstance(rows, pd.DataFrame):
+        return cast(list[dict[str, Any]], rows.to_dict("records"))
+    return [_with_intervals(row) for row in rows]
+
+
+def _with_intervals(row: Mapping[str, Any]) -> dict[str, Any]:
+    cells = {}
+    for name, value in row.items():
+        if isinstance(value, Estimate):
+            columns = own_columns.as_columns(name, [value])
+            cells |= {column: values[0] for column, values in columns.items()}
+        else:
+            cells[name] = value
+    return cells
 
 
 def cell(row: Mapping[str, Any], column: str) -> str:
@@ -33,7 +67,7 @@ def cell(row: Mapping[str, Any], column: str) -> str:
     if column not in row:
         raise ValueError(f"there is no column {column!r}; choose from {list(row)}")
     ends = (row.get(end) for end in units.interval_columns(column))
-    return " ".join(_spread(_writer(column), row[column], *ends)).strip()
+    return " ".join(_spread(column, row[column], *ends)).strip()
 
 
 def as_text(table: pd.DataFrame) -> str:
@@ -138,45 +172,32 @@ def _columns(table: pd.DataFrame) -> list[tuple[str, str, list[tuple[str, str]]]
     for name in table.columns:
         if name in joined or table[name].isna().all():
             continue
-        write = _writer(name)
         ends = [table[end] for end in intervals.get(name, (name, name))]
-        cells = [_spread(write, *values) for values in zip(table[name], *ends, strict=True)]
+        cells = [_spread(name, *values) for values in zip(table[name], *ends, strict=True)]
         kind = "bb-number" if pd.api.types.is_numeric_dtype(table[name]) else "bb-text"
         columns.append((units.heading(name), kind, cells))
     return columns
 
 
-def _spread(write: Callable[[Any], str], value: Any, *ends: Any) -> tuple[str, str]:
-    low, high = ends
-    known = all(isinstance(end, numbers.Real) and not _missing(end) for end in ends)
-    return _cell(value, write), f"({write(low)} to {write(high)})" if known and low != high else ""
+def _spread(column: str, value: Any, *ends: Any) -> tuple[str, str]:
+    """A cell's text, and that of its interval if it has one."""
+    if all(map(_is_number, (value, *ends))):
+        return units.write_interval(column, value, *ends)
+    return words(value, column), ""
 
 
-def words(value: Any) -> str:
-    return _cell(value, units.quantity)
-
-
-def _writer(column: str) -> Callable[[Any], str]:
-    if units.is_time(column):
-        return units.duration
-    if column.endswith("_bytes"):
-        return units.memory
-    if column.endswith("share"):
-        return lambda value: f"{units.number(100 * value)}%"
-    if column == "agreement":
-        return units.percent
-    if column.endswith("speedup"):
-        return units.ratio
-    return units.quantity
-
-
-def _cell(value: Any, write: Callable[[Any], str]) -> str:
+def words(value: Any, column: str = "") -> str:
+    """A cell's text, in the unit that its column's name implies."""
     if _missing(value):
         return ""
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        return write(value)
+    if _is_number(value):
+        return units.write(column, value)
     text = ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
     return " ".join(text.split())
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and not _missing(value)
 
 
 def _missing(value: Any) -> bool:

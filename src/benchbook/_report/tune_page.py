@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from benchbook._report.document import document, section
 from benchbook._report.pictures import image
 from benchbook._report.plots import colours, plot
-from benchbook._report.results import _Result
+from benchbook._report.result import _Result
 from benchbook._report.tables import as_html
 from benchbook._report.tuning import Tuning, changes_of
 

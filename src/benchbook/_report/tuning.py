@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from benchbook._core import stats
 from benchbook._core.records import ComparisonRecord, Row, TrialRecord, TuningRecord
 from benchbook._report import units
-from benchbook._report.results import Comparison, _Result
+from benchbook._report.result import _Result
+from benchbook._report.results import Comparison
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,9 +34,6 @@ class Tuning(_Result):
 
     _record: TuningRecord
     _kind = "tuning"
-
-    def __init__(self, record: TuningRecord) -> None:
-        self._record = record
 
     @property
     def changes(self) -> pd.DataFrame:

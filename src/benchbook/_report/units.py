@@ -3,20 +3,35 @@
 import math
 from datetime import UTC, datetime
 
+_HEADINGS = {
+    "median_s": "time per call",
+    "kl": "KL",
+    "top_token_share": "top-1 agreement",
+    "first_token_s": "time to first token",
+    "first_token_speedup": "prefill speed-up",
+    "gflop_per_s": "GFLOP/s",
+    "gop_per_s": "GOP/s",
+}
 
-def number(value: float) -> str:
+
+def number(value: float, more_digits: int = 0) -> str:
     """Three significant figures, or the whole number if that is longer."""
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
-    value = float(f"{value:.3g}") if abs(value) < 1000 else value
+    digits = 3 + more_digits
+    if abs(value) < 1000:
+        value = rounded(value, digits)
     if not 1e-3 <= abs(value) < 1e12:
-        return f"{value:.1e}".replace("e-0", "e-")
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+        return f"{value:.{digits - 2}e}".replace("e-0", "e-")
+    whole_digits = math.floor(math.log10(abs(value))) + 1
+    return f"{value:,.{max(0, digits - whole_digits)}f}"
 
 
-def quantity(value: float) -> str:
+def quantity(value: float, more_digits: int = 0) -> str:
     """A count in full, and anything else to three figures."""
-    return f"{int(value):,}" if abs(value) < 1e15 and value == int(value) else number(value)
+    if abs(value) < 1e15 and value == int(value):
+        return f"{int(value):,}"
+    return number(value, more_digits)
 
 
 def time_unit(seconds: float) -> tuple[float, str]:
@@ -28,10 +43,10 @@ def time_unit(seconds: float) -> tuple[float, str]:
     return 1e-9, "ns"
 
 
-def duration(seconds: float) -> str:
+def duration(seconds: float, more_digits: int = 0) -> str:
     """A duration with its unit, such as ``3.20 µs``."""
     size, name = time_unit(seconds)
-    return f"{number(seconds / size)} {name}"
+    return f"{number(seconds / size, more_digits)} {name}"
 
 
 def moment(iso: str) -> str:
@@ -45,8 +60,40 @@ def memory(size: float) -> str:
     return f"{quantity(size)} B"
 
 
-def ratio(value: float) -> str:
-    return f"{value:.2f}×" if 0.1 <= value < 10 else f"{number(value)}×"
+def ratio(value: float, more_digits: int = 0) -> str:
+    if 0.1 <= value < 10:
+        return f"{value:.{2 + more_digits}f}×"
+    return f"{number(value, more_digits)}×"
+
+
+def share(value: float, more_digits: int = 0) -> str:
+    return f"{number(100 * value, more_digits)}%"
+
+
+def write(column: str, value: float, more_digits: int = 0) -> str:
+    """A number in the unit that its column's name implies."""
+    if is_time(column):
+        return duration(value, more_digits)
+    if column.endswith("_bytes"):
+        return memory(value)
+    if column.endswith("share"):
+        return share(value, more_digits)
+    if column == "agreement":
+        return percent(value)
+    if column.endswith("speedup"):
+        return ratio(value, more_digits)
+    return quantity(value, more_digits)
+
+
+def write_interval(column: str, value: float, low: float, high: float) -> tuple[str, str]:
+    """A value and its interval, with a further digit or two if the ends would look the same."""
+    if low == high:
+        return write(column, value), ""
+    more_digits = 0
+    while more_digits < 2 and write(column, low, more_digits) == write(column, high, more_digits):
+        more_digits += 1
+    middle, first, last = (write(column, each, more_digits) for each in (value, low, high))
+    return middle, f"({first} to {last})"
 
 
 def pace(speedup: float, low: float, high: float) -> str:
@@ -57,7 +104,7 @@ def pace(speedup: float, low: float, high: float) -> str:
 
 
 def rounded(value: float, digits: int = 3) -> float:
-    """A time as a table shows it, so that what is worked out from it follows from the page."""
+    """A value to so many significant figures."""
     return float(f"{value:.{digits}g}")
 
 
@@ -79,12 +126,12 @@ def interval_columns(column: str) -> tuple[str, str]:
 
 def heading(column: str) -> str:
     """A column's name, without the unit suffix that its cells spell out."""
+    if column in _HEADINGS:
+        return _HEADINGS[column]
     if column.endswith("_per_s"):
         return f"{column.removesuffix('_per_s').replace('_', ' ')} a second"
-    special = {"speedup": "speed-up", "median_s": "time per call", "kl": "KL"}
-    special |= {"first_token_speedup": "first token's speed-up"}
     words = column.removesuffix("_s").removesuffix("_bytes").replace("_", " ")
-    return special.get(column) or words.replace("speedup", "speed-up")
+    return words.replace("speedup", "speed-up")
 
 
 def printable(text: str) -> str:

@@ -17,7 +17,8 @@ from benchbook._core.site_records import SiteRecord, StudyRecord, TableRecord
 from benchbook._funnel.reader import Report, read_report
 from benchbook._report import tables
 from benchbook._report.generation import Generation
-from benchbook._report.results import Sweep, _Result, kinds, wrapped
+from benchbook._report.result import _Result
+from benchbook._report.results import Sweep, kinds, wrapped
 from benchbook._sweep.point import Outcome
 from benchbook._sweep.store import read_point
 

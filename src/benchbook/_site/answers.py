@@ -71,7 +71,7 @@ def put_first(app: Sphinx, tree: nodes.document) -> None:
         return
     app.env.note_reread()
     answer = nodes.container(classes=["bb-answer"])
-    answer += [_raw(outlets.paragraph(found["text"], headline=True))] if found["text"] else []
+    answer += [_raw(outlets.answer_markup(found["text"]))] if found["text"] else []
     if image := _headline(source, name, found):
         answer += _picture(app.env, image, found["alt"] or "Plot")
     study = findings.results(source / name)

@@ -13,7 +13,7 @@ from benchbook._core.machine import machine
 from benchbook._core.records import now
 from benchbook._core.site_records import StudyRecord, TableRecord
 from benchbook._report import outlets, pictures
-from benchbook._report.results import _Result
+from benchbook._report.result import _Result
 from benchbook._share.sources import origin, tabulated
 from benchbook._site import findings
 
@@ -25,6 +25,9 @@ class Collector(outlets.Outlet):
         self._results: list[_Result] = []
         self._tables: list[TableRecord] = []
         self._headline = self._last_sentence = ""
+        self._busy = False
+        #: Whether the study lacked something, so that its later blocks must not run.
+        self.ended = False
         self._chosen: Figure | None = None
         self._plot: tuple[int, str] | None = None
 
@@ -36,9 +39,13 @@ class Collector(outlets.Outlet):
         self._tables.append(tabulated(shown))
         self._results += [shown] if isinstance(shown, _Result) else []
 
-    def sentence(self, text: str, headline: bool) -> None:
-        self._last_sentence, self._headline = text, text if headline else self._headline
-        super().sentence(text, headline)
+    def remark(self, text: str) -> None:
+        self._last_sentence = text
+        super().remark(text)
+
+    def answer(self, text: str, busy: bool = False) -> None:
+        self._headline, self._busy = text, busy
+        super().answer(text, busy)
 
     def figure(self, figure: Figure, headline: bool) -> None:
         self._shown += [] if figure in self._shown else [figure]
@@ -73,7 +80,7 @@ class Collector(outlets.Outlet):
             measured_at or now(),
             self._tables,
             quick(),
-            any(result._busy() for result in self._results),
+            self._busy or any(result.busy for result in self._results),
         )
         findings.write(script, study, *self._plot or (1, ""))
         return f"{rst}\nDownload the results: {', '.join(links)}\n" if links else rst
