@@ -25,6 +25,7 @@ import numpy as np
 import benchbook as bb
 from benchbook import page
 
+# A quick build of this site uses small sizes, only to show that the study runs.
 TRIALS = 5 if page.quick() else 30
 SECONDS = 0.3  # What a stopwatch may spend on comparing two functions.
 THRESHOLD = 1.01  # A difference counts if it is more than 1%.
@@ -48,8 +49,9 @@ usual = make_function(100)
 # --------------
 #
 # ``timeit``'s manual advises taking the best of many runs. If that removed the noise, the best time
-# would be the same whenever we measured it. So we measure it again and again. Wherever two
-# neighbouring measurements differ by more than 1%, a comparison would have raised a false alarm.
+# would be the same whenever we measured it. So, as a pilot run, we measure it again and again.
+# Wherever two neighbouring measurements differ by more than 1%, a comparison would have raised a
+# false alarm.
 
 
 def best_time(function):
@@ -91,8 +93,11 @@ page.show(
 # -----------------
 #
 # The first two time one function and then the other. They give no verdict of their own, so we apply
-# the 1% rule to their times. benchbook alternates between the functions in short rounds, and takes
-# the ratio of their times within each round. It reports a difference only if the 95% confidence
+# the 1% rule to their times. ``torch.utils.benchmark`` also reports the spread of its runs, so
+# there the two interquartile ranges must lie apart too.
+#
+# benchbook differs in two ways. It alternates between the functions in short rounds, and takes the
+# ratio of their times within each round. And it reports a difference only if the 95% confidence
 # interval of that ratio lies wholly beyond 1%.
 
 
@@ -111,12 +116,14 @@ def torch_quartiles(function):
 
 
 def with_torch(first, second):
-    """Compare the middle halves of the two spreads, which must not overlap."""
+    """Compare the interquartile ranges, which must not overlap."""
     first_low, first_high = torch_quartiles(first)
     second_low, second_high = torch_quartiles(second)
     if first_low <= second_high and second_low <= first_high:
         return "same"
-    return judge(first_low + first_high, second_low + second_high)
+    first_middle = (first_low + first_high) / 2
+    second_middle = (second_low + second_high) / 2
+    return judge(first_middle, second_middle)
 
 
 def with_benchbook(first, second):
@@ -160,24 +167,24 @@ false_alarms, found = bb.isolate(run_trials)
 ###############################################################################
 # The answer
 # ----------
+#
+# Counts from so few trials are rough, so a gap of one or two false alarms is not taken as a
+# difference. ``page.finding`` shows the answer.
 
 
 def answer(false_alarms, found, trials):
-    """Say whether the timings lied, and whether alternating helped."""
-    in_sequence = false_alarms["timeit"]
-    alternating = false_alarms["benchbook"]
-    if in_sequence > alternating:
+    """Say whether drift fooled the usual stopwatch, and give every stopwatch's false alarms."""
+    if false_alarms["timeit"] > false_alarms["benchbook"] + 2:
         lead = "Because the machine's speed drifts between one timing and the next."
-    elif alternating > 0:
-        lead = "Because the machine is noisy, and this time alternating did not help."
     elif any(false_alarms.values()):
-        lead = "Because the machine's speed drifts, though this time the best time held steady."
+        lead = "Because of drift and noise, though this run does not show that alternating helps."
     else:
-        lead = "This time they did not, because the machine's speed held steady."
+        lead = "They lie when the machine's speed drifts, and in this run it held steady."
     return (
-        f"{lead} Timing one after the other, timeit called a function different from itself in "
-        f"{in_sequence} of {trials} trials. Alternating did so in {alternating}, and found a real "
-        f"slowdown in {found['benchbook']}."
+        f"{lead} Of {trials} trials, timeit called a function different from itself in "
+        f"{false_alarms['timeit']}, and torch.utils.benchmark in "
+        f"{false_alarms['torch.utils.benchmark']}. benchbook's alternating rounds did so in "
+        f"{false_alarms['benchbook']}, and found a real slowdown in {found['benchbook']}."
     )
 
 
@@ -208,8 +215,7 @@ page.download({"stopwatches": scores, "drift": drift}, "false_alarms.csv")
 # ---------------
 #
 # Drift is slow. Two calls that are a millisecond apart share it, so it cancels in their ratio. Two
-# timings that are a second apart do not share it. Counts from so few trials are rough, so read
-# little into a gap of one or two.
+# timings that each take hundreds of milliseconds do not share it.
 #
 # Alternating has a trap of its own. After a call, the threads of PyTorch or ONNX Runtime spin for a
 # while in case more work comes, and take cores from whoever is timed next. So the other studies
@@ -219,4 +225,5 @@ page.download({"stopwatches": scores, "drift": drift}, "false_alarms.csv")
 # ---------------
 #
 # Run this study again while something else keeps the machine busy, such as a compiler. Or change
-# ``make_function(103)`` to ``make_function(101)``, a slowdown right at the threshold.
+# ``make_function(103)`` to ``make_function(102)``. The nearer a slowdown is to the 1% threshold,
+# the more often an honest stopwatch has to say that it cannot tell.

@@ -6,8 +6,8 @@ To leave its framework, a model has to export to ONNX, survive the optimizer, us
 that the device has, fit in float16, compile, and load again from the file that gets shipped. Each
 stage can fail, and some fail in silence, with a file that gives other answers.
 
-This study takes text, vision and speech architectures through that funnel, with an output check at
-each stage that changes the numbers.
+This study takes text, vision and speech architectures through that funnel, and checks their
+outputs wherever this machine can run them.
 """
 
 ###############################################################################
@@ -15,7 +15,7 @@ each stage that changes the numbers.
 # ----------
 #
 # Each is built small from its Transformers config, with random weights, so nothing is downloaded.
-# A name is the architecture's publisher, and then its model type.
+# The names are not Hub ids: each is the architecture's publisher, and then its model type.
 
 import benchbook as bb
 from benchbook import page
@@ -30,7 +30,7 @@ CONFIGS = {
     "microsoft/resnet": CONVOLUTIONS,
     "meta/wav2vec2": ENCODER | {"conv_dim": [64] * 7},
 }
-if not page.quick():
+if not page.quick():  # A quick build of this site stops at those three.
     CONFIGS |= {
         "google/t5": {"d_model": 128, "d_ff": 512, "num_layers": 2, "num_heads": 4},
         "google/vit": ENCODER,
@@ -77,15 +77,15 @@ STAGES = {
     "assembles": "loading the shipped file",
 }
 PASS_RATE = 0.95
-page.show(f"Then only {PASS_RATE ** len(STAGES):.0%} of the models would reach the device.")
+page.show(f"At {PASS_RATE:.0%} a stage, only {PASS_RATE ** len(STAGES):.0%} would pass them all.")
 
 ###############################################################################
 # The measurement
 # ---------------
 #
 # ``bb.funnel`` takes each model through the stages in a process of its own. It writes a report with
-# a row for each model, and returns that as a DataFrame. The target is Qualcomm's NPU, whose QNN
-# provider compiles with no NPU present. Only devices that are really here are timed.
+# a row for each model, and returns that as a DataFrame. The target is Qualcomm's NPU. QNN, which is
+# ONNX Runtime's backend for it, can compile with no NPU present, though nothing then runs on one.
 
 report_path = FOLDER / "funnel.csv"
 try:
@@ -97,30 +97,34 @@ except bb.Unavailable as reason:
     device = "the CPU"
 
 report["stopped_at"] = report["failed_stage"].map(STAGES)
-report["message"] = report["compiler_error"].astype("string").str.split("\n").str[0]
+error_lines = report["compiler_error"].astype("string").str.split("\n")
+report["message"] = error_lines.str.get(0)  # The first line is a summary, whatever the stage.
 
 ###############################################################################
 # The answer
 # ----------
+#
+# A model that crashes or hangs counts as stopping at the stage that it was in.
 
 
 def answer(report, device):
-    """Count the models that pass every stage, and name the stage that stops the most."""
+    """Count the models that pass every stage, and those that stop at each."""
     stops = report["stopped_at"].value_counts()
     if stops.empty:
         return f"All {len(report)} of them. Every model passes every stage for {device}."
     passed = len(report) - stops.sum()
-    places = ", and ".join(f"{count} at {stage}" for stage, count in stops.items())
-    return f"{passed} of {len(report)} are ready for {device}. The rest stop: {places}."
+    places = "; ".join(f"{count} at {stage}" for stage, count in stops.items())
+    return f"{passed} of {len(report)}, compiled for {device}. The rest stop here: {places}."
 
 
 funnel = []
 for number, (column, stage) in enumerate(STAGES.items(), start=1):
     passed = report[column].eq(True).sum()  # The other values are False and "not reached".
-    funnel.append({"stage": stage, "models": passed, "predicted": len(report) * PASS_RATE**number})
+    yardstick = len(report) * PASS_RATE**number
+    funnel.append({"stage": stage, "models": passed, "yardstick": yardstick})
 
 chart = page.plot(
-    funnel, "models", by="stage", predicted="predicted", label=f"models that pass, for {device}"
+    funnel, "models", by="stage", predicted="yardstick", label=f"models that pass, for {device}"
 )
 page.finding(answer(report, device), chart)
 page.show(page.table(report, "model_name", "task", "params", "stopped_at", "message"))
@@ -170,16 +174,16 @@ page.download(report.drop(columns=temporary_paths), "funnel.csv")
 # Why, and limits
 # ---------------
 #
-# The stages are not alike, as the yardstick took them to be. The export and the optimizer are the
+# The yardstick treats the stages as alike, and they are not. The export and the optimizer are the
 # same for every device, while an NPU has its own operators, and its compiler has its own limits.
 #
-# Operator support depends on the architecture, so it carries over to the full-size models. The rest
-# may not. Trained weights make larger activations, which is what overflows float16. And a small
-# model spends more of its time in Python, which flatters any runtime.
+# Operator support depends mostly on the architecture, so it tends to carry over to the full-size
+# models. The rest may not. Trained weights make larger activations, which is what overflows
+# float16. And a small model spends more of its time in Python, which flatters any runtime.
 #
 # Try it yourself
 # ---------------
 #
-# Add ``"meta/roberta": ENCODER`` to ``CONFIGS``. For your own models, run
-# ``benchbook funnel models -o report.csv``, and then
-# ``benchbook dashboard report.csv -o page.html``.
+# Add ``"meta/roberta": ENCODER`` to ``CONFIGS``. For a folder of your own models, run ``benchbook
+# funnel models --target qnn -o report.csv``, and then ``benchbook dashboard report.csv -o
+# page.html``.

@@ -6,7 +6,8 @@ A data sheet gives a processor's peak rate. A real matrix multiplication (MatMul
 its operands and share the work among threads, and on a GPU it has to copy them there and back.
 
 This study gives one MatMul to NumPy, PyTorch and ONNX Runtime, on the CPU and on CUDA, and counts
-how much of the peak is left. Then it shrinks the MatMul, to find where the peak stops mattering.
+how much of the CPU's peak is left. Then it shrinks the MatMul, to find where the peak stops
+mattering.
 """
 
 ###############################################################################
@@ -18,7 +19,9 @@ how much of the peak is left. Then it shrinks the MatMul, to find where the peak
 # inner dimension. A billion of those floating-point operations are a GFLOP.
 #
 # A call takes at least as long as its operations need at the peak rate, and at least as long as its
-# bytes need at the memory's bandwidth. That is the roofline model. ``bb.limits`` measures both.
+# bytes need at the memory's bandwidth. That is the roofline model. ``bb.limits`` measures both on
+# this CPU: the peak with a loop of multiply-adds that never leaves the registers, and the bandwidth
+# by reading a large array.
 
 import numpy as np
 import onnx.parser
@@ -26,6 +29,7 @@ import onnx.parser
 import benchbook as bb
 from benchbook import page
 
+# A quick build of this site uses small sizes, only to show that the study runs.
 BATCH = 6
 ROWS = COLUMNS = 200 if page.quick() else 1500
 INNER = 256
@@ -104,16 +108,20 @@ def with_onnxruntime(device, options=None):
     return lambda: session.run(None, {"a": a, "b": b})[0]
 
 
-def with_io_binding(device, options=None, transfers=False):
-    """Build a call on buffers that stay on the device, which ONNX Runtime calls IOBinding."""
-    a, b = make_operands(**SHAPE)
+def bind_buffers(a, b, device, options):
+    """Give a session fixed input and output buffers on its device, which is called IOBinding."""
     session = make_session(a, b, device, options)
-    # The warm-up runs on zeros, so an answer that is left over from it fails the output check.
     binding = bb.OrtBinding(session, {"a": np.zeros_like(a), "b": np.zeros_like(b)})
+    # The warm-up runs on zeros, so an answer that is left over from it fails the output check.
     for _ in range(3):
         binding.compute()
-    if transfers:
-        return lambda: binding({"a": a, "b": b})[0]
+    return binding
+
+
+def with_io_binding(device, options=None):
+    """Build a call that only computes, on operands that were copied to the buffers beforehand."""
+    a, b = make_operands(**SHAPE)
+    binding = bind_buffers(a, b, device, options)
     binding.load({"a": a, "b": b})
     return lambda: binding.compute()[0]
 
@@ -132,8 +140,9 @@ CPU_CANDIDATES = {
 # ----------------------
 #
 # They are timed with the transfers to and from the GPU, and without them, as when the next operator
-# runs on the GPU too. A CUDA graph replays recorded launches, which saves their overhead. TF32
-# would round the operands, so it is off.
+# runs on the GPU too. benchbook synchronizes the GPU before it stops the clock. A CUDA graph
+# replays recorded launches, which saves their overhead. TF32 would round the operands, so it is
+# off.
 
 
 def with_torch_on_cuda(transfers):
@@ -149,19 +158,23 @@ def with_torch_on_cuda(transfers):
     return lambda: a_on_gpu @ b_on_gpu
 
 
+def with_io_binding_and_transfers(device, options):
+    """Build a call that copies the operands to the buffers, computes, and copies the output."""
+    a, b = make_operands(**SHAPE)
+    binding = bind_buffers(a, b, device, options)
+    return lambda: binding({"a": a, "b": b})[0]
+
+
 def make_cuda_candidates(transfers):
     """Return the candidates on the GPU, after a baseline on the CPU."""
     plain = {"use_tf32": 0}
     graph = {"use_tf32": 0, "enable_cuda_graph": 1}
+    bound = with_io_binding_and_transfers if transfers else with_io_binding
     candidates = {
         "NumPy on the CPU": CPU_CANDIDATES["NumPy"],
         "PyTorch, CUDA": bb.Isolated(with_torch_on_cuda, transfers=transfers),
-        "ONNX Runtime, CUDA IOBinding": bb.Isolated(
-            with_io_binding, device="cuda", options=plain, transfers=transfers
-        ),
-        "ONNX Runtime, CUDA graph": bb.Isolated(
-            with_io_binding, device="cuda", options=graph, transfers=transfers
-        ),
+        "ONNX Runtime, CUDA IOBinding": bb.Isolated(bound, device="cuda", options=plain),
+        "ONNX Runtime, CUDA graph": bb.Isolated(bound, device="cuda", options=graph),
     }
     if transfers:  # A plain run always copies.
         candidates["ONNX Runtime, CUDA"] = bb.Isolated(
@@ -188,7 +201,8 @@ def compare_in(setting):
     if setting == "CPU":
         candidates = CPU_CANDIDATES
     elif bb.machine().gpus:
-        candidates = make_cuda_candidates(transfers=setting == "CUDA, with transfers")
+        transfers = setting == "CUDA, with transfers"
+        candidates = make_cuda_candidates(transfers)
     else:
         raise bb.Unavailable("no NVIDIA GPU")
     reference = exact_product(*make_operands(**SHAPE))
@@ -202,6 +216,11 @@ runs = runs.with_rate("gflop_per_s", gflop)
 ###############################################################################
 # The answer
 # ----------
+#
+# ``runs.at`` gives one setting's comparison, and ``leaders`` lists the fastest candidate, and any
+# that it is not surely faster than. Each rate prints with its 95% confidence interval.
+# ``page.finding`` shows the answer, and ``busy`` adds a warning if other programs disturbed the
+# timing.
 
 
 def describe_gpu(runs):
@@ -214,7 +233,7 @@ def describe_gpu(runs):
             fastest = runs.at(setting=setting).leaders(among=on_gpu)[0]
             rate = runs.value("gflop_per_s", setting=setting, candidate=fastest)
             sentences.append(f"On {setting}, the best rate is {rate} GFLOP/s.")
-    return " ".join(sentences) or "CUDA is unavailable here."
+    return " ".join(sentences) or "Nothing was timed on CUDA, and the table says why."
 
 
 def answer(runs, peak_gflop_per_s):
@@ -236,16 +255,20 @@ page.finding(answer(runs, peak_gflop_per_s), chart, busy=runs.busy)
 page.show(runs.select("speedup", "gflop_per_s", "median_s", "verdict", "error", "placement"))
 
 ###############################################################################
-# Why: the roofline
-# -----------------
+# Why the libraries differ
+# ------------------------
 #
 # Every library hands the arithmetic to a tuned kernel. But the output is large, so part of a call
 # can go to the operating system, which has to supply fresh memory pages. ONNX Runtime reuses its
 # memory and skips that, and so do the others with ``out=``.
 #
+# Smaller sizes: the roofline
+# ---------------------------
+#
 # A smaller MatMul has fewer operations for each byte, which is called its arithmetic intensity.
 # With one row, each value of the second matrix is read to be used only once, so the memory sets the
-# pace. Smaller still, nothing is left but the overhead of a call, which the roofline leaves out.
+# pace. In a MatMul of single numbers, nothing is left but the overhead of a call, which the
+# roofline leaves out.
 
 
 def time_shape(**shape):
@@ -265,10 +288,9 @@ def time_shape(**shape):
     )
 
 
-shapes = [{"batch": 1, "rows": 1, "inner": 1, "columns": 1}]
-shapes.append({"batch": 1, "rows": 1, "inner": 64, "columns": 64})
-for rows in [1, 4, 16, 64, ROWS]:
-    shapes.append(SHAPE | {"rows": rows})
+single_numbers = {"batch": 1, "rows": 1, "inner": 1, "columns": 1}
+fewer_rows = [SHAPE | {"rows": rows} for rows in [1, 4, 16, 64]]
+shapes = [single_numbers, *fewer_rows, SHAPE]
 
 sizes = bb.sweep(time_shape, shapes)
 page.show(
@@ -281,12 +303,12 @@ page.download({"libraries": runs, "roofline": sizes}, "matmul.csv")
 # Limits
 # ------
 #
-# To rank two libraries, use the speed-up and its verdict. They come from alternating turns, so a
-# slow moment on the machine cancels out. The peak is measured at another moment, so a share of it
-# is rougher. Operands that stay in a cache can beat the roofline, which assumes main memory.
+# The speed-ups and verdicts come from alternating turns, so a slow moment on the machine cancels
+# out of them. The peak is measured at another moment, so a share of it is rougher. Operands that
+# stay in a cache can beat the roofline, which assumes main memory.
 #
 # Try it yourself
 # ---------------
 #
-# Set ``INNER`` to 16. The output stays as large while the arithmetic shrinks, so reusing the
-# output's buffer should count for more. The next study takes this MatMul to 8 bits and an NPU.
+# Set ``INNER`` to 16. The output stays as large while the arithmetic shrinks, so the share of the
+# peak should fall, and reusing the output's buffer should count for more.

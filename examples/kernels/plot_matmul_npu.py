@@ -7,8 +7,8 @@ matrix multiplication has to be quantized: its values are rounded to 256 steps o
 scaled back on the way out. And the runtime has to place it on the NPU. Left to itself, ONNX Runtime
 gives the CPU whatever the NPU does not take, and says nothing.
 
-This study gives one MatMul to the CPU and to Qualcomm's NPU, in float32 and in 8 bits. It asks
-where each node ran, what the rounding costs, and where the time goes.
+This study runs one MatMul in 8 bits, on the CPU and on Qualcomm's NPU, against float32 on the CPU.
+It asks where each node ran, what the rounding costs, and where the time goes.
 """
 
 ###############################################################################
@@ -25,6 +25,7 @@ import onnx.parser
 import benchbook as bb
 from benchbook import page
 
+# A quick build of this site uses small sizes, only to show that the study runs.
 ROWS = 200 if page.quick() else 1500
 INNER = 256
 SHAPES = {"a": [1, 6, ROWS, INNER], "b": [1, 6, INNER, ROWS], "c": [1, 6, ROWS, ROWS]}
@@ -47,8 +48,8 @@ conversions = inputs["a"].size + inputs["b"].size + exact.size
 half_step = exact.max() / 255 / 2
 page.show(
     f"The MatMul has {operations / 1e9:.3f} billion operations (GOP), and one value to convert for "
-    f"every {operations / conversions:.0f} of them. Half a step is {half_step / exact.mean():.2%} "
-    "of a typical output."
+    f"every {operations / conversions:.0f} of them. Half a step is {half_step / exact.min():.2%} "
+    "of the smallest output, so expect the worst value to be off by about that."
 )
 
 ###############################################################################
@@ -80,11 +81,15 @@ def quantize_statically(model):
         def get_next(self):
             return next(self.samples, None)
 
+    shaped_path = FOLDER / "shaped.onnx"
     path = FOLDER / "qdq.onnx"
     uint8 = quantization.QuantType.QUInt8
-    quantization.quant_pre_process(model, path, skip_optimization=True, skip_symbolic_shape=True)
+    # The quantizer wants the shapes inferred first. One node needs nothing more than that.
+    quantization.quant_pre_process(
+        model, shaped_path, skip_optimization=True, skip_symbolic_shape=True
+    )
     quantization.quantize_static(
-        path, path, Calibration(), activation_type=uint8, weight_type=uint8
+        shaped_path, path, Calibration(), activation_type=uint8, weight_type=uint8
     )
     return onnx.load(path)
 
@@ -92,8 +97,9 @@ def quantize_statically(model):
 qdq_model = quantize_statically(float_model)
 
 ###############################################################################
-# The third has the same scales, but takes and returns uint8, and so leaves the conversions to its
-# caller. A uint8 value stands for ``(value - zero_point) * scale``. The runtime fuses these four
+# The third takes and returns uint8, and so leaves the conversions to its caller. A uint8 value
+# stands for ``(value - zero_point) * scale``. The quantizer stored those two constants for each
+# tensor, under names such as ``a_scale``, and this model borrows them. The runtime fuses its four
 # nodes into one integer MatMul.
 
 uint8_model = onnx.parser.parse_model(f"""{HEADER}
@@ -127,8 +133,12 @@ uint8_inputs = {name: quantize(name, values) for name, values in inputs.items()}
 # ---------------
 #
 # ``bb.ort_session`` refuses to leave a node to the CPU, and each row's placement says where the
-# nodes ran. QNN is Qualcomm's provider for ONNX Runtime. With no NPU it runs a simulator, whose row
-# gets an error and no time. ``bb.Isolated`` builds each call in a process of its own.
+# nodes ran. QNN is the name of ONNX Runtime's backend for Qualcomm's NPU. With no NPU it runs a
+# simulator, whose rounding error is reported but which is not timed.
+#
+# ``bb.Isolated`` builds each call in a process of its own. ``bb.compare`` checks each output
+# against the exact product, and then times the calls in alternating rounds, for a ``budget`` in
+# seconds.
 
 
 def make_call(model, inputs, device):
@@ -163,26 +173,35 @@ result = result.with_rate("gop_per_s", operations / 1e9)
 # The answer
 # ----------
 #
-# The answer is about the QDQ model, because its time includes the conversions.
+# The answer is about the QDQ model, because its time includes the conversions. A verdict is
+# ``faster``, ``slower``, ``same`` (within 1%) or ``inconclusive``, and ``in_words`` gives it with
+# its figure and 95% confidence interval. ``page.finding`` shows the answer, and ``busy`` adds a
+# warning if other programs disturbed the timing.
+
+
+def describe(result, name):
+    """Give an 8-bit candidate's speed against float32 on the CPU, and its error."""
+    if result.verdict(name) == "simulated":
+        return "there is only a simulator here, which is not timed"
+    if result.row(candidate=name)["status"] != "ok":
+        return f"it is {result.in_words(name)}"
+    error = result.value("error", candidate=name)
+    return f"it is {result.in_words(name)}, and its worst value is off by {error:.2%}"
 
 
 def answer(result):
     """Say what 8 bits gain and lose on the CPU, and then what is known of the NPU."""
     leads = {
-        "faster": "It gains speed, and loses precision.",
+        "faster": "On this CPU, it gains speed and loses precision.",
         "slower": "On this CPU, it loses both speed and precision.",
         "same": "On this CPU, it loses precision and gains no speed.",
         "inconclusive": "On this CPU, it loses precision and shows no clear gain.",
     }
     lead = leads.get(result.verdict("CPU, QDQ"), "On this CPU, it gives no usable result.")
-    error = result.value("error", candidate="CPU, QDQ")
-    cpu = (
-        f"Against float32 on the CPU, 8 bits are {result.in_words('CPU, QDQ')}, and the worst "
-        f"value is off by {error:.1%}."
+    return (
+        f"{lead} Against float32, {describe(result, 'CPU, QDQ')}. As for the NPU, "
+        f"{describe(result, 'NPU, QDQ')}."
     )
-    if result.verdict("NPU, QDQ") == "simulated":
-        return f"{lead} {cpu} There is no NPU here, and its simulator gives no time."
-    return f"{lead} {cpu} The NPU is {result.in_words('NPU, QDQ')}."
 
 
 chart = result.plot("speedup", note="error", label="speed-up over float32 on the CPU")
@@ -194,8 +213,9 @@ page.download(result, "matmul_npu.csv")
 # Where the NPU's time goes
 # -------------------------
 #
-# The gap between a device's QDQ and uint8 rows is what its conversions cost. On a real NPU, QNN's
-# own profile also splits a call into its steps.
+# The gap between a device's QDQ and uint8 rows is what float inputs and outputs cost it: the
+# conversions, and four times the bytes to move. On a real NPU, QNN's own profile also splits a call
+# into its steps.
 
 npu = result.row(candidate="NPU, QDQ")
 if npu["status"] == "ok":
@@ -211,9 +231,9 @@ else:
 # What others have published
 # --------------------------
 #
-# These figures were not measured here. Useful Sensors published them for the full-size MatMul, at
-# https://github.com/usefulsensors/qc_npu_benchmark. They put the NPU's best at 573 GOP/s, which is
-# 1.3% of its advertised 45 trillion operations a second.
+# These figures were not measured here. Useful Sensors published them at
+# https://github.com/usefulsensors/qc_npu_benchmark, for this MatMul with 1,500 rows. Their NPU was
+# slower than their CPU. They put its best at 573 GOP/s, which is 1.3% of its advertised rate.
 
 published = [
     {"published by Useful Sensors": "Snapdragon CPU", "time_s": 8.42e-3},
@@ -227,12 +247,12 @@ page.show(page.table(published))
 # Limits
 # ------
 #
-# The error is more than half a step if an output lies beyond the range that the calibration saw,
-# and is cut off there. These inputs are uniform, which suits 8 bits. Real activations have
+# The error can be well above half a step if an output lies beyond the range that the calibration
+# saw, and is cut off there. These inputs are uniform, which suits 8 bits. Real activations have
 # outliers, and lose more.
 #
 # Try it yourself
 # ---------------
 #
-# Set ``INNER`` to 1024, which gives each converted value more operations to pay for it. To see what
-# an NPU takes of your own model, run ``benchbook run model.onnx --engines ort,ort-qnn``.
+# Set ``INNER`` to 1024, which gives each converted value more operations to pay for it. To try your
+# own model on an NPU, run ``benchbook run model.onnx --engines ort,ort-qnn``.

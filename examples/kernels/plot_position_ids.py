@@ -13,8 +13,12 @@ beside the cost of one encoder layer, to see whether a model would notice it.
 # The candidates
 # --------------
 #
-# Paddle can crash in a process that also holds PyTorch. So each function here imports it for
-# itself, and ``bb.isolate`` or ``bb.sweep`` calls that function in a fresh process.
+# Recomputing takes a cumulative sum over a tensor of ones, an idiom that gives the positions the
+# shape of the batch. The buffer has one row, so its slice has to be expanded to be the same tensor.
+#
+# Paddle can crash in a process that also holds PyTorch, as your notebook's might. So each function
+# here imports it for itself, and ``bb.isolate`` or ``bb.sweep`` calls that function in a fresh
+# process.
 
 import importlib.util
 import timeit
@@ -30,17 +34,18 @@ if importlib.util.find_spec("paddle") is None:
 
 BATCH_SIZE = 4
 HIDDEN_SIZE = 768
+MODEL_LAYERS = 12
 MAX_POSITIONS = 512
 BUDGET = 2  # The seconds of timing for each comparison.
 
 
-def make_candidates(max_positions=MAX_POSITIONS):
+def make_candidates(max_position_embeddings=MAX_POSITIONS):
     """Return four ways to get the positions, for a batch that is half the greatest length."""
     import paddle
 
-    length = max_positions // 2
+    length = max_position_embeddings // 2
     input_ids = paddle.randint(0, 1000, [BATCH_SIZE, length])
-    buffer = paddle.arange(max_positions, dtype="int64").unsqueeze(0)  # It has one row.
+    buffer = paddle.arange(max_position_embeddings, dtype="int64").unsqueeze(0)  # It has one row.
 
     def recompute():
         ones = paddle.ones_like(input_ids)
@@ -63,7 +68,8 @@ def make_candidates(max_positions=MAX_POSITIONS):
 # Recomputing takes three calls and the cache takes two, so the cache should be 3 / 2 times as fast,
 # and save about as long as the smallest possible call takes.
 #
-# A plain stopwatch is enough for that estimate. It will also time the slip, without complaint.
+# A plain stopwatch is enough for that estimate. It will time the wrong-axis slice too, without
+# complaint.
 
 PREDICTED_SPEEDUP = 3 / 2
 
@@ -75,14 +81,18 @@ def time_without_a_check():
     one = paddle.ones([1], "int64")
     calls = make_candidates()
     calls["smallest call"] = lambda: one - one
-    return {name: min(timeit.repeat(call, number=1000)) / 1000 for name, call in calls.items()}
+    times = {}
+    for name, call in calls.items():
+        run_times = timeit.repeat(call, number=1000)
+        times[name] = min(run_times) / 1000
+    return times
 
 
 unchecked = bb.isolate(time_without_a_check)
 page.show(
     f"The smallest call takes {page.duration(unchecked['smallest call'])}.",
-    f"With no output check, the slip seems to take {page.duration(unchecked['cached, wrong axis'])}"
-    f", against {page.duration(unchecked['recompute'])} for recomputing.",
+    f"With no output check, recomputing takes {page.duration(unchecked['recompute'])}, and the "
+    f"wrong-axis slice seems to do the job in {page.duration(unchecked['cached, wrong axis'])}.",
 )
 
 ###############################################################################
@@ -90,7 +100,7 @@ page.show(
 # ---------------
 #
 # ``bb.compare`` checks each candidate's output against the first's, and times only those that
-# match. ``expect`` says that the slip is meant to fail that check.
+# match. ``expect`` says that the wrong-axis slice is meant to fail that check.
 
 
 def compare_positions():
@@ -114,44 +124,51 @@ def time_encoder_layer():
 
 
 positions = bb.isolate(compare_positions)
-layer = bb.isolate(time_encoder_layer)
+layer_timing = bb.isolate(time_encoder_layer)
 
 ###############################################################################
 # The answer
 # ----------
 #
-# A model has a dozen layers or more, and needs its positions once. So a saving of less than 1% of
-# one layer is not worth a buffer.
+# A model needs its positions once in a forward pass. We call the cache worth having if it saves 1%
+# of the time of the model's layers. A verdict is ``faster``, ``slower``, ``same`` (within 1%) or
+# ``inconclusive``, and ``in_words`` gives it with its figure and 95% confidence interval.
+# ``page.finding`` shows the answer, and ``busy`` adds a warning if other programs disturbed the
+# timing.
 
 
-def answer(positions, layer):
-    """Say whether the saving matters beside one encoder layer."""
-    layer_time = layer.time("encoder layer")
-    caching = f"Against recomputing, caching is {positions.in_words('cached')}"
+def answer(positions, layer_timing):
+    """Say whether the saving matters beside the model's layers."""
+    model_time = MODEL_LAYERS * layer_timing.time("encoder layer")
+    worthwhile_saving = 0.01 * model_time
+    caching = f"Against recomputing, caching is {positions.in_words('cached')}."
     verdict = positions.verdict("cached")
     if verdict == "faster":
         saving = positions.time("recompute") - positions.time("cached")
-        lead = "Yes." if saving > 0.01 * layer_time else "No."
+        lead = "Yes." if saving > worthwhile_saving else "No."
         return (
-            f"{lead} {caching}. It saves {page.duration(saving)} a step, and one encoder layer "
-            f"takes {page.duration(layer_time)}."
+            f"{lead} {caching} It saves {page.duration(saving)} of a forward pass whose "
+            f"{MODEL_LAYERS} layers take {page.duration(model_time)}."
         )
-    if verdict == "inconclusive" and positions.time("recompute") > 0.01 * layer_time:
-        return f"It is too close to tell. {caching}."
-    return f"No. {caching}, and one encoder layer takes {page.duration(layer_time)}."
+    # At best, the cache could save all the time that recomputing takes.
+    could_matter = positions.time("recompute") > worthwhile_saving
+    if could_matter and verdict not in ("slower", "same"):
+        return f"This run cannot tell. {caching}"
+    return f"No. {caching} A model's {MODEL_LAYERS} layers take {page.duration(model_time)}."
 
 
 positions = positions.with_columns(predicted_speedup={"cached": PREDICTED_SPEEDUP})
 chart = positions.plot("speedup", predicted="predicted_speedup", label="speed-up over recomputing")
-page.finding(answer(positions, layer), chart, busy=positions.busy or layer.busy)
-page.show(positions.select("median_s", "speedup", "verdict"), layer.select("median_s"))
+page.finding(answer(positions, layer_timing), chart, busy=positions.busy or layer_timing.busy)
+page.show(positions.select("median_s", "speedup", "verdict"), layer_timing.select("median_s"))
 
 ###############################################################################
 # Inside a model
 # --------------
 #
 # A model uses the positions only to look up embeddings, which it adds to those of the tokens. That
-# sum broadcasts, so there one row of positions is enough, and the lookup has a quarter of the work.
+# sum broadcasts, so one row of positions is enough there, and the lookup is not repeated for each
+# row of the batch. Any gain from that belongs to the broadcasting, and needs no cache.
 
 
 def compare_embedding_sums():
@@ -167,12 +184,13 @@ def compare_embedding_sums():
 
     candidates = make_candidates()
     del candidates["cached, wrong axis"]
-    return bb.compare({name: summed(way) for name, way in candidates.items()}, BUDGET)
+    sums = {name: summed(get_positions) for name, get_positions in candidates.items()}
+    return bb.compare(sums, BUDGET)
 
 
 sums = bb.isolate(compare_embedding_sums)
 page.show(
-    f"In the sum, one cached row is {sums.in_words('cached, one row')}.",
+    f"Against recomputing, the sum with one cached row is {sums.in_words('cached, one row')}.",
     sums.select("median_s", "speedup", "verdict"),
 )
 
@@ -184,6 +202,7 @@ page.show(
 # to set up, repeating it in a loop, as benchmarks often do, should not change the speed-up.
 # ``bb.sweep`` calls a function with each combination of arguments that ``bb.grid`` lists.
 
+# A quick build of this site uses small sizes, only to show that the study runs.
 SIZES = [128, 1024] if page.quick() else [128, 256, 512, 768, 1024]
 LOOPS = [100, 900] if page.quick() else [100, 300, 500, 700, 900]
 
@@ -200,19 +219,26 @@ def compare_at(max_position_embeddings=MAX_POSITIONS, loops=1):
 
         return loop
 
-    return bb.compare({name: looped(candidates[name]) for name in ["recompute", "cached"]}, BUDGET)
+    recompute = looped(candidates["recompute"])
+    cached = looped(candidates["cached"])
+    return bb.compare({"recompute": recompute, "cached": cached}, BUDGET)
 
 
 by_size = bb.sweep(compare_at, bb.grid(max_position_embeddings=SIZES))
 by_loops = bb.sweep(compare_at, bb.grid(loops=LOOPS))
+
+shortest = by_size.at(max_position_embeddings=min(SIZES)).time("recompute")
+longest = by_size.at(max_position_embeddings=max(SIZES)).time("recompute")
 page.show(
+    f"With {max(SIZES) / min(SIZES):.0f} times the values, recomputing takes about "
+    f"{longest / shortest:.1f} times as long.",
     by_size.plot(title="The time for one batch, by the buffer's length"),
     by_loops.plot("speedup", title="The speed-up, by the calls in a loop"),
 )
 
 results = {
     "position_ids": positions,
-    "encoder layer": layer,
+    "encoder layer": layer_timing,
     "embedding sum": sums,
     "by size": by_size,
     "by loops": by_loops,
@@ -230,5 +256,5 @@ page.download(results, "position_ids.csv", "position_ids.xlsx")
 # Try it yourself
 # ---------------
 #
-# Set ``HIDDEN_SIZE`` to 48 and ``MAX_POSITIONS`` to 16, and see how much nearer the saving comes to
-# the time of so small a layer.
+# Make the model tiny: set ``HIDDEN_SIZE`` to 48, ``MAX_POSITIONS`` to 16 and ``MODEL_LAYERS`` to 1,
+# and see whether the answer changes.

@@ -92,8 +92,8 @@ work = bb.isolate(prepare_models)  # A fresh process keeps PyTorch's threads out
 #
 # A call must do its arithmetic, and must read its weights. The slower of the two is a floor under
 # its time. Narrow numbers always have fewer bytes, but they speed up the arithmetic only if the CPU
-# has an instruction for them. These are the multiply-adds that such an instruction does, for each
-# one in float32.
+# has an instruction for them. ``INSTRUCTIONS`` gives each such CPU feature's gain over float32. The
+# ``avx`` and ``amx`` features are x86's, and the others are Arm's.
 
 INSTRUCTIONS = {
     "float32": {},
@@ -115,17 +115,20 @@ def least_time(precision, operations, weights):
 
 expected = []
 for name in MODELS:
-    floors = {f"{each}_floor_s": least_time(each, **work[name]) for each in BYTES_PER_WEIGHT}
-    expected.append({"model": name, **work[name], **floors})
+    row = {"model": name, **work[name]}
+    for precision in BYTES_PER_WEIGHT:
+        row[f"{precision}_floor_s"] = least_time(precision, **work[name])
+    expected.append(row)
 page.show(str(limits), page.table(expected))
 
 ###############################################################################
 # The measurement
 # ---------------
 #
-# ``bb.run`` converts a model for each engine, checks its outputs against PyTorch's, and times them
-# all in alternating rounds. ``eager`` is plain PyTorch, ``inductor`` is ``torch.compile``, and
-# ``ort`` is ONNX Runtime. ``benchbook engines`` lists the other names that can go here.
+# ``bb.run`` converts a model for each engine, and checks its outputs against PyTorch's. It then
+# times the engines in alternating rounds, for a ``budget`` in seconds, and in several fresh
+# ``processes`` each. ``eager`` is plain PyTorch, ``inductor`` is ``torch.compile``, and ``ort`` is
+# ONNX Runtime. Without an NVIDIA GPU, the ``cuda`` engines are rows that say so.
 #
 # The text model gets dynamic quantization, which finds the scales of its activations as it runs.
 # Convolutions need static quantization, so half of the crops calibrate the vision model and the
@@ -142,21 +145,24 @@ CPU_ENGINES = {
 }
 GPU_ENGINES = {"eager-cuda": "float32", "ort-cuda": "float32"}
 if page.quick():
-    del CPU_ENGINES["inductor"]  # It takes a minute to compile.
+    del CPU_ENGINES["inductor"]  # A quick build of this site does not wait for it to compile.
 ENGINES = CPU_ENGINES | GPU_ENGINES
 
 results = {}
 for name, repository in MODELS.items():
+    has_convolutions = name == "ResNet-50"
     result = bb.run(
         repository,
         list(ENGINES),
         inputs=INPUT_FILES[name],
-        calibrate=name == "ResNet-50",
+        calibrate=has_convolutions,
         tolerance=0.5,
         budget=20,
         processes=3,
     )
-    floors = {engine: least_time(each, **work[name]) for engine, each in CPU_ENGINES.items()}
+    floors = {}
+    for engine, precision in CPU_ENGINES.items():
+        floors[engine] = least_time(precision, **work[name])
     results[name] = result.with_columns(floor_s=floors)
 
 ###############################################################################
@@ -164,43 +170,43 @@ for name, repository in MODELS.items():
 # ----------
 #
 # A lossy engine wins only if it is surely faster than the best float32 engine. On a tie, there is
-# no reason to accept its error.
+# no reason to accept its error. The answer is about the CPU, and any GPU has its rows in the plot.
+#
+# ``leaders`` lists the fastest candidate, and any that it is not surely faster than. ``in_words``
+# gives a speed-up with its 95% confidence interval. ``page.finding`` shows the answer, and ``busy``
+# adds a warning if other programs disturbed the timing.
 
 
 def judge(model, result, precisions):
-    """Return the engines that win on one model, and a sentence with their figures."""
+    """Return the engine that wins on one model, and sentences with its figures."""
     exact_engines = [engine for engine, precision in precisions.items() if precision == "float32"]
-    best_exact = result.leaders(among=exact_engines)
-    fastest = result.leaders()[0]
-    if result.verdict(fastest, over=best_exact[0]) == "faster":
-        error = result.value("error", candidate=fastest)
-        lossy_leaders = [engine for engine in result.leaders() if engine not in exact_engines]
-        return lossy_leaders, (
-            f"On {model} and against {best_exact[0]}, the best in float32, {fastest} is "
-            f"{result.in_words(fastest, over=best_exact[0])}, with an error of {error:.1%}."
-        )
-    if "eager" in best_exact:
-        return ["eager"], f"On {model}, nothing is surely faster than eager PyTorch."
-    return best_exact, (
-        f"On {model} and against eager, {best_exact[0]} is {result.in_words(best_exact[0])}, "
-        "and no lossy engine is surely faster."
-    )
+    best_exact, *tied = result.leaders(among=exact_engines)
+    fastest = result.leaders(among=precisions)[0]
+
+    text = f"On {model}, the fastest in float32 is {best_exact}"
+    if tied:
+        text += f", in a tie with {' and '.join(tied)}"
+    if result.verdict(fastest, over=best_exact) != "faster":
+        return best_exact, f"{text}. No lossy engine is surely faster than that."
+    speed = result.in_words(fastest, over=best_exact)
+    error = result.value("error", candidate=fastest)
+    return fastest, f"{text}. Against that, {fastest} is {speed}, with an error of {error:.1%}."
 
 
 def answer(results, precisions):
     """Name each model's winner, and then give the figures."""
-    choices = []
+    winners = []
     details = []
     for model, result in results.items():
-        winners, detail = judge(model, result, precisions)
-        choices.append(f"{' or '.join(winners)} for {model}")
+        winner, detail = judge(model, result, precisions)
+        winners.append(f"{winner} for {model}")
         details.append(detail)
-    return f"Use {', and '.join(choices)}. {' '.join(details)}"
+    return f"It is {', and '.join(winners)}. {' '.join(details)}"
 
 
 chart = page.plot(results, "speedup", note="error", label="speed-up over eager PyTorch")
 busy = any(result.busy for result in results.values())
-page.finding(answer(results, ENGINES), chart, busy=busy)
+page.finding(answer(results, CPU_ENGINES), chart, busy=busy)
 for name, result in results.items():
     page.show(f"{name}:", result.select("speedup", "verdict", "error", "median_s", "floor_s"))
 page.download(results, "engines.csv")
@@ -225,10 +231,12 @@ page.show(page.plot(results, "median_s", predicted="floor_s"))
 #
 # A float32 engine's error is that of its worst value. A lossy engine's is the norm of the
 # difference over the norm of the scores, in the worst sample. A few samples show the size of the
-# error, but not how many labels would change.
+# error, but not how many labels would change. And the crops all come from one photograph, which
+# flatters the calibration.
 #
 # Try it yourself
 # ---------------
 #
-# Set ``TOKENS`` to 16, so that DistilBERT's weights count for more than its arithmetic. For your
-# own model, run ``benchbook run model.onnx --engines ort,openvino,ort-int8``.
+# Set ``TOKENS`` to 16, which cuts the reviews short, and see whether DistilBERT's floor moves from
+# its arithmetic to its weights. For your own model, run ``benchbook run model.onnx --engines
+# ort,openvino,ort-int8``.

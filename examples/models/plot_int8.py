@@ -29,7 +29,7 @@ from benchbook import page
 MODEL = "Xenova/all-MiniLM-L6-v2"
 float_path = bb.hub_file(MODEL, "onnx/model.onnx")  # With no network, the study ends here.
 tokenizer_path = bb.hub_file(MODEL, "tokenizer.json")
-lacks_vnni = bb.int8_overflows()
+lacks_vnni = bb.int8_overflows()  # It tries a product that would overflow.
 
 
 def quantize(path, per_channel):
@@ -52,9 +52,10 @@ paths = {
 # What to expect
 # --------------
 #
-# With VNNI, one instruction does four int8 multiply-adds in the place of one in float32. Without
-# it, those four take three instructions. Attention and normalization stay in float32, so the whole
-# model should gain less than its matrix multiplications do.
+# With VNNI, or Arm's equivalent, one instruction does four times the multiply-adds of a float32
+# one. Without it, the same takes three instructions, which leaves a gain of 4 / 3. Only the
+# multiplications by weights are quantized. The attention scores, the softmax and the normalization
+# stay in float32, so the whole model should gain less.
 
 matmul_speedup = 4 / 3 if lacks_vnni else 4
 page.show(f"On this CPU, expect the matrix multiplications to be {matmul_speedup:.1f}× as fast.")
@@ -112,7 +113,8 @@ def make_encoder(path):
 
     def encode():
         token_vectors = session.run(None, inputs)[0]
-        pooled = (token_vectors * mask[:, :, None]).sum(axis=1)
+        without_padding = token_vectors * mask[:, :, None]
+        pooled = without_padding.sum(axis=1)  # Once it is normalized, a sum equals a mean.
         return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
 
     return encode
@@ -123,8 +125,9 @@ def make_encoder(path):
 # -------------
 #
 # ``bb.Isolated`` builds each encoder in a process of its own. ``bb.compare`` checks their outputs
-# against float32's, and then times them in alternating rounds. int8 is lossy, so the check only
-# has to catch a model that is broken.
+# against float32's, and then times them in alternating rounds, for a ``budget`` in seconds. The
+# table's error is the cosine distance. Its tolerance is loose, because this check only has to catch
+# a broken model, and the next section judges the quality.
 
 
 def cosine_distance(embeddings, expected):
@@ -153,39 +156,40 @@ def nearest_neighbours(path):
 
 
 neighbours = {name: nearest_neighbours(path) for name, path in paths.items()}
-kept = {name: np.mean(found == neighbours["float32"]) for name, found in neighbours.items()}
-result = result.with_columns(
-    same_neighbour_share=kept,
-    file_size_bytes={name: path.stat().st_size for name, path in paths.items()},
-)
+kept_shares = {}
+file_sizes = {}
+for name, path in paths.items():
+    is_the_same = neighbours[name] == neighbours["float32"]
+    kept_shares[name] = is_the_same.mean()
+    file_sizes[name] = path.stat().st_size
+
+result = result.with_columns(same_neighbour_share=kept_shares, file_size_bytes=file_sizes)
 
 ###############################################################################
 # The answer
 # ----------
+#
+# The first sentence is about the int8 model that keeps more neighbours, and the figures of both
+# follow. A verdict is ``faster``, ``slower``, ``same`` (within 1%) or ``inconclusive``, and
+# ``in_words`` gives it with its figure and 95% confidence interval. ``page.finding`` shows the
+# answer, and ``busy`` adds a warning if other programs disturbed the timing.
 
 
-def answer(result, lacks_vnni):
-    """Answer both questions, and give the figures of both int8 models."""
+def answer(result, sentence_count, lacks_vnni):
+    """Answer both questions for the more faithful int8 model, and give the figures of both."""
     models = ["int8 per channel", "int8 per tensor"]
-    verdicts = [result.verdict(name) for name in models]
-    shares = [result.value("same_neighbour_share", candidate=name) for name in models]
-    if "faster" in verdicts:
-        speed = "It is faster"
-    elif "inconclusive" in verdicts:
-        speed = "It is not clearly faster"
-    else:
-        speed = "It is not faster here"
-    if min(shares) == 1:
-        ranking = "every nearest neighbour stays"
-    elif max(shares) == 1:
-        ranking = "only one of its two forms keeps every nearest neighbour"
-    else:
-        ranking = "it does not rank the same"
+    shares = {name: result.value("same_neighbour_share", candidate=name) for name in models}
+    best = max(models, key=shares.get)
 
-    sentences = [f"{speed}, and {ranking}."]
-    for name, share in zip(models, shares, strict=True):
-        speedup = result.in_words(name)
-        sentences.append(f"{name} is {speedup}, and keeps {share:.0%} of the nearest neighbours.")
+    speeds = {"faster": "is faster", "slower": "is slower", "same": "is no faster"}
+    speed = speeds.get(result.verdict(best), "shows no clear gain")
+    ranking = "keeps every nearest neighbour" if shares[best] == 1 else "changes some neighbours"
+    sentences = [f"At its best, it {speed} and {ranking}."]
+
+    for name in models:
+        kept = round(shares[name] * sentence_count)
+        speed = result.in_words(name)
+        sentences.append(f"{name} is {speed}, and keeps {kept} of {sentence_count} neighbours.")
     if lacks_vnni:
         sentences.append("This CPU has no VNNI, so the weights have only 7 bits.")
     return " ".join(sentences)
@@ -197,7 +201,7 @@ chart = result.plot(
     limits={"predicted for the matrix multiplications": matmul_speedup},
     label="speed-up over float32",
 )
-page.finding(answer(result, lacks_vnni), chart, busy=result.busy)
+page.finding(answer(result, len(SENTENCES), lacks_vnni), chart, busy=result.busy)
 page.show(result.select("speedup", "same_neighbour_share", "error", "median_s", "file_size_bytes"))
 page.download(result, "int8.csv")
 
@@ -206,7 +210,7 @@ page.download(result, "int8.csv")
 # ---------------
 #
 # One scale for a whole tensor has to reach its largest weight, and so rounds every other channel
-# coarsely. A scale for each channel avoids that, for next to no time.
+# coarsely. A scale for each channel avoids that, and the multiplication itself stays the same.
 #
 # The agreement is with the float model, not with people, and comes from a few short sentences. A
 # larger collection has more near ties, and more of them will flip. Dynamic quantization takes its
@@ -215,5 +219,6 @@ page.download(result, "int8.csv")
 # Try it yourself
 # ---------------
 #
-# Put your own texts in ``SENTENCES``. For your own model, run
-# ``benchbook tune MODEL --inputs samples.txt -o fast``.
+# Put a few dozen texts of your own in ``SENTENCES``. The tokenizer cuts each at 128 tokens. For
+# your own model, ``benchbook tune model.onnx --inputs texts.txt -o fast`` tries int8 on your texts,
+# and writes the fastest form that keeps their answers to the folder ``fast``.

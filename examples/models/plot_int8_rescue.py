@@ -2,10 +2,11 @@
 Which layers does int8 hurt, and what does keeping them in float cost?
 ======================================================================
 
-Dynamic int8 quantization rounds a layer's whole input to 256 steps, spread from its least value to
-its greatest. Where a few outliers are far larger than the rest, the rest share a handful of steps.
-That happens in some layers and not in others. So a model that loses too much need not give up
-int8. It can keep the sensitive layers in float32, which is called mixed precision.
+Dynamic int8 quantization rounds a layer's weights in advance, and its input as it comes. The whole
+input gets 256 steps, spread from its least value to its greatest. Where a few outliers are far
+larger than the rest, the rest share a handful of steps. That happens in some layers and not in
+others. So a model that loses too much need not give up int8. It can keep the sensitive layers in
+float32, which is called mixed precision.
 
 This study quantizes each layer of all-MiniLM-L6-v2 alone, ranks the layers by their sensitivity,
 and then keeps more and more of them in float32.
@@ -41,6 +42,7 @@ ROLES = {
     "intermediate/dense": "feed-forward input",
     "output/dense": "feed-forward output",
 }
+# A quick build of this site tries only the last block, and leaves the others in float32.
 BLOCKS = [5] if page.quick() else range(6)
 
 graph = onnx.load(float_path).graph
@@ -60,8 +62,9 @@ for block in BLOCKS:
 # Quantizing and encoding
 # -----------------------
 #
-# A CPU without the VNNI instructions can overflow with 8-bit weights, so there ``reduce_range``
-# gives them 7 bits.
+# ``per_channel`` gives each column of a weight matrix its own scale. An x86 CPU without VNNI, the
+# instruction for int8 dot products, can overflow with 8-bit weights. There ``reduce_range`` gives
+# them 7 bits.
 
 FOLDER = page.folder("int8_rescue")
 lacks_vnni = bb.int8_overflows()
@@ -145,7 +148,9 @@ most_sensitive_first = sorted(sensitivities, key=sensitivities.get, reverse=True
 # ---------------
 #
 # Each mixed model keeps some of the most sensitive layers in float32, and quantizes the rest.
-# ``bb.compare`` checks them all against float32, and times them in alternating rounds.
+# ``bb.Isolated`` builds each in a process of its own. ``bb.compare`` checks them against float32,
+# and times them in alternating rounds, for a ``budget`` in seconds. The tolerance is loose on
+# purpose, because the error is what we want to see.
 
 KEPT_IN_FLOAT = [0, 2] if page.quick() else [0, 2, 6, 12, 24]
 
@@ -170,49 +175,55 @@ result = bb.compare(candidates, budget=30, check=relative_error, tolerance=0.5)
 # MatMul's work is in proportion to its weights, so quantizing a share of the weights should save
 # that share of the time that quantizing all of them saves.
 
-full_saving = 1 - 1 / result.speedup("0 layers in float")
+full_saving = 1 - 1 / result.speedup("0 layers in float")  # A share of float32's time.
+all_weights = sum(weight_counts.values())
 predicted_errors = {}
 predicted_speedups = {}
 for name, layers in int8_layers.items():
     squared_error = sum(sensitivities[layer] ** 2 for layer in layers)
     predicted_errors[name] = math.sqrt(squared_error)
-    int8_share = sum(weight_counts[layer] for layer in layers) / sum(weight_counts.values())
-    predicted_speedups[name] = 1 / (1 - full_saving * int8_share)
+
+    int8_weights = sum(weight_counts[layer] for layer in layers)
+    saving = full_saving * int8_weights / all_weights
+    predicted_speedups[name] = 1 / (1 - saving)
 
 result = result.with_columns(predicted_error=predicted_errors, predicted_speedup=predicted_speedups)
 
 ###############################################################################
 # The answer
 # ----------
+#
+# A layer stands out if its squared error is more than twice the average layer's. ``in_words`` gives
+# a speed-up with its 95% confidence interval. ``page.finding`` shows the answer, and ``busy`` adds
+# a warning if other programs disturbed the timing.
 
 
 def answer(sensitivities, result):
-    """Name the two most sensitive layers, and say what keeping those in float32 changes."""
-    first, second, *_ = sorted(sensitivities, key=sensitivities.get, reverse=True)
-    squared_error = sum(error**2 for error in sensitivities.values())
-    share = (sensitivities[first] ** 2 + sensitivities[second] ** 2) / squared_error
-    even_share = 2 / len(sensitivities)
-    if share > 2 * even_share:
-        lead = f"Most of all, {first} and {second}."
+    """Name the most sensitive layers, and say what keeping two in float32 changes."""
+    ranked = sorted(sensitivities, key=sensitivities.get, reverse=True)
+    average = np.mean([error**2 for error in sensitivities.values()])
+    outstanding = [layer for layer in ranked[:2] if sensitivities[layer] ** 2 > 2 * average]
+    if outstanding:
+        lead = f"Most of all, {' and '.join(outstanding)}."
     else:
-        lead = f"No layer stands out, but {first} and {second} come first."
+        lead = f"No layer stands out, but {ranked[0]} comes first."
 
     error_before = result.value("error", candidate="0 layers in float")
     error_after = result.value("error", candidate="2 layers in float")
     return (
-        f"{lead} Keeping these two of {len(sensitivities)} layers in float32 takes the error from "
-        f"{error_before:.1%} to {error_after:.1%}. Against float32, that model is "
-        f"{result.in_words('2 layers in float')}, and the one with none kept is "
+        f"{lead} Of the {len(ranked)} layers tried, keeping the worst two in float32 takes the "
+        f"error from {error_before:.1%} to {error_after:.1%}. Against float32, that model is "
+        f"{result.in_words('2 layers in float')}, and the one with all {len(ranked)} in int8 is "
         f"{result.in_words('0 layers in float')}."
     )
 
 
-ranking = [{"layer": layer, "error_share": sensitivities[layer]} for layer in most_sensitive_first]
+ranking = [{"layer": layer, "sensitivity": sensitivities[layer]} for layer in most_sensitive_first]
 chart = page.plot(
     ranking[:10],
-    "error_share",
+    "sensitivity",
     by="layer",
-    label="error with this layer alone in int8",
+    label="relative error with this layer alone in int8",
     title="The most sensitive layers",
 )
 page.finding(answer(sensitivities, result), chart, busy=result.busy)
@@ -228,11 +239,15 @@ page.download({"mixed precision": result, "sensitivity": ranking}, "int8_rescue.
 #
 # Mixed precision pays where the error comes from a few layers, while the time is spread over all of
 # them. Where the sensitivities are alike, each layer that is kept in float32 buys little, and
-# bfloat16 may be the better trade. The error here is that of the embeddings. Whether it changes any
-# answer depends on how close your own neighbours are.
+# bfloat16 may be the better trade.
+#
+# The error here is that of the embeddings. Whether it changes a search result depends on how close
+# the competing texts are. And the held-out sentences are made of the same phrases as the others, so
+# they are an easy test.
 #
 # Try it yourself
 # ---------------
 #
 # Add 4 to ``KEPT_IN_FLOAT``, or put your own texts in ``SENTENCES``. For your own model,
-# ``benchbook tune MODEL --inputs samples.txt -o fast`` runs this search and writes a file to ship.
+# ``benchbook tune model.onnx --inputs texts.txt -o fast`` runs this search, and writes the file to
+# ship to the folder ``fast``.

@@ -27,6 +27,8 @@ if importlib.util.find_spec("onnxruntime_genai") is None:
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 weights_path = bb.hub_file(MODEL, "model.safetensors")  # With no network, the study ends here.
+
+# A quick build of this site uses small sizes, only to show that the study runs.
 PROMPT_TOKENS = 64 if page.quick() else 128
 NEW_TOKENS = 8 if page.quick() else 32
 
@@ -42,7 +44,6 @@ def count_weights(path):
 
 tensor_sizes = count_weights(weights_path)
 weights = sum(tensor_sizes.values())
-weights_in_layers = weights - tensor_sizes["model.embed_tokens.weight"]
 
 ###############################################################################
 # What to expect
@@ -69,10 +70,14 @@ page.show(
 # The measurement
 # ---------------
 #
-# ``bb.generate`` converts the model for each engine. Every engine decodes the same tokens through a
-# real KV cache, so all do the same work. Before that, each one predicts a text token by token, and
-# each prediction is compared with that of PyTorch in float32. The share of positions at which both
-# choose the same token is the top-1 agreement.
+# ``bb.generate`` converts the model for each engine, and first checks its quality. The engine reads
+# a text token by token, and each of its predictions is compared with that of PyTorch in float32.
+# The share of positions at which both choose the same token is the top-1 agreement.
+#
+# Then the engines are timed in alternating rounds, for a ``budget`` in seconds, and in several
+# fresh ``processes`` each. They are all fed the text's own tokens through a real KV cache, which is
+# called teacher forcing, so all do the same work. Without an NVIDIA GPU, ``ort-cuda`` is a row that
+# says so.
 
 text_path = None  # The default is a page of prose that comes with benchbook.
 if page.quick():
@@ -94,16 +99,19 @@ result = result.with_columns(predicted_tokens_per_s=predicted_rates, weights_byt
 # The answer
 # ----------
 #
-# A quantized model is compared with float32 in the same runtime, so that it gets no credit for the
-# runtime's own gain.
+# A quantized model's speed is compared with float32's in the same runtime, so that it gets no
+# credit for the runtime's own gain. Each figure carries a 95% confidence interval, from ``low`` to
+# ``high``, and ``result.decoding`` is the comparison of the times for one token. ``page.finding``
+# shows the answer, and ``busy`` adds a warning if other programs disturbed the timing.
 
 
 def describe_quality(result, engine):
     """Say how often the engine chooses float32's token, if the text was long enough to tell."""
     agreement = result.value("top_token_share", candidate=engine)
-    if agreement.high - agreement.low > 0.15:
+    uncertainty = agreement.high - agreement.low
+    if uncertainty > 0.15:
         return "the text is too short to judge its quality"
-    return f"it chooses the same token {agreement:.0%} of the time"
+    return f"it chooses float32's token {agreement:.0%} of the time"
 
 
 def answer(result):
@@ -135,8 +143,8 @@ page.download(result, "llama_generation.csv")
 # choices are worse, or only different. KL is the Kullback-Leibler divergence: how far the whole
 # distribution has moved from float32's, which matters when you sample from it.
 #
-# One different token changes all that follows it. So the engines' texts part ways sooner than their
-# top-1 agreement suggests. This is what each writes after the same opening.
+# One different token changes all that follows it, so two texts that have parted do not meet again.
+# This is what each engine writes when it is left to choose its own tokens, after the same opening.
 
 page.show(result.continuations)
 
@@ -144,10 +152,14 @@ page.show(result.continuations)
 # Was it the bytes?
 # -----------------
 #
-# The prediction is a ceiling, and an engine falls short of it for two reasons. It may read more
-# than the weights that we counted: the KV cache, and the layers that the int4 recipe keeps in int8
-# for the sake of quality. And it may not keep the memory busy. The fewer the bytes, the more of a
-# token's time goes to unpacking them and to starting operators.
+# An engine falls short of the prediction for two reasons. It may read more than the weights that we
+# counted: the KV cache, and the layers that the int4 recipe keeps in int8 for the sake of quality.
+# The ``read`` column counts those too.
+#
+# And it may not keep the memory busy. The fewer the bytes, the more of a token's time goes to
+# unpacking them and to starting operators. The bandwidth share is the bytes that it reads in a
+# second, over the memory's bandwidth. That can pass 100% if the CPU's cache holds part of the
+# weights.
 
 timed = result.rows(status="ok")
 page.show(page.table(timed, "candidate", "weights_bytes", "read_bytes", "bandwidth_share"))
@@ -160,9 +172,11 @@ page.show(page.table(timed, "candidate", "weights_bytes", "read_bytes", "bandwid
 # weights is then a small part of the cost, so fewer bytes save little. A quantized kernel gains
 # there only if the CPU's integer instructions are quicker than its float ones.
 
+weights_in_layers = weights - tensor_sizes["model.embed_tokens.weight"]
 prefill_operations = 2 * weights_in_layers * PROMPT_TOKENS
 prefill_floor = prefill_operations / limits.operations
-page.show(result.plot("first_token_s", limits={"the arithmetic, at float32's peak": prefill_floor}))
+floor_line = {"the arithmetic, at float32's peak": prefill_floor}
+page.show(result.plot("first_token_s", limits=floor_line))
 
 ###############################################################################
 # Limits
@@ -175,5 +189,5 @@ page.show(result.plot("first_token_s", limits={"the arithmetic, at float32's pea
 # Try it yourself
 # ---------------
 #
-# Set ``PROMPT_TOKENS`` to 512. The time to first token should grow far more than the time for each
-# later token. For your own model and text, run ``benchbook generate MODEL --inputs text.txt``.
+# Set ``PROMPT_TOKENS`` to 512. The time to first token should grow far more than the rate of
+# decoding falls. For your own model, give its Hugging Face id or folder to ``benchbook generate``.

@@ -15,8 +15,8 @@ measures both sides of that bargain, and counts the steps until they balance.
 # ---------
 #
 # The model is a small LLAMA with random weights. A GPU gets a larger one, and also trains it in
-# mixed precision: bfloat16, or float16 on a card from before compute capability 8.0. All the
-# backends share the card's memory, so the size depends on the card.
+# mixed precision: bfloat16, or float16 on a card from before compute capability 8.0. All three
+# candidates hold their models on the card at once, so the size depends on its memory.
 
 import benchbook as bb
 from benchbook import page
@@ -27,6 +27,7 @@ SIZES = {
     "medium": {"hidden": 1024, "intermediate": 2752, "batch": 2, "length": 512},
     "large": {"hidden": 2048, "intermediate": 5504, "batch": 4, "length": 1024},
 }
+# A quick build of this site uses small sizes, only to show that the study runs.
 QUICK = page.quick()
 LAYERS = [2] if QUICK else [1, 2]
 CPU_SIZE = SIZES["tiny" if QUICK else "small"]
@@ -55,9 +56,9 @@ def choose_half_precision(device):
 # What to expect
 # --------------
 #
-# Forward and backward, a token takes six operations for each weight. No compiler can avoid those
-# matrix multiplications, so at the CPU's peak rate they are a floor under the step. Only the time
-# above that floor can be saved.
+# A token takes six operations for each weight: two forward, and four backward. No compiler can
+# avoid those matrix multiplications, so at the CPU's peak rate they are a floor under the step.
+# Only the time above that floor can be saved.
 
 attention_weights = 4 * CPU_SIZE["hidden"] ** 2
 feed_forward_weights = 3 * CPU_SIZE["hidden"] * CPU_SIZE["intermediate"]
@@ -78,7 +79,7 @@ page.show(
 #
 # A step runs the model forward and backward, with the loss inside the compiled function. It returns
 # the loss and every gradient, so that all of them are checked against eager mode. With
-# ``fullgraph=True``, it is an error for any part to run uncompiled under a compiler's name.
+# ``fullgraph=True`` a graph break is an error, so no part can quietly run uncompiled.
 
 
 def make_step(backend, device_name, layers, precision):
@@ -104,7 +105,7 @@ def make_step(backend, device_name, layers, precision):
     mixed = precision == "mixed"
     half = choose_half_precision(device) if mixed else None
     # Unless they are scaled up, the gradients are too small for float16.
-    loss_scale = torch.tensor(4096.0 if half == torch.float16 else 1.0).to(device)
+    loss_scale = 4096 if half == torch.float16 else 1
 
     def compute_loss(input_ids):
         with torch.autocast(device_name, half, enabled=mixed):
@@ -117,7 +118,7 @@ def make_step(backend, device_name, layers, precision):
     def step():
         model.zero_grad()
         loss = compute_loss(input_ids)
-        loss.backward(loss_scale)
+        (loss * loss_scale).backward()
         gradients = {name: weight.grad for name, weight in model.named_parameters()}
         return {"loss": loss, **gradients}
 
@@ -132,8 +133,10 @@ def make_step(backend, device_name, layers, precision):
 # is a cold compile. The payback is the extra time of that call, over the time that each later step
 # saves. Only a backend that is surely faster has one.
 #
-# ``bb.sweep`` makes one comparison for each combination of arguments that ``bb.grid`` lists. Mixed
-# precision needs a looser output check, because the backends round at different places.
+# ``bb.sweep`` makes one comparison for each combination of arguments that ``bb.grid`` lists. The
+# output check looks at the worst value in any gradient. In mixed precision the backends round at
+# different places, and one value among millions can be far off, so there it needs a loose
+# tolerance.
 
 BACKENDS = {"eager": None, "Inductor": "inductor", "ONNX Runtime": "ort"}
 
@@ -177,32 +180,42 @@ runs = bb.sweep(compare_backends, points, timeout=1800)
 # The answer
 # ----------
 #
-# The answer is for the deepest model, in float32.
+# The answer is for the deepest model, in float32. A verdict is ``faster``, ``slower``, ``same``
+# (within 1%) or ``inconclusive``, and ``in_words`` gives it with its figure and 95% confidence
+# interval. ``page.finding`` shows the answer, and ``busy`` adds a warning if other programs
+# disturbed the timing.
 
 
 def judge(result):
-    """Say in a few words whether any backend pays off."""
-    compilers = [row for row in result.rows(status="ok") if row["candidate"] != "eager"]
-    paybacks = [row["payback_steps"] for row in compilers if row["verdict"] == "faster"]
-    if paybacks:
-        return f"only after about {page.rounded(min(paybacks), 2):,.0f} steps"
-    if any(row["verdict"] == "inconclusive" for row in compilers):
-        return "not clearly"
-    return "no" if compilers else "no compiler ran"
+    """Say in a few words whether any backend pays off, and which does so first."""
+    compilers = [row for row in result.rows() if row["candidate"] != "eager"]
+    verdicts = [row["verdict"] for row in compilers if row["status"] == "ok"]
+    faster = [row for row in compilers if row["verdict"] == "faster"]
+    if faster:
+        first = min(faster, key=lambda row: row["payback_steps"])
+        if first["payback_steps"] < 10:
+            return f"Yes, almost at once with {first['candidate']}."
+        steps = page.rounded(first["payback_steps"], digits=2)
+        return f"Only after about {steps:,.0f} steps, with {first['candidate']}."
+    if "inconclusive" in verdicts:
+        return "Not clearly."
+    if not verdicts:
+        return "No compiler could run here."
+    return "No." if len(verdicts) == len(compilers) else "Not with the one compiler that ran."
 
 
 def answer(runs, layers):
     """Answer for the CPU with its figures, and then for the GPU."""
     cpu = runs.at(device="cpu", layers=layers)
     text = (
-        f"{judge(cpu).capitalize()}. Against eager mode on the CPU, Inductor is "
+        f"{judge(cpu)} Against eager mode on the CPU, Inductor is "
         f"{cpu.in_words('Inductor')}, and ONNX Runtime is {cpu.in_words('ONNX Runtime')}."
     )
     try:
         gpu = runs.at(device="cuda", precision="float32", layers=layers)
     except bb.Unavailable:
         return f"{text} CUDA is unavailable here."
-    return f"{text} On the GPU: {judge(gpu)}."
+    return f"{text} And on the GPU? {judge(gpu)}"
 
 
 chart = page.plot(
@@ -216,9 +229,12 @@ page.download(runs, "llama_training.csv")
 # Why
 # ---
 #
-# A compiler gains by fusing the small operators between the matrix multiplications. It loses if its
-# own multiplications are slower than eager's. ``bb.ort_operators`` profiles the ``ort`` backend,
-# and returns a DataFrame of its operators. ``mm`` and ``bmm`` are the matrix multiplications.
+# A compiler gains by fusing the small operators between the matrix multiplications. The nearer
+# eager mode already is to the floor, the less there is to gain.
+#
+# ``bb.ort_operators`` profiles the ``ort`` backend, and returns a DataFrame of its operators.
+# ``mm`` and ``bmm`` are the matrix multiplications, and every other bar is time that more fusion
+# could save.
 
 
 def profile_onnxruntime():
@@ -241,10 +257,10 @@ page.show(
 # Limits
 # ------
 #
-# The compile time is measured once, so the payback's interval reflects only the speed-up's.
-# Inductor keeps what it compiles on disk, so a second run warms up sooner. A new input shape can
-# make either backend compile again. A real step also updates the weights, which adds the same time
-# to every candidate.
+# The compile time is measured once, so the payback's interval reflects only the speed-up's. Outside
+# this study, Inductor keeps what it compiles on disk, so a second run warms up sooner. A new input
+# shape can make either backend compile again. A real step also updates the weights, which adds the
+# same time to every candidate.
 #
 # A small model spends more of its step outside the matrix multiplications than a large one does, so
 # these ratios do not carry over.
@@ -252,5 +268,6 @@ page.show(
 # Try it yourself
 # ---------------
 #
-# Set ``LAYERS`` to ``[4]``, and see whether the compile time or the saving grows faster. To measure
-# your own model, build it in ``make_step``.
+# Set ``LAYERS`` to ``[1, 4]``, and see whether a deeper model pays back sooner. To measure your own
+# model, build it with its batch and its loss in ``make_step``, and count its ``weights`` for the
+# floor.

@@ -33,12 +33,15 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 model_path = bb.hub_file(MODEL, "onnx/model.onnx")  # With no network, the study ends here.
 tokenizer_path = bb.hub_file(MODEL, "tokenizer.json")
 
+# A quick build of this site uses small sizes, only to show that the study runs.
 BATCH_SIZE = 4 if page.quick() else 8
-MAX_TOKENS = 64 if page.quick() else 128
+MAX_TOKENS = 64 if page.quick() else 128  # The limit, at which a longer text is cut.
+TEXT_COUNT = 12 if page.quick() else 48
 
-paragraphs = "\n\n".join(topics.values()).split("\n\n")
-prose = sorted({paragraph for paragraph in paragraphs if paragraph[:1].isalpha()})
-TEXTS = random.Random(0).sample(prose, 12 if page.quick() else 48)
+help_text = "\n\n".join(topics.values())
+paragraphs = sorted(set(help_text.split("\n\n")))  # Sorting makes the sample repeatable.
+prose = [paragraph for paragraph in paragraphs if paragraph[:1].isalpha()]  # Code is indented.
+TEXTS = random.Random(0).sample(prose, TEXT_COUNT)
 
 tokenizer = Tokenizer.from_file(str(tokenizer_path))
 tokenizer.no_padding()
@@ -52,7 +55,8 @@ page.show(f"The {len(TEXTS)} texts have from {min(lengths)} to {max(lengths)} to
 # -------------------------
 #
 # A plan is a list of batches. Each batch has the indices of its texts, and the width that they are
-# padded to.
+# padded to. The baseline pads every batch to the limit. The others pad a batch to its longest text,
+# put texts of like length in buckets, sort all the texts by length first, or use no batches at all.
 #
 # Sorting needs all the texts at hand. Bucketing does not, because a text waits only for others of
 # its own bucket. It also leaves just a few widths, which suits an engine that compiles each shape.
@@ -112,9 +116,11 @@ predicted = {name: tokens["padded to the limit"] / count for name, count in toke
 # ---------------
 #
 # A call pads and encodes all the texts, and returns their embeddings in the original order.
-# ``bb.compare`` checks that every plan returns the same ones before it times them. That proves that
-# padding changes no embedding, and that sorting loses no text's place. ``bb.Isolated`` builds each
-# call in a process of its own.
+# ``bb.Isolated`` builds each call in a process of its own.
+#
+# ``bb.compare`` first checks that every plan returns the same embeddings, up to rounding. So
+# padding must change no embedding, and sorting must lose no text's place. Then it times the plans
+# in alternating rounds, for a ``budget`` in seconds, and in several fresh ``processes`` each.
 
 EMBEDDING_SIZE = 384
 
@@ -139,7 +145,8 @@ def make_encoder(batches):
             inputs = pad(members, width)
             token_vectors = session.run(None, inputs)[0]
             mask = inputs["attention_mask"][:, :, None]
-            embeddings[members] = (token_vectors * mask).sum(axis=1) / mask.sum(axis=1)
+            mean_pooled = (token_vectors * mask).sum(axis=1) / mask.sum(axis=1)
+            embeddings[members] = mean_pooled
         return embeddings
 
     return encode
@@ -154,27 +161,33 @@ result = result.with_columns(
 ###############################################################################
 # The answer
 # ----------
+#
+# ``leaders`` lists the fastest candidate, and any that it is not surely faster than. Among those,
+# we advise the first in ``ADVICE``. ``in_words`` gives a speed-up with its 95% confidence interval.
+# ``page.finding`` shows the answer, and ``busy`` adds a warning if other programs disturbed the
+# timing.
+
+ADVICE = {
+    "padded to the limit": "No plan is surely faster than padding to the limit.",
+    "padded to the longest": "Pad each batch to its longest text.",
+    "sorted by length": "Sort by length.",
+    "one at a time": "Encode the texts one at a time.",
+    "in buckets": "Put the texts in buckets by length.",
+}
 
 
 def answer(result):
-    """Advise the simplest plan among the fastest, and give what padding and sorting come to."""
-    advice = {  # The simplest comes first.
-        "padded to the limit": "Padding costs nothing that could be measured here.",
-        "padded to the longest": "Pad each batch to its longest text.",
-        "sorted by length": "Sort by length.",
-        "one at a time": "Encode the texts one at a time.",
-        "in buckets": "Put the texts in buckets by length.",
-    }
+    """Advise one of the fastest plans, and give what sorting wins back."""
     leaders = result.leaders()
-    choice = next(plan for plan in advice if plan in leaders)
+    advice = [sentence for plan, sentence in ADVICE.items() if plan in leaders]
+    lead = advice[0] if advice else f'Use the plan "{leaders[0]}".'
     wasted = result.value("padding_share", candidate="padded to the limit")
-    text = (
-        f"{advice[choice]} Padded to the limit, {wasted:.0%} of the tokens are padding. Against "
-        f"that, sorting is {result.in_words('sorted by length')}."
+    over_limit = result.in_words("sorted by length")
+    over_longest = result.in_words("sorted by length", over="padded to the longest")
+    return (
+        f"{lead} Padding to the limit wastes {wasted:.0%} of the tokens, and against that plan "
+        f"sorting is {over_limit}. Against padding to the longest, it is {over_longest}."
     )
-    if choice not in ("padded to the limit", "sorted by length"):
-        text += f' The plan "{choice}" is {result.in_words(choice)}.'
-    return text
 
 
 chart = result.plot(
@@ -191,7 +204,7 @@ page.download(result, "padding.csv")
 # The prediction takes every token to cost the same, and two things bend that. A small batch reads
 # all the weights for the sake of a few tokens, which counts most against texts that go one at a
 # time. A large batch has activations that no longer fit in the CPU's caches. So batching by itself
-# may gain a CPU little. A GPU needs large batches to be busy at all, and ranks these differently.
+# may gain little on a CPU. A GPU needs large batches to be busy, and ranks these differently.
 #
 # The gain belongs to these lengths: texts that are all alike have no padding to save. The times
 # leave out the tokenizer, and the wait for a batch to fill.
@@ -199,4 +212,4 @@ page.download(result, "padding.csv")
 # Try it yourself
 # ---------------
 #
-# Put your own texts in ``TEXTS``, or raise ``BATCH_SIZE`` and see which plans suffer.
+# Put your own texts in ``TEXTS``, or raise ``BATCH_SIZE`` to 16 and see which plans suffer.

@@ -17,7 +17,8 @@ within which 99% of the requests are answered.
 # -----------
 #
 # A request is a short query through all-MiniLM-L6-v2, a sentence encoder by sentence-transformers,
-# in Xenova's ONNX export. ``bb.Isolated`` says how a process of its own builds the call.
+# in Xenova's ONNX export. ``bb.Isolated(make_worker)`` is a recipe: each worker process runs that
+# function to build its own session.
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from benchbook import page
 
 # With no network, the study ends here.
 model_path = bb.hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+# A quick build of this site uses small sizes, only to show that the study runs.
 TOKENS = 8 if page.quick() else 16
 
 
@@ -47,9 +49,11 @@ worker = bb.Isolated(make_worker)
 # The layouts
 # -----------
 #
-# A layout is a number of workers, and a number of threads for each.
+# A layout is a number of workers, and a number of threads for each. We use at most 16 cores,
+# because each worker holds its own copy of the weights. A machine with many cores also gets a
+# layout between the two extremes.
 
-CORES = min(bb.machine().cores, 16)  # Each worker holds its own copy of the weights.
+CORES = min(bb.machine().cores, 16)
 if CORES < 2:
     raise bb.Unavailable("there is only one core, and so nothing to share among workers")
 
@@ -57,18 +61,19 @@ layouts = {
     f"1 worker of {CORES} threads": (1, CORES),
     f"{CORES} workers of 1 thread": (CORES, 1),
 }
-if CORES >= 8:
+if CORES in (8, 12, 16):
     layouts[f"{CORES // 4} workers of 4 threads"] = (CORES // 4, 4)
 if not page.quick():
-    layouts[f"{CORES} workers of {CORES} threads"] = (CORES, CORES)
+    layouts[f"{CORES} workers of {CORES} threads"] = (CORES, CORES)  # The accident.
 
 ###############################################################################
 # What to expect
 # --------------
 #
 # We time one request alone, on each number of threads. That is the least latency that a layout can
-# have. Its capacity should be its workers over that time, if they stay out of each other's way. And
-# no layout should beat all the cores working on one request each.
+# have. Its capacity should be its workers over that time. But more threads than cores cannot add
+# capacity, so the prediction stops at what one single-threaded worker on each core could do. It
+# assumes that workers stay out of each other's way, which the accidental layout's do not.
 
 
 def time_alone(threads):
@@ -78,13 +83,16 @@ def time_alone(threads):
 
 
 thread_counts = {threads for _, threads in layouts.values()}
-alone = {threads: time_alone(threads) for threads in thread_counts}
+time_by_threads = {threads: time_alone(threads) for threads in thread_counts}
+single_threaded_time = time_by_threads[1]
+capacity_of_all_cores = CORES / single_threaded_time
 
 least_latencies = {}
 predicted_capacities = {}
 for name, (workers, threads) in layouts.items():
-    least_latencies[name] = alone[threads]
-    predicted_capacities[name] = min(workers / alone[threads], CORES / alone[1])
+    least_latencies[name] = time_by_threads[threads]
+    capacity_of_workers = workers / time_by_threads[threads]
+    predicted_capacities[name] = min(capacity_of_workers, capacity_of_all_cores)
 
 ###############################################################################
 # The measurement
@@ -94,10 +102,11 @@ for name, (workers, threads) in layouts.items():
 # full, which gives the capacity. Then it sends requests at random moments, at each of the
 # ``loads``, which are shares of the best capacity. A latency includes the wait in the queue.
 #
-# The limit stands for what you have promised your users. A layout meets it if the whole confidence
-# interval of its p99 latency does.
+# The limit stands for what you have promised your users. Here it is five times what a request takes
+# alone on one thread. A layout meets it if the whole 95% confidence interval of its p99 latency
+# does.
 
-LIMIT_SECONDS = page.rounded(5 * alone[1], 2)
+LIMIT_SECONDS = 5 * single_threaded_time
 
 capacity, latency = bb.under_load(
     worker, layouts, loads=[0.3, 0.5, 0.7], limit=LIMIT_SECONDS, requests=1000
@@ -109,17 +118,22 @@ capacity = capacity.with_columns(
 ###############################################################################
 # The answer
 # ----------
+#
+# ``latency.leaders`` names the layout that meets the limit at the highest rate, and any that ties
+# with it. The plot has a line for each layout: its p99 latency against the rate of requests.
+# ``page.finding`` shows the answer, and ``busy`` adds a warning if other programs disturbed the
+# timing.
 
 
 def answer(capacity, latency):
     """Name the layout that serves most within the limit, and the one with the most capacity."""
-    best = [row["candidate"] for row in latency.leaders()]
+    best = latency.leaders()
     if not best:
-        lead = "Neither, at this latency limit."
+        lead = "None of them, at this latency limit."
     elif len(best) == 1:
         lead = f"Use {best[0]}."
     else:
-        lead = "At this latency limit, it is a tie."
+        lead = f"At this latency limit, {' and '.join(best)} tie."
     most_capacity = " or ".join(capacity.leaders())
     return f"{lead} {latency.summary()} The most capacity comes from {most_capacity}."
 
@@ -151,11 +165,12 @@ page.download({"latency": latency, "capacity": capacity}, "threads.csv")
 # ------
 #
 # Every request is the same size, and there is no network, tokenizer or batching. Near a layout's
-# capacity, its queue takes too many requests to reach a steady state, and its row then has no
-# latency. The intervals are for one set of processes.
+# capacity, its queue may not settle within the requests that we send, and its row then has no
+# latency. Another run starts other processes, and can differ by more than the intervals show.
 #
 # Try it yourself
 # ---------------
 #
 # Set ``LIMIT_SECONDS`` to your own limit. In a notebook, ``latency.summary(limit=0.05)`` answers
-# for another limit without measuring again. To serve your own model, load it in ``make_worker``.
+# for another limit without measuring again. To serve your own model, give ``make_worker`` its file,
+# its inputs and the output that you need.

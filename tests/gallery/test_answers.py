@@ -33,9 +33,8 @@ def functions_of(name):
     (path,) = (path for path in STUDIES if path.stem == f"plot_{name}")
     namespace = {"bb": bb, "page": page, "np": np}
     for node in ast.parse(path.read_text()).body:
-        is_literal = isinstance(node, ast.Assign) and not any(
-            isinstance(part, ast.Name) for part in ast.walk(node.value)
-        )
+        names = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
+        is_literal = isinstance(node, ast.Assign) and names == node.targets
         if isinstance(node, ast.FunctionDef):
             node.args.defaults = [
                 ast.copy_location(ast.Constant(None), d) for d in node.args.defaults
@@ -47,7 +46,7 @@ def functions_of(name):
 
 def answer(name, *arguments):
     text = functions_of(name)["answer"](*arguments)
-    assert not re.search(r"\bnan\b|None|not measured|\.\.|  ", text), text
+    assert not re.search(r"\bnan\b|None(?! of)|not measured|\.\.|  ", text), text
     return text
 
 
@@ -88,26 +87,27 @@ def test_a_study_that_times_candidates_says_if_the_machine_was_busy(study):
     ("alarms", "lead"),
     [
         ((9, 3, 1), "Because the machine's speed drifts between"),
-        ((1, 0, 2), "Because the machine is noisy"),
-        ((0, 2, 0), "Because the machine's speed drifts, though"),
-        ((0, 0, 0), "This time they did not"),
+        ((1, 0, 2), "Because of drift and noise, though this run does not show"),
+        ((1, 2, 0), "Because of drift and noise, though this run does not show"),
+        ((0, 0, 0), "They lie when the machine's speed drifts, and in this run it held steady."),
     ],
 )
 def test_why_timings_lie(alarms, lead):
     counts = dict(zip(["timeit", "torch.utils.benchmark", "benchbook"], alarms, strict=True))
     text = answer("why_timings_lie", counts, {"benchbook": 27}, 30)
     assert text.startswith(lead)
-    assert f"in {alarms[0]} of 30 trials. Alternating did so in {alarms[2]}," in text
+    assert [int(count) for count in re.findall(r"\d+", text)] == [30, *alarms, 27]
 
 
 @pytest.mark.parametrize(
     ("cached", "layer_s", "words"),
     [
-        (WIN, 1000, "No. Against recomputing, caching is 2.00× faster. It saves 500 ms a step"),
-        (WIN, 10, "Yes. "),
+        (WIN, 1000, "No. Against recomputing, caching is 2.00× faster. It saves 500 ms of a"),
+        (WIN, 1, "Yes. "),
         (LOSS, 10, "No. Against recomputing, caching is 2.00× slower"),
         (TIE, 10, "No. Against recomputing, caching is as fast, within 1%"),
-        (NO_VERDICT, 10, "It is too close to tell. "),
+        (NO_VERDICT, 1, "This run cannot tell. "),
+        ("failed", 1, "This run cannot tell. "),
         (NO_VERDICT, 1000, "No. Against recomputing, caching is not clearly faster or slower"),
     ],
 )
@@ -120,9 +120,9 @@ def test_position_ids(cached, layer_s, words):
 @pytest.mark.parametrize(
     ("pytorch", "gpu", "peak", "words"),
     [
-        (WIN, None, 400, ["About 50% of", '200 GFLOP/s, by "PyTorch". CUDA is unavailable here']),
+        (WIN, None, 400, ["About 50% of", '200 GFLOP/s, by "PyTorch". Nothing was timed on CUDA']),
         (TIE, None, 50, ["All of the peak", "not clearly ahead of 1 of the others"]),
-        (LOSS, "unavailable", 400, ['by "NumPy". CUDA is unavailable here']),
+        (LOSS, "unavailable", 400, ['by "NumPy". Nothing was timed on CUDA']),
         (NO_VERDICT, 0.01, 400, ["On CUDA, with transfers, the best rate is 10,000 GFLOP/s."]),
         (WIN, 4, 400, ["the best rate is 25 GFLOP/s."]),  # Never the CPU's baseline.
     ],
@@ -141,28 +141,28 @@ def test_matmul(pytorch, gpu, peak, words):
 @pytest.mark.parametrize(
     ("cpu", "npu", "lead", "ending"),
     [
-        (WIN, "simulated", "It gains speed, and", "its simulator gives no time."),
-        (LOSS, WIN, "On this CPU, it loses both", "The NPU is 2.00× faster."),
-        (TIE, LOSS, "On this CPU, it loses precision and gains no", "The NPU is 2.00× slower."),
+        (WIN, "simulated", "On this CPU, it gains speed", "simulator here, which is not timed."),
+        (LOSS, WIN, "On this CPU, it loses both", "faster, and its worst value is off by 2.00%."),
+        (TIE, LOSS, "On this CPU, it loses precision and gains no", "off by 2.00%."),
         (NO_VERDICT, "unavailable", "On this CPU, it loses precision and shows no", "able here."),
+        ("mismatch", "failed", "On this CPU, it gives no usable result.", "not timed (failed)."),
     ],
 )
 def test_matmul_npu(cpu, npu, lead, ending):
     text = answer("matmul_npu", comparison({"CPU, float32": 1, "CPU, QDQ": cpu, "NPU, QDQ": npu}))
     assert text.startswith(lead)
     assert text.endswith(ending)
-    assert "off by 2.0%" in text
 
 
 @pytest.mark.parametrize(
     ("ort", "int8", "lead", "detail"),
     [
-        (WIN, 0.25, "Use ort-int8 for M.", "2.00× faster, with an error of 2.0%"),
-        (WIN, 0.499, "Use ort for M.", "no lossy engine is surely faster"),
-        (WIN, [0.4, 0.4, 0.45, 0.45, 0.5, 0.6], "Use ort for M.", "no lossy engine is surely"),
-        (TIE, LOSS, "Use eager for M.", "nothing is surely faster"),
-        (NO_VERDICT, "unavailable", "Use eager for M.", "nothing is surely faster"),
-        ("unavailable", WIN, "Use ort-int8 for M.", "against eager, the best in float32"),
+        (WIN, 0.25, "It is ort-int8 for M.", "ort-int8 is 2.00× faster, with an error of 2.0%"),
+        (WIN, 0.499, "It is ort for M.", "No lossy engine is surely faster"),
+        (WIN, [0.4, 0.4, 0.45, 0.45, 0.5, 0.6], "It is ort for M.", "No lossy engine is surely"),
+        (TIE, LOSS, "It is eager for M.", "is eager, in a tie with ort. No lossy"),
+        (NO_VERDICT, "unavailable", "It is ort for M.", "in a tie with eager"),
+        ("unavailable", WIN, "It is ort-int8 for M.", "the fastest in float32 is eager. Against"),
     ],
 )
 def test_engines(ort, int8, lead, detail):
@@ -176,28 +176,28 @@ def test_engines(ort, int8, lead, detail):
 @pytest.mark.parametrize(
     ("outcome", "kept", "lacks_vnni", "lead"),
     [
-        (WIN, (1, 1), False, "It is faster, and every nearest neighbour stays."),
-        (WIN, (1, 0.54), True, "It is faster, and only one of its two forms keeps"),
-        (LOSS, (0.9, 0.54), True, "It is not faster here, and it does not rank the same."),
-        (TIE, (1, 1), False, "It is not faster here, and every"),
-        (NO_VERDICT, (1, 1), False, "It is not clearly faster, and"),
+        (WIN, (1, 0.54), True, "At its best, it is faster and keeps every nearest neighbour."),
+        (LOSS, (0.9, 0.54), True, "At its best, it is slower and changes some neighbours."),
+        (TIE, (1, 1), False, "At its best, it is no faster and keeps"),
+        (NO_VERDICT, (1, 1), False, "At its best, it shows no clear gain and"),
+        ("mismatch", (0.1, 0.2), False, "At its best, it shows no clear gain and changes"),
     ],
 )
 def test_int8(outcome, kept, lacks_vnni, lead):
     names = ["int8 per channel", "int8 per tensor"]
     result = comparison({"float32": 1} | dict.fromkeys(names, outcome))
     result = result.with_columns(same_neighbour_share=dict(zip(names, kept, strict=True)))
-    text = answer("int8", result, lacks_vnni)
+    text = answer("int8", result, 100, lacks_vnni)
     assert text.startswith(lead)
-    assert all(f"keeps {share:.0%}" in text for share in kept)
+    assert all(f"keeps {100 * share:.0f} of 100" in text for share in kept)
     assert ("no VNNI" in text) == lacks_vnni
 
 
 @pytest.mark.parametrize(
     ("worst", "outcome", "lead", "speed"),
     [
-        (9, WIN, "Most of all, c and e.", "2.00× faster"),
-        (1.1, LOSS, "No layer stands out, but c and e come first.", "2.00× slower"),
+        (9, WIN, "Most of all, c.", "2.00× faster"),
+        (1.1, LOSS, "No layer stands out, but c comes first.", "2.00× slower"),
         (9, TIE, "Most of all", "as fast"),
         (9, NO_VERDICT, "Most of all", "not clearly faster or slower"),
     ],
@@ -214,7 +214,7 @@ def test_int8_rescue(worst, outcome, lead, speed):
 @pytest.mark.parametrize(
     ("int4", "positions", "words"),
     [
-        (WIN, 500, "ort-int4 is 2.00× faster, and it chooses the same token 80% of the time."),
+        (WIN, 500, "ort-int4 is 2.00× faster, and it chooses float32's token 80% of the time."),
         (LOSS, 500, "ort-int4 is 2.00× slower, and"),
         (TIE, 500, "ort-int4 is as fast"),
         (NO_VERDICT, 20, "and the text is too short to judge its quality."),
@@ -243,24 +243,27 @@ def test_llama_generation(int4, positions, words):
 @pytest.mark.parametrize(
     ("inductor", "ort", "gpu", "lead", "ending"),
     [
-        (WIN, LOSS, None, "Only after about 700 steps. ", "CUDA is unavailable here."),
-        (LOSS, TIE, WIN, "No. ", "On the GPU: only after about 700 steps."),
-        (NO_VERDICT, LOSS, LOSS, "Not clearly. ", "On the GPU: no."),
-        ("unavailable", LOSS, None, "No. Against eager mode on the CPU, Inductor is unav", "here."),
-        ("unavailable", "unavailable", None, "No compiler ran. ", "here."),
+        (WIN, LOSS, None, "Only after about 700 steps, with Inductor. ", "unavailable here."),
+        (LOSS, TIE, WIN, "No. ", "And on the GPU? Only after about 700 steps, with Inductor."),
+        (NO_VERDICT, LOSS, LOSS, "Not clearly. ", "And on the GPU? No."),
+        ("unavailable", LOSS, None, "Not with the one compiler that ran. ", "here."),
+        ("unavailable", "unavailable", None, "No compiler could run here. ", "here."),
     ],
 )
 def test_llama_training(inductor, ort, gpu, lead, ending):
     count_steps = functions_of("llama_training")["count_payback_steps"]
 
-    def point(device, *outcomes):
+    def with_paybacks(*outcomes):
         names = ["eager", "Inductor", "ONNX Runtime"]
         result = comparison(dict(zip(names, [1, *outcomes], strict=True)))
-        result = result.with_columns(payback_steps={n: count_steps(result, n) for n in names})
-        parameters = {"device": device, "precision": "float32", "layers": 2}
-        return parameters, result if outcomes[0] else None
+        return result.with_columns(payback_steps={n: count_steps(result, n) for n in names})
 
-    text = answer("llama_training", sweep(point("cpu", inductor, ort), point("cuda", gpu, 3)), 2)
+    point = {"precision": "float32", "layers": 2}
+    runs = sweep(
+        (point | {"device": "cpu"}, with_paybacks(inductor, ort)),
+        (point | {"device": "cuda"}, gpu and with_paybacks(gpu, 3)),
+    )
+    text = answer("llama_training", runs, 2)
     assert text.startswith(lead)
     assert text.endswith(ending)
 
@@ -268,12 +271,12 @@ def test_llama_training(inductor, ort, gpu, lead, ending):
 @pytest.mark.parametrize(
     ("longest", "by_length", "singly", "lead"),
     [
-        (0.8, WIN, 0.7, "Sort by length. Padded to the limit, 70% of the tokens are padding."),
+        (0.8, WIN, 0.7, "Sort by length. Padding to the limit wastes 70% of the tokens"),
         (0.8, WIN, 0.499, "Sort by length."),
         (0.8, WIN, 0.25, "Encode the texts one at a time."),
         (WIN, WIN, 0.7, "Pad each batch to its longest text."),
-        (TIE, NO_VERDICT, LOSS, "Padding costs nothing that could be measured here."),
-        (TIE, LOSS, LOSS, "Padding costs nothing that could be measured here."),
+        (TIE, NO_VERDICT, LOSS, "No plan is surely faster than padding to the limit."),
+        (TIE, LOSS, LOSS, "No plan is surely faster than padding to the limit."),
     ],
 )
 def test_padding(longest, by_length, singly, lead):
@@ -287,8 +290,8 @@ def test_padding(longest, by_length, singly, lead):
     [
         ((0.5, 0.2), "Use many. Within a p99 latency of 1.00 s, the highest rate met is 20 "),
         ((0.5, None), "Use one. "),
-        ((0.5, 0.52), "At this latency limit, it is a tie. "),
-        ((0.95, 3), "Neither, at this latency limit. No layout is surely within"),
+        ((0.5, 0.52), "At this latency limit, one and many tie. "),
+        ((0.95, 3), "None of them, at this latency limit. No layout is surely within"),
     ],
 )
 def test_threads(p99s, lead):
@@ -308,8 +311,11 @@ def test_threads(p99s, lead):
     ("stops", "words"),
     [
         ([None, None], "All 2 of them."),
-        (["x", None, "y", "y"], "1 of 4 are ready for the CPU. The rest stop: 2 at y, and 1 at x."),
-        (["x"], "0 of 1 are ready"),
+        (
+            ["x", None, "y", "y"],
+            "1 of 4, compiled for the CPU. The rest stop here: 2 at y; 1 at x.",
+        ),
+        (["x"], "0 of 1, "),
     ],
 )
 def test_export_funnel(stops, words):

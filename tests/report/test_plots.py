@@ -37,7 +37,7 @@ def test_bars_have_their_predictions_limits_notes_and_headings():
     options = {"predicted": "guess", "limits": {"peak": 5}, "note": "error"}
     ax = page.plot({"first": first, "second": second}, "speedup", **options)
     drawn = {line.get_label(): line.get_xdata() for line in ax.lines}
-    assert (next(iter(drawn["predicted"])), drawn["peak"][0]) == (3, 5)
+    assert (next(iter(drawn["guess"])), drawn["peak"][0]) == (3, 5)
     assert ax.get_xlim()[1] > 5
     texts = boxes(ax)
     downwards = sorted(texts, key=lambda text: -texts[text].y0)

@@ -22,7 +22,7 @@ def height(marks: pd.DataFrame) -> float:
     return 1.3 + 0.36 * (len(marks) + headings)
 
 
-def draw(ax: Axes, marks: pd.DataFrame, limits: Mapping[str, float]) -> None:
+def draw(ax: Axes, marks: pd.DataFrame, limits: Mapping[str, float], prediction: str) -> None:
     """``marks`` has each bar's name, heading, colour, text, y, low, high and predicted."""
     marks = marks.assign(place=_write_headings(ax, marks))
     end = reach(marks, limits.values())
@@ -35,7 +35,7 @@ def draw(ax: Axes, marks: pd.DataFrame, limits: Mapping[str, float]) -> None:
 
     if marks["predicted"].notna().any():
         places = marks["place"] + _WHISKER
-        ax.plot(marks["predicted"], places, linestyle="none", label="predicted", **PREDICTION)
+        ax.plot(marks["predicted"], places, linestyle="none", label=prediction, **PREDICTION)
     for name, value in limits.items():
         ax.axvline(value, label=name, **LIMIT)
     if ax.get_legend_handles_labels()[0]:

@@ -19,12 +19,15 @@ class Latencies(Sweep):
     interval of its 99th percentile lies at or below it.
     """
 
-    def leaders(self, limit: float | None = None) -> list[Row]:
-        """The rows that serve the highest rate within the limit, the lowest latency first.
+    def leaders(self, limit: float | None = None) -> list[str]:
+        """The layout that serves the highest rate within the limit, and any that ties with it.
 
-        A row whose latency is surely higher than the first's is left out. ``limit`` is in seconds,
-        and replaces the one that was given to :func:`under_load`.
+        ``limit`` is in seconds, and replaces the one that was given to :func:`under_load`.
         """
+        return [row["candidate"] for row in self._best_rows(limit)]
+
+    def _best_rows(self, limit: float | None) -> list[Row]:
+        """The lowest latency comes first, and a row whose latency is surely higher is left out."""
         limit = limit or self._limit()
         if limit is None:
             raise ValueError("there is no latency limit; pass one in seconds, such as limit=0.05")
@@ -36,7 +39,7 @@ class Latencies(Sweep):
 
     def summary(self, limit: float | None = None) -> str:
         """Name the best layout within the limit, with its rate and its latency."""
-        leaders = self.leaders(limit)
+        leaders = self._best_rows(limit)
         goal = f"a p99 latency of {units.duration(limit or self._limit() or 0)}"
         if not leaders:
             return f"No layout is surely within {goal} at any rate that was tried."

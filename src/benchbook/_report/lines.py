@@ -13,7 +13,9 @@ from benchbook._report.marks import LIMIT, PREDICTION, Label, label_points, reac
 _LABEL_LETTERS = 16
 
 
-def draw(ax: Axes, marks: pd.DataFrame, limits: Mapping[str, float], log: str) -> None:
+def draw(
+    ax: Axes, marks: pd.DataFrame, limits: Mapping[str, float], prediction: str, log: str
+) -> None:
     """``marks`` has each point's name, colour, text, x, y, low, high and predicted."""
     marks, continuous = _place_on_x_axis(ax, marks, log)
     top = reach(marks, limits.values())
@@ -31,7 +33,7 @@ def draw(ax: Axes, marks: pd.DataFrame, limits: Mapping[str, float], log: str) -
         if not (predicted := points.dropna(subset="predicted")).empty:
             ax.plot(predicted["x"], predicted["predicted"], ls="--", lw=1, **PREDICTION)
             last = predicted.iloc[-1]
-            labels.append(Label(last["x"], last["predicted"], "predicted", "0.15"))
+            labels.append(Label(last["x"], last["predicted"], prediction, "0.15"))
 
     for value in limits.values():
         ax.axhline(value, **LIMIT)

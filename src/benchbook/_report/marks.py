@@ -38,31 +38,35 @@ def label_points(ax: Axes, labels: list[Label], in_margin: bool = False) -> None
     """
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())  # The labels are placed by these.
     to_shares = ax.transScale + ax.transLimits
-    placed: list[tuple[float, float]] = []
-    for label in sorted(labels, key=lambda label: label.y):
+    bottoms: list[tuple[float, float]] = []
+    for label in sorted(labels, key=lambda label: -label.y):
         x, y = to_shares.transform((label.x, label.y))
         on_left = x > 0.7 and not in_margin
-        x = 1.03 if in_margin else x - 0.04 if on_left else x + 0.04
-        for other_x, other_top in placed:
+        if in_margin:
+            x = 1.03
+        else:
+            x += -0.04 if on_left else 0.04
+        half_height = _LINE * len(label.text.splitlines()) / 2
+        for other_x, other_bottom in bottoms:
             if abs(x - other_x) < _WIDTH:
-                y = max(y, other_top)
-        placed.append((x, y + _LINE * len(label.text.splitlines())))
-        ax.annotate(
-            label.text,
-            (label.x, label.y),
-            (x, y),
-            textcoords="axes fraction",
-            ha="right" if on_left else "left",
-            va="center_baseline" if "\n" not in label.text else "center",
-            color="0.1",
-            fontsize=9,
-            parse_math=False,
-            annotation_clip=False,
-            arrowprops={
-                "arrowstyle": "-",
-                "color": label.colour,
-                "linewidth": 0.6,
-                "shrinkB": 5,
-                "relpos": (float(on_left), 0.5),
-            },
-        )
+                y = min(y, other_bottom - half_height)
+        bottoms.append((x, y - half_height))
+        _write(ax, label, (x, y), on_left)
+
+
+def _write(ax: Axes, label: Label, place: tuple[float, float], on_left: bool) -> None:
+    """Write a label at a place in shares of the axes, with a thin line to its point."""
+    line = {"arrowstyle": "-", "color": label.colour, "linewidth": 0.6, "shrinkB": 5}
+    ax.annotate(
+        label.text,
+        (label.x, label.y),
+        place,
+        textcoords="axes fraction",
+        ha="right" if on_left else "left",
+        va="center",
+        color="0.1",
+        fontsize=9,
+        parse_math=False,
+        annotation_clip=False,
+        arrowprops=line | {"relpos": (float(on_left), 0.5)},
+    )

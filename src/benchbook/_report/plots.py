@@ -74,14 +74,16 @@ def plot(
     scaled_limits = {name: value / size for name, value in (limits or {}).items()}
     label = _axis_label(label or units.heading(y), y, unit)
 
+    prediction_label = units.heading(predicted or "")
+
     if ax is None:
         height = 3.6 if x else bars.height(marks)
         _, ax = plt.subplots(figsize=(7, height), layout="constrained")
     if x is None:
-        bars.draw(ax, marks, scaled_limits)
+        bars.draw(ax, marks, scaled_limits, prediction_label)
         ax.set_xlabel(label, parse_math=False)
     else:
-        lines.draw(ax, marks.assign(x=table[x]), scaled_limits, log)
+        lines.draw(ax, marks.assign(x=table[x]), scaled_limits, prediction_label, log)
         ax.set_xlabel(_x_label(x), parse_math=False)
         ax.set_ylabel(label, parse_math=False)
     if y.endswith("speedup"):
