@@ -118,5 +118,5 @@ def test_the_wheel_with_only_the_cpu_extra(environment, dense, tmp_path, monkeyp
     flags = ["-o", "site", "--quick", "--only", "position_ids"]
     subprocess.run([sys.executable, "-m", "benchbook", "gallery", *flags], cwd=tmp_path, check=True)
     index = (tmp_path / "site/index.html").read_text()
-    assert "Caching position_ids" in index
+    assert "Against recomputing, caching is" in index
     assert index.count('class="bb-study') == len(list(ROOT.glob("examples/*/plot_*.py")))
