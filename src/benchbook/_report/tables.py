@@ -52,7 +52,7 @@ def as_dicts(rows: Rows) -> list[dict[str, Any]]:
 
 
 def _with_intervals(row: Mapping[str, Any]) -> dict[str, Any]:
-    cells = {}
+    cells: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, Estimate):
             columns = own_columns.as_columns(name, [value])
