@@ -78,8 +78,6 @@ def finding(text: str, plot: _Axes | _Figure | None = None, *, busy: bool = Fals
     """
     if plot is not None and not isinstance(getattr(plot, "figure", None), _Figure):
         raise TypeError(f"a finding's plot is an Axes or a Figure, not a {type(plot).__name__}")
-    if busy:
-        text += " But the machine was busy, so measure again before you rely on this."
     _outlets.current().answer(text, busy)
     if plot is not None and isinstance(plot.figure, _Figure):
         _outlets.current().figure(plot.figure, headline=True)

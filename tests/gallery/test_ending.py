@@ -36,7 +36,7 @@ ANSWERED = STUDY.replace("ANSWER", 'page.finding("Yes. It is.", busy=True)')
         (
             ANSWERED,
             0,
-            "But the machine was busy, so measure again before you rely on this.\n\nNothing more",
+            "The machine was busy, so measure again before you rely on this.\n\nNothing more",
         ),
         (LACKING.replace("bb.Unavailable", "RuntimeError"), 1, "Traceback"),
     ],
@@ -66,7 +66,8 @@ def test_a_site_gives_the_reason_and_still_shows_the_prose_and_the_code(command,
     assert command("gallery", studies, "-o", site)[0] == 0
     lacking, answered = json.loads((site / "results.json").read_text())["studies"]
     assert lacking["finding"] == "Nothing was measured, because there is no <b>GPU</b>."
-    assert answered["finding"].startswith("Yes. It is. But the machine was busy")
+    assert answered["finding"] == "Yes. It is."
+    assert (site / "index.html").read_text().count("machine was busy") == 1
     assert (lacking["busy"], answered["busy"]) == (False, True)
     for name in "ab":
         html = (site / f"studies/plot_{name}.html").read_text()

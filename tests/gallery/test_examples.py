@@ -80,7 +80,7 @@ def test_a_study_runs_as_a_script():
         [sys.executable, "plot_matmul.py"], cwd=folder, capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "")
-    assert "GOP/s" in done.stdout
+    assert "GFLOP/s" in done.stdout
     assert Path(re.search("Plot: (.*)", done.stdout)[1]).read_bytes().startswith(b"\x89PNG")
 
 

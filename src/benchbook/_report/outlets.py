@@ -42,7 +42,15 @@ class Outlet(ABC):
 
     def answer(self, text: str, busy: bool = False) -> None:
         self.answered = True
+        text = warn_if_busy(text, busy)
         self.block(textwrap.fill(text, 100), answer_markup(text))
+
+
+def warn_if_busy(answer: str, busy: bool) -> str:
+    """The answer as readers see it. It is stored without the warning, with ``busy`` beside it."""
+    if not busy:
+        return answer
+    return f"{answer} The machine was busy, so measure again before you rely on this."
 
 
 def answer_markup(text: str) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchbook._core.records import Row
 from benchbook._core.site_records import StudyRecord, TableRecord
-from benchbook._report import tables, units
+from benchbook._report import outlets, tables, units
 from benchbook._share.blocks import Block, Words
 from benchbook._share.sources import Source
 
@@ -18,10 +18,7 @@ Chapter = dict[str, StudyRecord]
 _Group = dict[str, TableRecord]
 _Key = tuple[Any, ...]
 
-CAVEATS = {
-    "quick": "From a quick run, at small sizes.",
-    "busy": "The machine was busy, which can change this result.",
-}
+QUICK_CAVEAT = "From a quick run, at small sizes."
 _BESIDE = ("median_s", "tokens_per_s", "error", "top_token_share", "agreement")
 # Two runs on one machine can differ by this share, with their intervals apart.
 _RUN_TO_RUN = 0.05
@@ -89,8 +86,11 @@ def whole(study: StudyRecord) -> Iterator[Block]:
 
 def findings(chapter: Chapter) -> Iterator[Words]:
     for letter, study in chapter.items():
-        caveats = [text for mark, text in CAVEATS.items() if getattr(study, mark)]
-        if text := " ".join([study.finding, *caveats]).strip():
+        text = outlets.warn_if_busy(study.finding, study.busy)
+        if study.quick:
+            text += f" {QUICK_CAVEAT}"
+        text = text.strip()
+        if text:
             yield Words(f"{letter}: {text}" if letter else text, "finding")
 
 

@@ -46,9 +46,10 @@ class Studies(SphinxDirective):
         for name in findings.pages(source, self.config):
             found = findings.read(source / name) or {"text": "It has not been run for this site."}
             words = nodes.container("", *self.parse_text_to_nodes(f":doc:`/{name}`"))
-            words += _raw(f'<p class="tex2jax_ignore">{html.escape(found["text"])}</p>')
-            for caveat in (text for mark, text in beside.CAVEATS.items() if found.get(mark)):
-                words += nodes.paragraph(text=caveat, classes=["bb-caption"])
+            text = outlets.warn_if_busy(found["text"], found.get("busy", False))
+            words += _raw(f'<p class="tex2jax_ignore">{html.escape(text)}</p>')
+            if found.get("quick"):
+                words += nodes.paragraph(text=beside.QUICK_CAVEAT, classes=["bb-caption"])
             cards.append(card := nodes.container("", words, classes=["bb-study"]))
             if image := _headline(source, name, found):
                 small = image.with_suffix(".phone.png")
@@ -71,12 +72,14 @@ def put_first(app: Sphinx, tree: nodes.document) -> None:
         return
     app.env.note_reread()
     answer = nodes.container(classes=["bb-answer"])
-    answer += [_raw(outlets.answer_markup(found["text"]))] if found["text"] else []
+    text = outlets.warn_if_busy(found["text"], found["busy"]).strip()
+    if text:
+        answer += _raw(outlets.answer_markup(text))
     if image := _headline(source, name, found):
         answer += _picture(app.env, image, found["alt"] or "Plot")
     study = findings.results(source / name)
-    caption = [beside.measured([study]) if study else "", beside.CAVEATS["busy"] * found["busy"]]
-    answer += _raw(blocks.as_html([blocks.Words(" ".join(caption))]))
+    if study:
+        answer += _raw(blocks.as_html([blocks.Words(beside.measured([study]))]))
     page.insert(1, answer)
     if study and _others:
         sources = _sources(app.env)
