@@ -145,7 +145,7 @@ def describe_gains(report):
         f"{verdicts.count('faster')}, and surely slower on {verdicts.count('slower')}."
     )
     if report["busy"].any():
-        text += " But the machine was busy, so measure again before you rely on this."
+        text += " The machine was busy, so measure again before you rely on this."
     return text
 
 

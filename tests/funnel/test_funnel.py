@@ -178,3 +178,7 @@ def test_a_transformer_assembles_and_is_timed_in_its_framework_too(funnel, tmp_p
         model.num_parameters(),
     )
     assert float(row["pytorch_latency_low"]) <= float(row["pytorch_latency"])
+    low, speedup, high = (float(row[name]) for name in ("speedup_low", "speedup", "speedup_high"))
+    assert speedup > 1  # A model this small spends nearly all of PyTorch's time in Python.
+    assert low <= speedup <= high
+    assert (row["verdict"] == "faster") == (low > 1.01)
