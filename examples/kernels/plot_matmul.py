@@ -293,8 +293,9 @@ fewer_rows = [SHAPE | {"rows": rows} for rows in [1, 4, 16, 64]]
 shapes = [single_numbers, *fewer_rows, SHAPE]
 
 sizes = bb.sweep(time_shape, shapes)
+matrices = sizes.rows(inner=INNER)  # The single numbers would be far below the rest of the plot.
 page.show(
-    sizes.plot("gflop_per_s", x="operations_per_byte", predicted="roofline", log="xy"),
+    page.plot(matrices, "gflop_per_s", x="operations_per_byte", predicted="roofline", log="xy"),
     page.table(sizes, *SHAPE, "median_s", "gflop_per_s", "roofline", "roofline_set_by"),
 )
 page.download({"libraries": runs, "roofline": sizes}, "matmul.csv")

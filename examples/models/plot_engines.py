@@ -98,7 +98,14 @@ work = bb.isolate(prepare_models)  # A fresh process keeps PyTorch's threads out
 INSTRUCTIONS = {
     "float32": {},
     "bfloat16": {"avx512_bf16": 2, "bf16": 4, "amx_bf16": 16},
-    "int8": {"avx512_vnni": 4, "avx_vnni": 4, "asimddp": 4, "i8mm": 8, "amx_int8": 32},
+    "int8": {
+        "avx2": 4 / 3,
+        "avx512_vnni": 4,
+        "avx_vnni": 4,
+        "asimddp": 4,
+        "i8mm": 8,
+        "amx_int8": 32,
+    },
 }
 BYTES_PER_WEIGHT = {"float32": 4, "bfloat16": 2, "int8": 1}
 limits = bb.limits()
@@ -178,19 +185,25 @@ for name, repository in MODELS.items():
 
 
 def judge(model, result, precisions):
-    """Return the engine that wins on one model, and sentences with its figures."""
+    """Return the engine or engines that win on one model, and a sentence with the figures."""
     exact_engines = [engine for engine, precision in precisions.items() if precision == "float32"]
     best_exact, *tied = result.leaders(among=exact_engines)
     fastest = result.leaders(among=precisions)[0]
+    if result.verdict(fastest, over=best_exact) == "faster":
+        speed = result.in_words(fastest, over=best_exact)
+        error = result.value("error", candidate=fastest)
+        return fastest, (
+            f"On {model}, against the best in float32 ({best_exact}), {fastest} is {speed}, with "
+            f"an error of {error:.1%}."
+        )
 
-    text = f"On {model}, the fastest in float32 is {best_exact}"
-    if tied:
-        text += f", in a tie with {' and '.join(tied)}"
-    if result.verdict(fastest, over=best_exact) != "faster":
-        return best_exact, f"{text}. No lossy engine is surely faster than that."
-    speed = result.in_words(fastest, over=best_exact)
-    error = result.value("error", candidate=fastest)
-    return fastest, f"{text}. Against that, {fastest} is {speed}, with an error of {error:.1%}."
+    winners = " or ".join([best_exact, *tied])
+    if best_exact == "eager":
+        return winners, f"On {model}, no engine is surely faster than eager."
+    return winners, (
+        f"On {model}, against eager, {best_exact} is {result.in_words(best_exact)}, and no lossy "
+        "engine is surely faster than that."
+    )
 
 
 def answer(results, precisions):
@@ -201,7 +214,7 @@ def answer(results, precisions):
         winner, detail = judge(model, result, precisions)
         winners.append(f"{winner} for {model}")
         details.append(detail)
-    return f"It is {', and '.join(winners)}. {' '.join(details)}"
+    return f"Use {', and '.join(winners)}. {' '.join(details)}"
 
 
 chart = page.plot(results, "speedup", note="error", label="speed-up over eager PyTorch")

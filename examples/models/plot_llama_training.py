@@ -222,7 +222,7 @@ chart = page.plot(
     runs, "speedup", group=["device", "precision", "layers"], label="speed-up over eager mode"
 )
 page.finding(answer(runs, max(LAYERS)), chart, busy=runs.busy)
-page.show(runs.select("speedup", "median_s", "first_call_s", "payback_steps", "error", "placement"))
+page.show(runs.select("speedup", "median_s", "first_call_s", "payback_steps", "error"))
 page.download(runs, "llama_training.csv")
 
 ###############################################################################

@@ -157,12 +157,12 @@ def test_matmul_npu(cpu, npu, lead, ending):
 @pytest.mark.parametrize(
     ("ort", "int8", "lead", "detail"),
     [
-        (WIN, 0.25, "It is ort-int8 for M.", "ort-int8 is 2.00× faster, with an error of 2.0%"),
-        (WIN, 0.499, "It is ort for M.", "No lossy engine is surely faster"),
-        (WIN, [0.4, 0.4, 0.45, 0.45, 0.5, 0.6], "It is ort for M.", "No lossy engine is surely"),
-        (TIE, LOSS, "It is eager for M.", "is eager, in a tie with ort. No lossy"),
-        (NO_VERDICT, "unavailable", "It is ort for M.", "in a tie with eager"),
-        ("unavailable", WIN, "It is ort-int8 for M.", "the fastest in float32 is eager. Against"),
+        (WIN, 0.25, "Use ort-int8 for M.", "ort-int8 is 2.00× faster, with an error of 2.0%"),
+        (WIN, 0.499, "Use ort for M.", "ort is 2.00× faster, and no lossy engine is surely"),
+        (WIN, [0.4, 0.4, 0.45, 0.45, 0.5, 0.6], "Use ort for M.", "no lossy engine is surely"),
+        (TIE, LOSS, "Use eager or ort for M.", "no engine is surely faster than eager."),
+        (NO_VERDICT, "unavailable", "Use ort or eager for M.", "ort is not clearly faster"),
+        ("unavailable", WIN, "Use ort-int8 for M.", "against the best in float32 (eager),"),
     ],
 )
 def test_engines(ort, int8, lead, detail):
