@@ -168,7 +168,8 @@ page.show(positions.select("median_s", "speedup", "verdict"), layer_timing.selec
 #
 # A model uses the positions only to look up embeddings, which it adds to those of the tokens. That
 # sum broadcasts, so one row of positions is enough there, and the lookup is not repeated for each
-# row of the batch. Any gain from that belongs to the broadcasting, and needs no cache.
+# row of the batch. But a sum that broadcasts takes another kernel, which can be slower. Whatever
+# that row gains or loses belongs to the broadcasting, and not to the cache.
 
 
 def compare_embedding_sums():
