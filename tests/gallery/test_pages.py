@@ -68,7 +68,7 @@ def test_the_answer_comes_first_and_the_landing_page_and_the_results_agree(visit
     assert "Made-up GPU" in tab.inner_text(".bb-answer")
     assert tab.locator(".bb-answer img").bounding_box()["y"] < 600
     assert tab.locator(".bb-aside.bb-finding").count() == 0 < tab.locator(".bb-aside").count()
-    assert "Placement counts" in tab.inner_text("article")
+    assert ("Placement counts" in tab.inner_text("article")) == ("matmul" in name)
     link = tab.get_attribute("a[href$='.csv']", "href")
     rows = csv.DictReader((site / "studies" / link).open())
     assert all("Made-up GPU" in row["measured_on"] for row in rows)
@@ -94,13 +94,20 @@ def test_a_phone_shows_each_rows_name_and_speed_up_and_a_plot_of_its_own(visit, 
 
 def test_the_payback_follows_from_the_times_on_the_page(visit):
     tab = visit("studies/plot_llama_training.html")
-    rows = tab.locator(".bb-table:has(th:text-is('first call')) tbody tr").all_inner_texts()
-    (step, first), (quicker, longer) = (
-        [float(value) * SECONDS[unit] for value, unit in re.findall(r"([\d.]+) (s|ms|µs)\b", row)]
-        for row in rows[1:3]
-    )
-    said = re.search(r"after ([\d,]+) steps", tab.inner_text(".bb-answer"))[1].replace(",", "")
-    assert int(said) == pytest.approx((longer - first) / (step - quicker), rel=0.005)
+    found = re.search(r"after about ([\d,]+) steps, with (.*?)\.", tab.inner_text(".bb-answer"))
+    steps, backend = int(found[1].replace(",", "")), found[2]
+    rows = tab.locator(".bb-table:has(th:text-is('first call')) tbody tr")
+
+    def step_and_first_call(name):
+        text = rows.filter(has_text=name).first.inner_text()
+        without_intervals = re.sub(r"\(.*?\)", "", text)
+        times = re.findall(r"([\d.]+) (s|ms|µs)\b", without_intervals)
+        return [float(value) * SECONDS[unit] for value, unit in times]
+
+    eager_step, eager_first_call = step_and_first_call("eager")
+    step, first_call = step_and_first_call(backend)
+    # The answer has two digits, and the saving is a small gap between two rounded times.
+    assert steps == pytest.approx((first_call - eager_first_call) / (eager_step - step), rel=0.06)
 
 
 def test_another_machine_stands_beside_this_one_and_its_text_stays_text(visit, site):
