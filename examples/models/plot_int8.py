@@ -198,7 +198,7 @@ def answer(result, sentence_count, lacks_vnni):
 chart = result.plot(
     "speedup",
     note="same_neighbour_share",
-    limits={"predicted for the matrix multiplications": matmul_speedup},
+    limits={"predicted for the MatMuls": matmul_speedup},
     label="speed-up over float32",
 )
 page.finding(answer(result, len(SENTENCES), lacks_vnni), chart, busy=result.busy)

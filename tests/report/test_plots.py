@@ -1,10 +1,14 @@
+import io
 import itertools
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 from matplotlib.text import Text
+from PIL import Image
 
 from benchbook import page
+from benchbook._report import pictures
 
 
 @pytest.fixture(autouse=True)
@@ -54,3 +58,12 @@ def test_lines_that_end_together_get_labels_that_do_not_overlap(log):
     names = {" ".join(text.split()) for text in texts}
     assert names == {"a", "a long name for b", "c", "goal", "overloaded: no figure"}
     assert not any(a.overlaps(b) for a, b in itertools.combinations(texts.values(), 2))
+
+
+def test_on_a_phone_a_long_note_and_a_long_legend_stay_inside_the_picture():
+    rows = [row(name, 1, same_neighbour_share=0.542) for name in ("int8 per tensor", "float32")]
+    limits = {"predicted for the matrix multiplications": 1.3}
+    ax = page.plot(rows, "speedup", note="same_neighbour_share", limits=limits)
+    pixels = np.array(Image.open(io.BytesIO(pictures.narrow(ax.figure))).convert("L"))
+    assert pixels[:, -2:].min() == 255
+    assert pixels[:, :2].min() == 255

@@ -10,10 +10,12 @@ from typing import Any
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 DPI = 200
 # In inches: a phone's column, a character, and a line of a legend or a label.
 _NARROW, _LETTER, _LINE = 3.7, 0.09, 0.22
+_LETTERS_IN_A_LINE = 22
 
 
 def wide(figure: Figure) -> bytes:
@@ -91,4 +93,13 @@ def _rearrange(ax: Axes) -> float:
         legend.set_loc("lower left")
         legend.set_bbox_to_anchor((0, 1.0 + 0.1 * bool(ax.get_title("left") or ax.get_title())))
         lines += len(legend.get_texts()) - 2
-    return lines
+        lines += sum(_wrap(text) for text in legend.get_texts())
+    beside_marks = [text for text in ax.texts if text.get_fontweight() != "bold"]
+    return lines + sum(_wrap(text) for text in beside_marks)
+
+
+def _wrap(text: Text) -> int:
+    """Break a text that is too long for a phone, and return the lines that this adds."""
+    before = text.get_text().split("\n")
+    text.set_text("\n".join(textwrap.fill(line, _LETTERS_IN_A_LINE) for line in before))
+    return len(text.get_text().split("\n")) - len(before)
