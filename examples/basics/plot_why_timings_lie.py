@@ -83,9 +83,9 @@ drift = [
     for number, seconds in enumerate(best_times, start=1)
 ]
 page.show(
-    page.plot(drift, "slowdown_share", x="measurement", label="best time, above the lowest"),
+    page.plot(drift, "slowdown_share", x="measurement", label="slower than the quickest"),
     f"Neighbouring measurements differ by more than 1% in {predicted_alarms} of {TRIALS} pairs, "
-    "so expect about as many false alarms from timeit.",
+    "so expect roughly as many false alarms from timeit.",
 )
 
 ###############################################################################
@@ -183,8 +183,9 @@ def answer(false_alarms, found, trials):
     return (
         f"{lead} Of {trials} trials, timeit called a function different from itself in "
         f"{false_alarms['timeit']}, and torch.utils.benchmark in "
-        f"{false_alarms['torch.utils.benchmark']}. benchbook's alternating rounds did so in "
-        f"{false_alarms['benchbook']}, and found a real slowdown in {found['benchbook']}."
+        f"{false_alarms['torch.utils.benchmark']}. benchbook did so in "
+        f"{false_alarms['benchbook']}. The three found a real slowdown in {found['timeit']}, "
+        f"{found['torch.utils.benchmark']} and {found['benchbook']}."
     )
 
 
@@ -215,11 +216,13 @@ page.download({"stopwatches": scores, "drift": drift}, "false_alarms.csv")
 # ---------------
 #
 # Drift is slow. Two calls that are a millisecond apart share it, so it cancels in their ratio. Two
-# timings that each take hundreds of milliseconds do not share it.
+# timings that each take hundreds of milliseconds do not share it. The confidence interval guards
+# against the noise that is left, and this study does not separate the two effects.
 #
 # Alternating has a trap of its own. After a call, the threads of PyTorch or ONNX Runtime spin for a
-# while in case more work comes, and take cores from whoever is timed next. So the other studies
-# wrap each engine in ``bb.Isolated``, which gives it a process that is suspended between its turns.
+# while in case more work comes, and take cores from whoever is timed next. So a study that compares
+# engines wraps each in ``bb.Isolated``. It gives the engine a process that is suspended between its
+# turns, while ``bb.isolate`` makes just one call in a fresh process.
 #
 # Try it yourself
 # ---------------

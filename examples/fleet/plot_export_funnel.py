@@ -104,7 +104,8 @@ report["message"] = error_lines.str.get(0)  # The first line is a summary, whate
 # The answer
 # ----------
 #
-# A model that crashes or hangs counts as stopping at the stage that it was in.
+# A model that crashes or hangs counts as stopping at the stage that it was in. An operator that the
+# device lacks has to be written another way in the model, or be left to the CPU.
 
 
 def answer(report, device):
@@ -114,7 +115,11 @@ def answer(report, device):
         return f"All {len(report)} of them. Every model passes every stage for {device}."
     passed = len(report) - stops.sum()
     places = "; ".join(f"{count} at {stage}" for stage, count in stops.items())
-    return f"{passed} of {len(report)}, compiled for {device}. The rest stop here: {places}."
+    reasons = report["message"][report["stopped_at"].notna()].value_counts()
+    return (
+        f"{passed} of {len(report)} compile for {device}. The rest stop here: {places}. "
+        f'The most common reason, for {reasons.max()} of them, is "{reasons.idxmax()}".'
+    )
 
 
 funnel = []
@@ -130,11 +135,12 @@ page.finding(answer(report, device), chart)
 page.show(page.table(report, "model_name", "task", "params", "stopped_at", "message"))
 
 ###############################################################################
-# What they gain
-# --------------
+# What an export gains on the CPU
+# -------------------------------
 #
-# The funnel also checks and times each exported model on the CPU, in ONNX Runtime and in PyTorch,
-# in alternating rounds. The report has the speed-up, and its verdict.
+# The funnel also checks and times each exported model on the CPU, whether or not it reaches the
+# device. ONNX Runtime and eager PyTorch take alternating rounds, and the report has the speed-up
+# and its verdict. A small model spends much of its time in Python, which flatters any runtime.
 
 
 def describe_gains(report):
@@ -177,9 +183,10 @@ page.download(report.drop(columns=temporary_paths), "funnel.csv")
 # The yardstick treats the stages as alike, and they are not. The export and the optimizer are the
 # same for every device, while an NPU has its own operators, and its compiler has its own limits.
 #
-# Operator support depends mostly on the architecture, so it tends to carry over to the full-size
-# models. The rest may not. Trained weights make larger activations, which is what overflows
-# float16. And a small model spends more of its time in Python, which flatters any runtime.
+# A model's operators do not depend on its size, so their support tends to carry over to the
+# full-size models. Architectures that share code in Transformers can all stop at one operator. The
+# other stages may not carry over: trained weights make larger activations, which is what overflows
+# float16.
 #
 # Try it yourself
 # ---------------

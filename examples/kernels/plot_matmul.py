@@ -241,7 +241,7 @@ def answer(runs, peak_gflop_per_s):
     fastest, *tied = runs.at(setting="CPU").leaders()
     rate = runs.value("gflop_per_s", setting="CPU", candidate=fastest)
     if rate < peak_gflop_per_s:
-        lead = f"About {rate / peak_gflop_per_s:.0%} of the CPU's peak."
+        lead = f"About {rate / peak_gflop_per_s:.0%} of the CPU's measured peak."
     else:
         lead = "All of the peak that was measured for this CPU."
     best = f'The best rate is {rate} GFLOP/s, by "{fastest}"'
@@ -266,9 +266,12 @@ page.show(runs.select("speedup", "gflop_per_s", "median_s", "verdict", "error", 
 # ---------------------------
 #
 # A smaller MatMul has fewer operations for each byte, which is called its arithmetic intensity.
-# With one row, each value of the second matrix is read to be used only once, so the memory sets the
-# pace. In a MatMul of single numbers, nothing is left but the overhead of a call, which the
-# roofline leaves out.
+# With one row, each value of the second matrix is read to be used only once, so the roofline is set
+# by the memory.
+#
+# The roofline is only a model. It assumes main memory, so operands that stay in a cache can beat
+# it. And it leaves out the time to rearrange the operands for the kernel, which a few rows cannot
+# pay back, and the overhead of a call, which is all that is left in a MatMul of single numbers.
 
 
 def time_shape(**shape):
@@ -284,7 +287,7 @@ def time_shape(**shape):
     return result.with_columns(
         operations_per_byte=intensity,
         roofline=min(memory_rate, limits.operations) / 1e9,
-        roofline_set_by="memory" if memory_rate < limits.operations else "arithmetic",
+        set_by="memory" if memory_rate < limits.operations else "arithmetic",
     )
 
 
@@ -296,7 +299,7 @@ sizes = bb.sweep(time_shape, shapes)
 matrices = sizes.rows(inner=INNER)  # The single numbers would be far below the rest of the plot.
 page.show(
     page.plot(matrices, "gflop_per_s", x="operations_per_byte", predicted="roofline", log="xy"),
-    page.table(sizes, *SHAPE, "median_s", "gflop_per_s", "roofline", "roofline_set_by"),
+    page.table(sizes, "rows", "inner", "operations_per_byte", "gflop_per_s", "roofline", "set_by"),
 )
 page.download({"libraries": runs, "roofline": sizes}, "matmul.csv")
 
@@ -305,8 +308,7 @@ page.download({"libraries": runs, "roofline": sizes}, "matmul.csv")
 # ------
 #
 # The speed-ups and verdicts come from alternating turns, so a slow moment on the machine cancels
-# out of them. The peak is measured at another moment, so a share of it is rougher. Operands that
-# stay in a cache can beat the roofline, which assumes main memory.
+# out of them. The peak is measured at another moment, so a share of it is rougher.
 #
 # Try it yourself
 # ---------------

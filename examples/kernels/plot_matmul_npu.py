@@ -17,7 +17,8 @@ It asks where each node ran, what the rounding costs, and where the time goes.
 #
 # The output is rounded to 256 steps, from zero to its greatest value, so it can be off by half a
 # step. The inputs are rounded too, but their errors mostly cancel in the sum. Each value that goes
-# in or comes out must also be converted, which takes time that the MatMul has to win back.
+# in or comes out must also be converted, which takes time that the MatMul has to win back. On
+# a CPU it wins much only with an instruction for 8-bit dot products, such as x86's VNNI.
 
 import numpy as np
 import onnx.parser
@@ -51,6 +52,8 @@ page.show(
     f"every {operations / conversions:.0f} of them. Half a step is {half_step / exact.min():.2%} "
     "of the smallest output, so expect the worst value to be off by about that."
 )
+if bb.int8_overflows():  # Only an x86 CPU without VNNI does.
+    page.show("This CPU has no VNNI, so expect little gain in speed.")
 
 ###############################################################################
 # Three models
@@ -181,11 +184,12 @@ result = result.with_rate("gop_per_s", operations / 1e9)
 
 def describe(result, name):
     """Give an 8-bit candidate's speed against float32 on the CPU, and its error."""
-    if result.verdict(name) == "simulated":
-        return "there is only a simulator here, which is not timed"
-    if result.row(candidate=name)["status"] != "ok":
+    status = result.row(candidate=name)["status"]
+    if status not in ("ok", "simulated"):
         return f"it is {result.in_words(name)}"
     error = result.value("error", candidate=name)
+    if status == "simulated":
+        return f"only a simulator ran, which gives no time, and a worst error of {error:.2%}"
     return f"it is {result.in_words(name)}, and its worst value is off by {error:.2%}"
 
 
@@ -248,8 +252,9 @@ page.show(page.table(published))
 # ------
 #
 # The error can be well above half a step if an output lies beyond the range that the calibration
-# saw, and is cut off there. These inputs are uniform, which suits 8 bits. Real activations have
-# outliers, and lose more.
+# saw, and is cut off there. A backend's own arithmetic can add to it too, so the CPU and the NPU
+# need not agree. These inputs are uniform, which suits 8 bits. Real activations have outliers, and
+# lose more.
 #
 # Try it yourself
 # ---------------

@@ -65,11 +65,12 @@ def make_candidates(max_position_embeddings=MAX_POSITIONS):
 # --------------
 #
 # The tensors are tiny, so the cost should be the overhead of Paddle's calls, not the arithmetic.
-# Recomputing takes three calls and the cache takes two, so the cache should be 3 / 2 times as fast,
-# and save about as long as the smallest possible call takes.
+# Recomputing takes three calls and the cache takes two. If all calls cost the same, the cache would
+# be 3 / 2 times as fast. That is rough, because some calls have more arguments to parse than
+# others.
 #
-# A plain stopwatch is enough for that estimate. It will time the wrong-axis slice too, without
-# complaint.
+# A plain stopwatch shows the scale of that overhead, on a subtraction of single values. It will
+# time the wrong-axis slice too, without complaint.
 
 PREDICTED_SPEEDUP = 3 / 2
 
@@ -80,7 +81,7 @@ def time_without_a_check():
 
     one = paddle.ones([1], "int64")
     calls = make_candidates()
-    calls["smallest call"] = lambda: one - one
+    calls["subtraction"] = lambda: one - one
     times = {}
     for name, call in calls.items():
         run_times = timeit.repeat(call, number=1000)
@@ -90,7 +91,7 @@ def time_without_a_check():
 
 unchecked = bb.isolate(time_without_a_check)
 page.show(
-    f"The smallest call takes {page.duration(unchecked['smallest call'])}.",
+    f"A subtraction of single values takes {page.duration(unchecked['subtraction'])}.",
     f"With no output check, recomputing takes {page.duration(unchecked['recompute'])}, and the "
     f"wrong-axis slice seems to do the job in {page.duration(unchecked['cached, wrong axis'])}.",
 )
@@ -148,13 +149,13 @@ def answer(positions, layer_timing):
         lead = "Yes." if saving > worthwhile_saving else "No."
         return (
             f"{lead} {caching} It saves {page.duration(saving)} of a forward pass whose "
-            f"{MODEL_LAYERS} layers take {page.duration(model_time)}."
+            f"layers would take about {page.duration(model_time)}."
         )
     # At best, the cache could save all the time that recomputing takes.
     could_matter = positions.time("recompute") > worthwhile_saving
     if could_matter and verdict not in ("slower", "same"):
         return f"This run cannot tell. {caching}"
-    return f"No. {caching} A model's {MODEL_LAYERS} layers take {page.duration(model_time)}."
+    return f"No. {caching} A model's layers would take about {page.duration(model_time)}."
 
 
 positions = positions.with_columns(predicted_speedup={"cached": PREDICTED_SPEEDUP})
@@ -251,8 +252,11 @@ page.download(results, "position_ids.csv", "position_ids.xlsx")
 # ------
 #
 # The layer and each point of the sweeps are timed at their own moments, so the machine's drift can
-# move them against each other. This is Paddle's dynamic mode, on its default device. On a GPU the
-# layer is much quicker while a call costs about as much, so the saving can count for more.
+# move them against each other. Each comparison is timed in one process, so its interval leaves out
+# the spread between processes, which the sweeps show.
+#
+# This is Paddle's dynamic mode, on its default device. On a GPU the layer is much quicker while a
+# call costs about as much, so the saving can count for more.
 #
 # Try it yourself
 # ---------------

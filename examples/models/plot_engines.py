@@ -3,8 +3,8 @@ Which engine is fastest here, and at what error?
 ================================================
 
 One set of weights can run in PyTorch, ONNX Runtime or OpenVINO, and each offers cheaper numbers
-than float32: bfloat16, or int8 by quantization. Which wins depends less on the engine's name than
-on the CPU: on which instructions it has, and on how near an engine gets to their limit.
+than float32: bfloat16, or int8 by quantization. Which wins depends on the instructions that the CPU
+has, and on how near an engine gets to their limit.
 
 This study times every engine on a text model and on a vision model, with real weights and real
 inputs, and sets each time beside the least that this CPU allows.
@@ -179,6 +179,7 @@ for name, repository in MODELS.items():
 # A lossy engine wins only if it is surely faster than the best float32 engine. On a tie, there is
 # no reason to accept its error. The answer is about the CPU, and any GPU has its rows in the plot.
 #
+# "Surely faster" means that the whole interval of the speed-up lies more than 1% above no change.
 # ``leaders`` lists the fastest candidate, and any that it is not surely faster than. ``in_words``
 # gives a speed-up with its 95% confidence interval. ``page.finding`` shows the answer, and ``busy``
 # adds a warning if other programs disturbed the timing.
@@ -201,8 +202,8 @@ def judge(model, result, precisions):
     if best_exact == "eager":
         return winners, f"On {model}, no engine is surely faster than eager."
     return winners, (
-        f"On {model}, against eager, {best_exact} is {result.in_words(best_exact)}, and no lossy "
-        "engine is surely faster than that."
+        f"On {model}, {best_exact} in float32 is {result.in_words(best_exact)} against eager, and "
+        "no lossy engine that ran is surely faster than that."
     )
 
 
@@ -231,6 +232,9 @@ page.download(results, "engines.csv")
 # An engine wins in one of two ways. Its floor can be lower, which is the CPU's doing. Or it can
 # come nearer to its floor, which is its own doing: fused operators, weights that are packed ahead
 # of time, and no Python between the kernels. The diamonds are the floors.
+#
+# Neither is a sure gain. int8 also has to round its activations and rescale its results, which the
+# floor leaves out. And Inductor leaves the large multiplications to the libraries that eager calls.
 
 page.show(page.plot(results, "median_s", predicted="floor_s"))
 
@@ -250,6 +254,6 @@ page.show(page.plot(results, "median_s", predicted="floor_s"))
 # Try it yourself
 # ---------------
 #
-# Set ``TOKENS`` to 16, which cuts the reviews short, and see whether DistilBERT's floor moves from
-# its arithmetic to its weights. For your own model, run ``benchbook run model.onnx --engines
-# ort,openvino,ort-int8``.
+# Set ``TOKENS`` to 4, which cuts the reviews short. DistilBERT's arithmetic shrinks and its weights
+# do not, so see whether the narrow numbers now gain more. For your own model, run ``benchbook run
+# model.onnx --engines ort,openvino,ort-int8``.

@@ -53,9 +53,9 @@ paths = {
 # --------------
 #
 # With VNNI, or Arm's equivalent, one instruction does four times the multiply-adds of a float32
-# one. Without it, the same takes three instructions, which leaves a gain of 4 / 3. Only the
-# multiplications by weights are quantized. The attention scores, the softmax and the normalization
-# stay in float32, so the whole model should gain less.
+# one. Without it, those multiply-adds take three instructions, which leaves a gain of 4 / 3. Only
+# the multiplications by weights are quantized. The attention scores, the softmax and the
+# normalization stay in float32, so the whole model should gain less.
 
 matmul_speedup = 4 / 3 if lacks_vnni else 4
 page.show(f"On this CPU, expect the matrix multiplications to be {matmul_speedup:.1f}× as fast.")
@@ -184,7 +184,7 @@ def answer(result, sentence_count, lacks_vnni):
     speeds = {"faster": "is faster", "slower": "is slower", "same": "is no faster"}
     speed = speeds.get(result.verdict(best), "shows no clear gain")
     ranking = "keeps every nearest neighbour" if shares[best] == 1 else "changes some neighbours"
-    sentences = [f"At its best, it {speed} and {ranking}."]
+    sentences = [f"The more faithful int8 model {speed} and {ranking}."]
 
     for name in models:
         kept = round(shares[name] * sentence_count)
@@ -208,6 +208,10 @@ page.download(result, "int8.csv")
 ###############################################################################
 # Why, and limits
 # ---------------
+#
+# Every call has to find the range of each activation, round it, and scale the result back. That can
+# cancel a small gain. And this batch is limited by its arithmetic. One sentence at a time is
+# limited more by reading the weights, so there the smaller weights can gain more than they do here.
 #
 # One scale for a whole tensor has to reach its largest weight, and so rounds every other channel
 # coarsely. A scale for each channel avoids that, and the multiplication itself stays the same.

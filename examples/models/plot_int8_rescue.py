@@ -5,8 +5,8 @@ Which layers does int8 hurt, and what does keeping them in float cost?
 Dynamic int8 quantization rounds a layer's weights in advance, and its input as it comes. The whole
 input gets 256 steps, spread from its least value to its greatest. Where a few outliers are far
 larger than the rest, the rest share a handful of steps. That happens in some layers and not in
-others. So a model that loses too much need not give up int8. It can keep the sensitive layers in
-float32, which is called mixed precision.
+others. So a model that loses too much may not have to give up int8. It can keep the sensitive
+layers in float32, which is called mixed precision.
 
 This study quantizes each layer of all-MiniLM-L6-v2 alone, ranks the layers by their sensitivity,
 and then keeps more and more of them in float32.
@@ -18,7 +18,8 @@ and then keeps more and more of them in float32.
 #
 # The weights are those of sentence-transformers, in Xenova's ONNX export. It has six transformer
 # blocks. A layer here is a MatMul with weights, and each block has six of them. Their nodes have
-# names such as ``/encoder/layer.0/attention/self/query/MatMul``.
+# names such as ``/encoder/layer.0/attention/self/query/MatMul``. The up and down projections are
+# the two of the feed-forward network.
 
 import itertools
 import math
@@ -38,9 +39,9 @@ ROLES = {
     "attention/self/query": "query",
     "attention/self/key": "key",
     "attention/self/value": "value",
-    "attention/output/dense": "attention output",
-    "intermediate/dense": "feed-forward input",
-    "output/dense": "feed-forward output",
+    "attention/output/dense": "output projection",
+    "intermediate/dense": "up projection",
+    "output/dense": "down projection",
 }
 # A quick build of this site tries only the last block, and leaves the others in float32.
 BLOCKS = [5] if page.quick() else range(6)
@@ -173,7 +174,8 @@ result = bb.compare(candidates, budget=30, check=relative_error, tolerance=0.5)
 #
 # The roundings in different layers are unrelated, so their errors should add as squares. And a
 # MatMul's work is in proportion to its weights, so quantizing a share of the weights should save
-# that share of the time that quantizing all of them saves.
+# that share of the time that quantizing all of them saves. That saving is measured, so the first
+# speed-up matches its prediction by construction.
 
 full_saving = 1 - 1 / result.speedup("0 layers in float")  # A share of float32's time.
 all_weights = sum(weight_counts.values())
@@ -193,20 +195,20 @@ result = result.with_columns(predicted_error=predicted_errors, predicted_speedup
 # The answer
 # ----------
 #
-# A layer stands out if its squared error is more than twice the average layer's. ``in_words`` gives
-# a speed-up with its 95% confidence interval. ``page.finding`` shows the answer, and ``busy`` adds
-# a warning if other programs disturbed the timing.
+# The worst layer stands out if its squared error is more than twice the average layer's.
+# ``in_words`` gives a speed-up with its 95% confidence interval. ``page.finding`` shows the answer,
+# and ``busy`` adds a warning if other programs disturbed the timing.
 
 
 def answer(sensitivities, result):
     """Name the most sensitive layers, and say what keeping two in float32 changes."""
     ranked = sorted(sensitivities, key=sensitivities.get, reverse=True)
     average = np.mean([error**2 for error in sensitivities.values()])
-    outstanding = [layer for layer in ranked[:2] if sensitivities[layer] ** 2 > 2 * average]
-    if outstanding:
-        lead = f"Most of all, {' and '.join(outstanding)}."
+    worst, second_worst = ranked[:2]
+    if sensitivities[worst] ** 2 > 2 * average:
+        lead = f"Most of all {worst}, and then {second_worst}."
     else:
-        lead = f"No layer stands out, but {ranked[0]} comes first."
+        lead = f"No layer stands out, but {worst} comes first."
 
     error_before = result.value("error", candidate="0 layers in float")
     error_after = result.value("error", candidate="2 layers in float")

@@ -7,8 +7,8 @@ time to first token (TTFT). Then it decodes, one token at a time. A KV cache hol
 values of the earlier tokens, so each step computes only the new one. That step uses every weight
 just once, so its time should go to fetching the weights, and not to the arithmetic.
 
-If so, the rate of decoding follows from two numbers: the weights' bytes, and the memory's
-bandwidth. This study predicts it for SmolLM2-135M-Instruct, a small Llama, in float32, int8 and
+If so, two numbers set a ceiling on the rate of decoding: the weights' bytes, and the memory's
+bandwidth. This study finds it for SmolLM2-135M-Instruct, a small Llama, in float32, int8 and
 int4. Then it measures the rate, and how much of the model's writing survives quantization.
 """
 
@@ -132,7 +132,7 @@ def answer(result):
 
 chart = result.plot("tokens_per_s", predicted="predicted_tokens_per_s", note="top_token_share")
 page.finding(answer(result), chart, busy=result.busy)
-page.show(result.select("tokens_per_s", "speedup", "top_token_share", "perplexity", "kl"))
+page.show(result.select("tokens_per_s", "first_token_s", "top_token_share", "perplexity", "kl"))
 page.download(result, "llama_generation.csv")
 
 ###############################################################################
@@ -157,12 +157,20 @@ page.show(result.continuations)
 # The ``read`` column counts those too.
 #
 # And it may not keep the memory busy. The fewer the bytes, the more of a token's time goes to
-# unpacking them and to starting operators. The bandwidth share is the bytes that it reads in a
-# second, over the memory's bandwidth. That can pass 100% if the CPU's cache holds part of the
-# weights.
+# unpacking them and to starting operators. The last column is the bytes that it reads in a second,
+# as a share of the bandwidth that we measured. That can pass 100% if the CPU's cache holds part of
+# the weights.
 
-timed = result.rows(status="ok")
-page.show(page.table(timed, "candidate", "weights_bytes", "read_bytes", "bandwidth_share"))
+
+def share_of_bandwidth(row):
+    """Return the share of the memory's bandwidth that one engine's decoding uses."""
+    bytes_per_second = row["read_bytes"] * row["tokens_per_s"]
+    return bytes_per_second / limits.bandwidth
+
+
+with_shares = result.with_columns(memory_limit_share=share_of_bandwidth)
+timed = with_shares.rows(status="ok")
+page.show(page.table(timed, "candidate", "weights_bytes", "read_bytes", "memory_limit_share"))
 
 ###############################################################################
 # Why the prefill is different
@@ -170,7 +178,8 @@ page.show(page.table(timed, "candidate", "weights_bytes", "read_bytes", "bandwid
 #
 # The prefill multiplies and adds with each weight once for every token of the prompt. Fetching the
 # weights is then a small part of the cost, so fewer bytes save little. A quantized kernel gains
-# there only if the CPU's integer instructions are quicker than its float ones.
+# there only if the CPU's integer instructions are quicker than its float ones. Otherwise,
+# unpacking the weights can make its time to first token longer than float32's.
 
 weights_in_layers = weights - tensor_sizes["model.embed_tokens.weight"]
 prefill_operations = 2 * weights_in_layers * PROMPT_TOKENS

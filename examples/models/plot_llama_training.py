@@ -58,7 +58,8 @@ def choose_half_precision(device):
 #
 # A token takes six operations for each weight: two forward, and four backward. No compiler can
 # avoid those matrix multiplications, so at the CPU's peak rate they are a floor under the step.
-# Only the time above that floor can be saved.
+# Only the time above that floor can be saved, and not all of it: the floor leaves out attention's
+# own multiplications, and real kernels stay below the peak.
 
 attention_weights = 4 * CPU_SIZE["hidden"] ** 2
 feed_forward_weights = 3 * CPU_SIZE["hidden"] * CPU_SIZE["intermediate"]
@@ -222,7 +223,7 @@ chart = page.plot(
     runs, "speedup", group=["device", "precision", "layers"], label="speed-up over eager mode"
 )
 page.finding(answer(runs, max(LAYERS)), chart, busy=runs.busy)
-page.show(runs.select("speedup", "median_s", "first_call_s", "payback_steps", "error"))
+page.show(runs.select("speedup", "verdict", "median_s", "first_call_s", "payback_steps", "error"))
 page.download(runs, "llama_training.csv")
 
 ###############################################################################
@@ -257,10 +258,13 @@ page.show(
 # Limits
 # ------
 #
-# The compile time is measured once, so the payback's interval reflects only the speed-up's. Outside
-# this study, Inductor keeps what it compiles on disk, so a second run warms up sooner. A new input
-# shape can make either backend compile again. A real step also updates the weights, which adds the
-# same time to every candidate.
+# The compile time is measured once, so the payback's interval reflects only the speed-up's. A
+# backend that is slow to compile is also timed in only one process. Its interval then leaves out
+# the spread between processes, so it can get a sure verdict where its rival gets none.
+#
+# Outside this study, Inductor keeps what it compiles on disk, so a second run warms up sooner. A
+# new input shape can make either backend compile again. A real step also updates the weights, which
+# adds the same time to every candidate.
 #
 # A small model spends more of its step outside the matrix multiplications than a large one does, so
 # these ratios do not carry over.

@@ -162,16 +162,18 @@ result = result.with_columns(
 # The answer
 # ----------
 #
-# ``leaders`` lists the fastest candidate, and any that it is not surely faster than. Among those,
-# we advise the first in ``ADVICE``. ``in_words`` gives a speed-up with its 95% confidence interval.
-# ``page.finding`` shows the answer, and ``busy`` adds a warning if other programs disturbed the
-# timing.
+# ``leaders`` lists the fastest candidate, and any that it is not surely faster than. It pairs their
+# rounds, so it can separate two plans whose whiskers overlap. Among the leaders we advise the first
+# in ``ADVICE``, which starts with the least change to a usual data loader.
+#
+# ``in_words`` gives a speed-up with its 95% confidence interval. ``page.finding`` shows the answer,
+# and ``busy`` adds a warning if other programs disturbed the timing.
 
 ADVICE = {
     "padded to the limit": "No plan is surely faster than padding to the limit.",
     "padded to the longest": "Pad each batch to its longest text.",
     "sorted by length": "Sort by length.",
-    "one at a time": "Encode the texts one at a time.",
+    "one at a time": "On this CPU, encode the texts one at a time.",
     "in buckets": "Put the texts in buckets by length.",
 }
 
@@ -179,15 +181,19 @@ ADVICE = {
 def answer(result):
     """Advise one of the fastest plans, and give what sorting wins back."""
     leaders = result.leaders()
-    advice = [sentence for plan, sentence in ADVICE.items() if plan in leaders]
-    lead = advice[0] if advice else f'Use the plan "{leaders[0]}".'
+    known_leaders = [plan for plan in ADVICE if plan in leaders]
+    best = known_leaders[0] if known_leaders else leaders[0]
+    lead = ADVICE.get(best, f'Use the plan "{best}".')
+
     wasted = result.value("padding_share", candidate="padded to the limit")
-    over_limit = result.in_words("sorted by length")
-    over_longest = result.in_words("sorted by length", over="padded to the longest")
-    return (
-        f"{lead} Padding to the limit wastes {wasted:.0%} of the tokens, and against that plan "
-        f"sorting is {over_limit}. Against padding to the longest, it is {over_longest}."
+    sorting = result.in_words("sorted by length")
+    text = (
+        f"{lead} Padding to the limit wastes {wasted:.0%} of the tokens, and sorting is {sorting}."
     )
+    if best not in ("sorted by length", "padded to the limit"):
+        over_sorting = result.in_words(best, over="sorted by length")
+        text += f' Against sorting, "{best}" is {over_sorting}.'
+    return text
 
 
 chart = result.plot(

@@ -104,7 +104,7 @@ for name, (workers, threads) in layouts.items():
 #
 # The limit stands for what you have promised your users. Here it is five times what a request takes
 # alone on one thread. A layout meets it if the whole 95% confidence interval of its p99 latency
-# does.
+# does. So a layout whose interval spans the limit does not count, though it may be good enough.
 
 LIMIT_SECONDS = 5 * single_threaded_time
 
@@ -120,7 +120,8 @@ capacity = capacity.with_columns(
 # ----------
 #
 # ``latency.leaders`` names the layout that meets the limit at the highest rate, and any that ties
-# with it. The plot has a line for each layout: its p99 latency against the rate of requests.
+# with it. The plot has a line for each layout: its p99 latency against the rate of requests. A line
+# ends where its queue no longer settles, and an arrowhead marks an interval that runs off the plot.
 # ``page.finding`` shows the answer, and ``busy`` adds a warning if other programs disturbed the
 # timing.
 
@@ -146,13 +147,18 @@ page.show(latency.select("p99_s", "p50_s", "within_limit"))
 # Why
 # ---
 #
-# At a low rate a request rarely waits, so the layout with the quickest single request leads. As the
-# rate nears a layout's capacity, bursts take ever longer to drain, and its line turns upwards. So
-# the lines cross if one layout is quicker and another has more capacity, and the limit decides.
+# Queueing theory expects this. At a low rate a request rarely waits, so the layout with the
+# quickest single request leads. As the rate nears a layout's capacity, bursts take ever longer to
+# drain, and its line turns upwards. So if one layout is quicker and another has more capacity,
+# their lines cross, and the limit decides.
+#
+# A real p99 also holds the machine's own stalls, which can hide that pattern. A request on several
+# threads waits whenever any of them is stalled. The p50, or median, is much less affected.
 #
 # Workers fall short of the predicted capacity where they share a cache, the memory's bandwidth or a
 # physical core. With more threads than cores, a thread also spins while the thread that it is
-# waiting for has no core to run on.
+# waiting for has no core to run on. The speed-ups come from alternating rounds, so they can be sure
+# even where the capacities' intervals overlap.
 
 page.show(
     capacity.plot("requests_per_s", predicted="predicted_requests_per_s", title="Capacity"),

@@ -55,7 +55,8 @@ def comparison(outcomes, errors=None):
     records = []
     for number, (name, outcome) in enumerate(outcomes.items()):
         if isinstance(outcome, str):
-            records.append(CandidateRecord(name, outcome, "a cause"))
+            error = 0.02 if outcome == "simulated" else None
+            records.append(CandidateRecord(name, outcome, "a cause", error=error))
             continue
         rounds = np.broadcast_to(outcome, 6).reshape(1, 6, 1).astype(float).tolist()
         known = {"error": (errors or {}).get(name, 0.02), "first_call_s": 1 + 350 * bool(number)}
@@ -94,9 +95,9 @@ def test_a_study_that_times_candidates_says_if_the_machine_was_busy(study):
 )
 def test_why_timings_lie(alarms, lead):
     counts = dict(zip(["timeit", "torch.utils.benchmark", "benchbook"], alarms, strict=True))
-    text = answer("why_timings_lie", counts, {"benchbook": 27}, 30)
+    text = answer("why_timings_lie", counts, dict(zip(counts, [25, 26, 27], strict=True)), 30)
     assert text.startswith(lead)
-    assert [int(count) for count in re.findall(r"\d+", text)] == [30, *alarms, 27]
+    assert [int(count) for count in re.findall(r"\d+", text)] == [30, *alarms, 25, 26, 27]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +142,7 @@ def test_matmul(pytorch, gpu, peak, words):
 @pytest.mark.parametrize(
     ("cpu", "npu", "lead", "ending"),
     [
-        (WIN, "simulated", "On this CPU, it gains speed", "simulator here, which is not timed."),
+        (WIN, "simulated", "On this CPU, it gains speed", "no time, and a worst error of 2.00%."),
         (LOSS, WIN, "On this CPU, it loses both", "faster, and its worst value is off by 2.00%."),
         (TIE, LOSS, "On this CPU, it loses precision and gains no", "off by 2.00%."),
         (NO_VERDICT, "unavailable", "On this CPU, it loses precision and shows no", "able here."),
@@ -158,10 +159,10 @@ def test_matmul_npu(cpu, npu, lead, ending):
     ("ort", "int8", "lead", "detail"),
     [
         (WIN, 0.25, "Use ort-int8 for M.", "ort-int8 is 2.00× faster, with an error of 2.0%"),
-        (WIN, 0.499, "Use ort for M.", "ort is 2.00× faster, and no lossy engine is surely"),
-        (WIN, [0.4, 0.4, 0.45, 0.45, 0.5, 0.6], "Use ort for M.", "no lossy engine is surely"),
+        (WIN, 0.499, "Use ort for M.", "ort in float32 is 2.00× faster against eager, and no"),
+        (WIN, [0.4, 0.4, 0.45, 0.45, 0.5, 0.6], "Use ort for M.", "no lossy engine that ran"),
         (TIE, LOSS, "Use eager or ort for M.", "no engine is surely faster than eager."),
-        (NO_VERDICT, "unavailable", "Use ort or eager for M.", "ort is not clearly faster"),
+        (NO_VERDICT, "unavailable", "Use ort or eager for M.", "float32 is not clearly faster"),
         ("unavailable", WIN, "Use ort-int8 for M.", "against the best in float32 (eager),"),
     ],
 )
@@ -176,11 +177,26 @@ def test_engines(ort, int8, lead, detail):
 @pytest.mark.parametrize(
     ("outcome", "kept", "lacks_vnni", "lead"),
     [
-        (WIN, (1, 0.54), True, "At its best, it is faster and keeps every nearest neighbour."),
-        (LOSS, (0.9, 0.54), True, "At its best, it is slower and changes some neighbours."),
-        (TIE, (1, 1), False, "At its best, it is no faster and keeps"),
-        (NO_VERDICT, (1, 1), False, "At its best, it shows no clear gain and"),
-        ("mismatch", (0.1, 0.2), False, "At its best, it shows no clear gain and changes"),
+        (
+            WIN,
+            (1, 0.54),
+            True,
+            "The more faithful int8 model is faster and keeps every nearest neighbour.",
+        ),
+        (
+            LOSS,
+            (0.9, 0.54),
+            True,
+            "The more faithful int8 model is slower and changes some neighbours.",
+        ),
+        (TIE, (1, 1), False, "The more faithful int8 model is no faster and keeps"),
+        (NO_VERDICT, (1, 1), False, "The more faithful int8 model shows no clear gain and"),
+        (
+            "mismatch",
+            (0.1, 0.2),
+            False,
+            "The more faithful int8 model shows no clear gain and changes",
+        ),
     ],
 )
 def test_int8(outcome, kept, lacks_vnni, lead):
@@ -196,7 +212,7 @@ def test_int8(outcome, kept, lacks_vnni, lead):
 @pytest.mark.parametrize(
     ("worst", "outcome", "lead", "speed"),
     [
-        (9, WIN, "Most of all, c.", "2.00× faster"),
+        (9, WIN, "Most of all c, and then e.", "2.00× faster"),
         (1.1, LOSS, "No layer stands out, but c comes first.", "2.00× slower"),
         (9, TIE, "Most of all", "as fast"),
         (9, NO_VERDICT, "Most of all", "not clearly faster or slower"),
@@ -273,7 +289,7 @@ def test_llama_training(inductor, ort, gpu, lead, ending):
     [
         (0.8, WIN, 0.7, "Sort by length. Padding to the limit wastes 70% of the tokens"),
         (0.8, WIN, 0.499, "Sort by length."),
-        (0.8, WIN, 0.25, "Encode the texts one at a time."),
+        (0.8, WIN, 0.25, "On this CPU, encode the texts one at a time."),
         (WIN, WIN, 0.7, "Pad each batch to its longest text."),
         (TIE, NO_VERDICT, LOSS, "No plan is surely faster than padding to the limit."),
         (TIE, LOSS, LOSS, "No plan is surely faster than padding to the limit."),
@@ -282,7 +298,9 @@ def test_llama_training(inductor, ort, gpu, lead, ending):
 def test_padding(longest, by_length, singly, lead):
     outcomes = {"padded to the limit": 1, "padded to the longest": longest, "in buckets": 1}
     outcomes |= {"sorted by length": by_length, "one at a time": singly}
-    assert answer("padding", comparison(outcomes).with_columns(padding_share=0.7)).startswith(lead)
+    text = answer("padding", comparison(outcomes).with_columns(padding_share=0.7))
+    assert text.startswith(lead)
+    assert ('Against sorting, "one at a time" is 2.00× faster.' in text) == (singly == 0.25)
 
 
 @pytest.mark.parametrize(
@@ -313,13 +331,15 @@ def test_threads(p99s, lead):
         ([None, None], "All 2 of them."),
         (
             ["x", None, "y", "y"],
-            "1 of 4, compiled for the CPU. The rest stop here: 2 at y; 1 at x.",
+            "1 of 4 compile for the CPU. The rest stop here: 2 at y; 1 at x. "
+            'The most common reason, for 2 of them, is "no y".',
         ),
-        (["x"], "0 of 1, "),
+        (["x"], "0 of 1 "),
     ],
 )
 def test_export_funnel(stops, words):
-    assert answer("export_funnel", pd.DataFrame({"stopped_at": stops}), "the CPU").startswith(words)
+    report = pd.DataFrame({"stopped_at": stops, "message": [f"no {stop}" for stop in stops]})
+    assert answer("export_funnel", report, "the CPU").startswith(words)
 
 
 @pytest.mark.parametrize("busy", [False, True])

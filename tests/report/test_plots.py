@@ -67,3 +67,11 @@ def test_on_a_phone_a_long_note_and_a_long_legend_stay_inside_the_picture():
     pixels = np.array(Image.open(io.BytesIO(pictures.narrow(ax.figure))).convert("L"))
     assert pixels[:, -2:].min() == 255
     assert pixels[:, :2].min() == 255
+
+
+def test_a_line_that_ends_early_is_labelled_where_it_ends():
+    rows = [row("whole", 1, size=size) for size in (1, 2, 3)] + [row("short", 2, size=1)]
+    ax = page.plot(rows, "speedup", "size")
+    texts = boxes(ax)
+    middle = ax.transData.transform((2, 1))[0]
+    assert texts["short"].x1 < middle < ax.bbox.x1 < texts["whole"].x0

@@ -213,12 +213,11 @@ class _Trial:
 def _why_unsettled(load: float, needed: float) -> str:
     if load >= 1:
         return "it cannot keep up"
+    busy = f"this rate keeps its workers busy {load:.0%} of the time"
     if quick():
-        return f"at {load:.0%} load, its queue does not reach a steady state in a quick run"
+        return f"{busy}, and its queue does not reach a steady state in a quick run"
     requests = math.ceil(needed / _MOST_EXTENSION) * _ROUNDS
-    return (
-        f"at {load:.0%} load, its queue needs requests={requests} or more to reach a steady state"
-    )
+    return f"{busy}, so its queue needs requests={requests} or more to reach a steady state"
 
 
 def _runner(entry: Entry) -> IsolatedRunner:

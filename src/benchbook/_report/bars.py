@@ -5,15 +5,13 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.patheffects import withStroke
 
-from benchbook._report.marks import LIMIT, PREDICTION, reach
+from benchbook._report.marks import HALO, LIMIT, PREDICTION, reach
 
 # In rows. A bar's value stands in its upper half, and its whisker and prediction in its lower.
 _THICKNESS, _VALUE, _WHISKER = 0.74, -0.13, 0.24
 # A letter's width, as a share of the axes' on a phone.
 _LETTER = 0.018
-_HALO = [withStroke(linewidth=3, foreground="white")]
 
 
 def height(marks: pd.DataFrame) -> float:
@@ -74,7 +72,7 @@ def _write(ax: Axes, text: str, point: tuple[float, float], units: Any, **style:
         va="center",
         fontsize=9,
         parse_math=False,
-        path_effects=_HALO,
+        path_effects=HALO,
         **style,
     )
 

@@ -249,6 +249,8 @@ class Generation(_Extensible):
             f"{record.new_tokens:,}. The speed-up is for decoding."
         ]
         notes += dict.fromkeys(record.timing.notes)
+        if self._selected:
+            return notes
         if record.perplexity:
             notes.append(
                 f"float32's perplexity is {units.number(record.perplexity)}. An engine keeps "

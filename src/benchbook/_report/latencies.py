@@ -44,9 +44,10 @@ class Latencies(Sweep):
         if not leaders:
             return f"No layout is surely within {goal} at any rate that was tried."
         best, *tied = leaders
+        p99 = estimate.from_row(best, "p99_s")
         text = (
             f"Within {goal}, the highest rate met is {units.quantity(best['requests_per_s'])} "
-            f"requests a second, by {best['candidate']} at {estimate.from_row(best, 'p99_s')}."
+            f"requests a second, by {best['candidate']}, with a p99 of {p99}."
         )
         if tied:
             others = " or ".join(row["candidate"] for row in tied)

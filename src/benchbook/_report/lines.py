@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from benchbook._report.marks import LIMIT, PREDICTION, Label, label_points, reach
@@ -37,18 +38,20 @@ def draw(
 
     for value in limits.values():
         ax.axhline(value, **LIMIT)
-    _set_scales(ax, marks, top, log)
+    _set_scales(ax, marks, limits, top, log)
     bottom, right = ax.get_ylim()[0], ax.get_xlim()[1]
     labels += [Label(right, value, name, "none") for name, value in limits.items()]
     # A point that failed as a whole has no candidate, and so no name.
     labels += [Label(right, bottom, f"{name}: {why}", "none") for name, why in missing if name]
-    wrapped = [
-        label._replace(text=textwrap.fill(label.text, _LABEL_LETTERS))
-        for label in labels
-        if label.text
-    ]
-    label_points(ax, wrapped, in_margin=True)
+    last_x = marks.dropna(subset="y")["x"].max()
+    label_points(ax, [_placed(label, last_x) for label in labels if label.text])
     ax.grid(axis="y", color="0.9")
+
+
+def _placed(label: Label, last_x: float) -> Label:
+    """A line that ends early is labelled there, since a leader would look like more of it."""
+    ends_early = label.x < last_x
+    return label._replace(text=textwrap.fill(label.text, _LABEL_LETTERS), in_margin=not ends_early)
 
 
 def _place_on_x_axis(ax: Axes, marks: pd.DataFrame, log: str) -> tuple[pd.DataFrame, bool]:
@@ -76,18 +79,28 @@ def _draw_line(ax: Axes, points: pd.DataFrame, top: float, joined: bool) -> None
     ax.plot(cut["x"], [top] * len(cut), color=colour, marker="^", ls="none")
 
 
-def _set_scales(ax: Axes, marks: pd.DataFrame, top: float, log: str) -> None:
-    plain = FuncFormatter(lambda value, _: f"{value:,g}")
+def _set_scales(
+    ax: Axes, marks: pd.DataFrame, limits: Mapping[str, float], top: float, log: str
+) -> None:
     if "x" in log:
         ax.set_xscale("log")
-        ax.xaxis.set_major_formatter(plain)
-        ax.xaxis.set_minor_formatter(NullFormatter())
+        _set_log_ticks(ax.xaxis)
     if "y" in log and top > 0:
+        drawn = [*marks["y"], *marks["low"], *marks["predicted"], *limits.values()]
+        bottom = min(value for value in drawn if value > 0)
         ax.set_yscale("log")
-        bottom, highest = ax.get_ylim()
-        if highest / bottom < 100:
-            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        ax.yaxis.set_major_formatter(plain)
-        ax.yaxis.set_minor_formatter(NullFormatter())
+        ax.set_ylim(bottom / 1.2, 1.2 * top)
+        _set_log_ticks(ax.yaxis)
     elif top > 0 and marks["y"].min() >= 0:
         ax.set_ylim(0, 1.1 * top)
+
+
+def _set_log_ticks(axis: Axis) -> None:
+    """Write plain numbers, and more of them in each decade if the axis is short."""
+    low, high = axis.get_view_interval()
+    if high / low < 15:
+        axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 4, 6, 8)))
+    elif high / low < 100:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_minor_formatter(NullFormatter())

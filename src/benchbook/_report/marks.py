@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
 
 #: How a prediction and a limit look.
 PREDICTION: Any = {"color": "0.15", "marker": "D", "markersize": 6, "markerfacecolor": "white"}
 LIMIT: Any = {"color": "0.15", "linewidth": 1.2, "linestyle": ":"}
+#: It keeps a text legible over a line.
+HALO = [withStroke(linewidth=3, foreground="white")]
 # A whisker is drawn up to this many times the largest value.
 _LONGEST_WHISKER = 1.3
 # As shares of the axes: the height of a line of text, and the width of a label.
@@ -22,6 +25,8 @@ class Label(NamedTuple):
     y: float
     text: str
     colour: str
+    #: Whether it stands to the right of the axes, and not beside its point.
+    in_margin: bool = False
 
 
 def reach(marks: pd.DataFrame, limits: Iterable[float]) -> float:
@@ -31,7 +36,7 @@ def reach(marks: pd.DataFrame, limits: Iterable[float]) -> float:
     return float(max(largest, min(highest_whisker, _LONGEST_WHISKER * largest)))
 
 
-def label_points(ax: Axes, labels: list[Label], in_margin: bool = False) -> None:
+def label_points(ax: Axes, labels: list[Label]) -> None:
     """Write each label beside its point, or to the right of the axes, so that none overlap.
 
     The axes' scales must be set first.
@@ -41,8 +46,8 @@ def label_points(ax: Axes, labels: list[Label], in_margin: bool = False) -> None
     bottoms: list[tuple[float, float]] = []
     for label in sorted(labels, key=lambda label: -label.y):
         x, y = to_shares.transform((label.x, label.y))
-        on_left = x > 0.7 and not in_margin
-        if in_margin:
+        on_left = x > 0.7 and not label.in_margin
+        if label.in_margin:
             x = 1.03
         else:
             x += -0.04 if on_left else 0.04
@@ -68,5 +73,6 @@ def _write(ax: Axes, label: Label, place: tuple[float, float], on_left: bool) ->
         fontsize=9,
         parse_math=False,
         annotation_clip=False,
+        path_effects=HALO,
         arrowprops=line | {"relpos": (float(on_left), 0.5)},
     )

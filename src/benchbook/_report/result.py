@@ -29,7 +29,7 @@ _TEXT = ("candidate", "status", "message", "verdict", "placement", "continuation
 _TERMS = {
     "error": "Error is how far an output lies from the reference, as its check measures it.",
     "first_call_s": "The first call includes any warm-up, and is not in the time per call.",
-    "placement": "Placement counts the ONNX graph's nodes that ran on each device.",
+    "placement": "Placement counts the ONNX nodes that each device took, before it fused any.",
 }
 
 
