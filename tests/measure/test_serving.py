@@ -23,7 +23,7 @@ def test_workers_run_at_once_and_latency_includes_the_queue():
     assert capacity.value("requests_per_s", candidate="one") < 250
     assert [row["within_limit"] for row in latency.rows()] == [True, True, False, True]
     assert latency.leaders() == ["four"]
-    assert "requests a second, by four at " in latency.summary()
+    assert "requests a second, by four, with a p99 of " in latency.summary()
     assert latency.summary(limit=0.004).startswith("No layout is surely within")
 
 
