@@ -1,6 +1,7 @@
 """Fetch one file from the Hugging Face hub, and tell a missing file from an error."""
 
 import importlib.util
+import warnings
 from pathlib import Path
 
 from benchbook._core.errors import BadInput, Lacking, Unavailable, missing_extra
@@ -19,7 +20,10 @@ def hub_file(repository: str, name: str) -> Path:
     from huggingface_hub import constants
 
     try:
-        path = find(repository, name)
+        with warnings.catch_warnings():
+            # In a notebook without ipywidgets, tqdm warns, and then draws its bars as text.
+            warnings.filterwarnings("ignore", "IProgress not found")
+            path = find(repository, name)
     except Lacking as error:
         raise Unavailable(f"the hub cannot be reached: {error}") from None
     if path:
