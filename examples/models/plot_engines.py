@@ -202,7 +202,7 @@ def judge(model, result, precisions):
     if best_exact == "eager":
         return winners, f"On {model}, no engine is surely faster than eager."
     return winners, (
-        f"On {model}, {best_exact} in float32 is {result.in_words(best_exact)} against eager, and "
+        f"On {model}, against eager, {best_exact} in float32 is {result.in_words(best_exact)}, and "
         "no lossy engine that ran is surely faster than that."
     )
 

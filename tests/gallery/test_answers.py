@@ -159,7 +159,7 @@ def test_matmul_npu(cpu, npu, lead, ending):
     ("ort", "int8", "lead", "detail"),
     [
         (WIN, 0.25, "Use ort-int8 for M.", "ort-int8 is 2.00× faster, with an error of 2.0%"),
-        (WIN, 0.499, "Use ort for M.", "ort in float32 is 2.00× faster against eager, and no"),
+        (WIN, 0.499, "Use ort for M.", "ort in float32 is 2.00× faster, and no"),
         (WIN, [0.4, 0.4, 0.45, 0.45, 0.5, 0.6], "Use ort for M.", "no lossy engine that ran"),
         (TIE, LOSS, "Use eager or ort for M.", "no engine is surely faster than eager."),
         (NO_VERDICT, "unavailable", "Use ort or eager for M.", "float32 is not clearly faster"),
