@@ -8,7 +8,7 @@ from itertools import repeat
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
-from benchbook._core import placement, threads
+from benchbook._core import mkl, placement, threads
 from benchbook._core.snapshot import snapshot
 from benchbook._measure import imports, lazy, recompiles
 from benchbook._measure.in_place import Inputs
@@ -45,6 +45,7 @@ class Stopwatch:
     def __init__(self, function: Callable[[], object]) -> None:
         if not callable(function):
             raise TypeError(f"build must return a callable, not {type(function).__name__}")
+        mkl.detect_cpu_on_one_thread()
         self._workload = function if isinstance(function, Workload) else None
         self._function = self._workload.call if self._workload else function
         self._waits = _device_waits()

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+from benchbook._core import mkl
 from benchbook._core.errors import BadInput
 
 _HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
@@ -54,6 +55,7 @@ def load(location: str, dtype: str = "float32") -> Any:
         trust_remote_code=False,
         output_loading_info=True,
     )
+    mkl.detect_cpu_on_one_thread()
     if missing := sorted(report["missing_keys"]):
         raise ValueError(
             f"its files lack {len(missing)} of its weight tensors, such as {missing[0]}, so it "

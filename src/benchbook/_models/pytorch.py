@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from benchbook._core import mkl
 from benchbook._core.errors import BadInput, as_failure
 from benchbook._measure import imports
 from benchbook._models.inputs import Feed, Input
@@ -70,6 +71,7 @@ def _digest(source: Source, model: TorchModel, feeds: Sequence[Feed]) -> str | N
 
 def load(source: Source) -> TorchModel:
     """The same weights in every process, on the CPU, set for inference."""
+    mkl.detect_cpu_on_one_thread()
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)

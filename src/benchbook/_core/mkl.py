@@ -1,0 +1,14 @@
+"""Keep a race in PyTorch's maths library out of the calls whose outputs are checked."""
+
+import sys
+
+
+def detect_cpu_on_one_thread() -> None:
+    """Have MKL choose its kernels now, if PyTorch is loaded.
+
+    MKL 2024.2 detects the CPU in a process's first call of a function such as ``cos`` or ``exp``.
+    If several threads make that call together, one of them can get a kernel with half the precision
+    (https://github.com/pytorch/pytorch/issues/188792). A single value takes only one thread.
+    """
+    if torch := sys.modules.get("torch"):
+        torch.ones(1, dtype=torch.float32, device="cpu").cos()
