@@ -117,6 +117,8 @@ def test_the_wait_for_a_device_is_inside_the_timed_span(framework):
 
         space = types.SimpleNamespace
         sys.modules[framework] = space(
+            ones=lambda *shape, **options: space(cos=lambda: None),
+            float32=None,
             cuda=space(is_initialized=lambda: True, synchronize=synchronize),
             xpu=space(is_initialized=lambda: False),
             backends=space(mps=space(is_available=lambda: False)),
