@@ -308,8 +308,9 @@ page.download({"libraries": runs, "roofline": sizes}, "matmul.csv")
 # ------
 #
 # The speed-ups and verdicts come from alternating turns, so a slow moment on the machine cancels
-# out of them. It does not cancel out of a rate, so two rates' intervals can overlap although one
-# candidate is surely faster. The peak is measured at another moment, so a share of it is rougher.
+# out of them. Such a moment does widen the interval of a rate in GFLOP/s. So two whiskers in the
+# plot can overlap even when one candidate is surely faster. The peak is measured at another moment,
+# so a share of it is rougher.
 #
 # Try it yourself
 # ---------------
