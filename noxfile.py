@@ -164,10 +164,11 @@ def lab(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all the code, and mypy on the package."""
+    """Run ruff on all the code, and import-linter and mypy on the package."""
     prepare(session)
     python(session, "-m", "ruff", "check", ".")
     python(session, "-m", "ruff", "format", "--check", ".")
+    session.run(str(PYTHON.with_name("lint-imports")), "--no-cache")
     python(session, "-m", "mypy")
     python(session, "-m", "mypy", "--platform", "win32", "src/benchbook/_process")
 

@@ -12,7 +12,7 @@ import pandas as pd
 from _common import report, target
 from playwright.sync_api import sync_playwright
 
-from benchbook._funnel.columns import STAGES
+from benchbook._models.funnel.columns import STAGES
 
 # A small process starts the command, whose peak would otherwise include this one's memory.
 LAUNCH = """

@@ -10,26 +10,26 @@ from _common import report, target
 import benchbook as bb
 from benchbook import page
 from benchbook._core import stats
-from benchbook._generate.plan import read_text
-from benchbook._models.decoder_forms import FORMS, build
+from benchbook._models.convert.decoders import FORMATS, build
+from benchbook._models.generate.plan import read_text
 
 MODEL, PROMPT, NEW = "HuggingFaceTB/SmolLM2-135M-Instruct", 128, 32
 FILES = {
-    "float32": FORMS["decoder"],
-    "int8": FORMS["decoder-int8"],
-    "int4": FORMS["decoder-int4"],
+    "float32": FORMATS["decoder"],
+    "int8": FORMATS["decoder-int8"],
+    "int4": FORMATS["decoder-int4"],
     "int4, the builder's default": ("int4", "cpu", ""),
     "int4, k_quant_last": ("int4", "cpu", "algo_config=k_quant_last"),
     "int4, k_quant_mixed": ("int4", "cpu", "algo_config=k_quant_mixed"),
-    "int4, ours in blocks of 16": ("int4", "cpu", f"{FORMS['decoder-int4'][2]} block_size=16"),
+    "int4, ours in blocks of 16": ("int4", "cpu", f"{FORMATS['decoder-int4'][2]} block_size=16"),
 }
 
 
 def fetch():
-    from benchbook._generate.reference import Reference
-    from benchbook._models.source import identify
+    from benchbook._models.generate.reference import ReferenceModel
+    from benchbook._models.loaders.source import identify
 
-    reference = Reference(identify(MODEL))
+    reference = ReferenceModel(identify(MODEL))
     return reference.fetch(), reference.plan(read_text(None), "", [PROMPT], NEW).scored
 
 
@@ -41,7 +41,7 @@ def write(checkpoint, path, recipe):
 
 
 def ours(path, tokens):
-    from benchbook._engines.ort_decoder import OrtDecoder
+    from benchbook._models.engines.ort_decoder import OrtDecoder
 
     decoder = OrtDecoder(str(path))
     decoder.start(tokens[:PROMPT], PROMPT + NEW + 1)
@@ -79,7 +79,7 @@ def theirs(path, tokens, threads):
 
 
 def top_tokens(path, text):
-    from benchbook._engines.ort_decoder import OrtDecoder
+    from benchbook._models.engines.ort_decoder import OrtDecoder
 
     decoder = OrtDecoder(str(path))
     return lambda: np.array(

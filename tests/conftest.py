@@ -15,7 +15,7 @@ from hypothesis import settings
 
 import benchbook as bb
 
-PROSE = Path(bb.__file__).parent / "_generate/prose.txt"
+PROSE = Path(bb.__file__).parent / "_models/generate/prose.txt"
 SMALL = {
     "vocab_size": 320,
     "hidden_size": 64,
@@ -125,7 +125,7 @@ def dense(write_model):
 @pytest.fixture
 def command(capsys):
     """Run benchbook's command, and return its status, output and errors."""
-    from benchbook._cli import main
+    from benchbook._cli.main import main
 
     def run(*arguments):
         try:

@@ -13,30 +13,30 @@ if _TYPE_CHECKING:
     from benchbook._core.errors import Unavailable as Unavailable
     from benchbook._core.hub import hub_file as hub_file
     from benchbook._core.machine import machine as machine
-    from benchbook._engines.engine import Engine as Engine
-    from benchbook._funnel.dashboard import dashboard as dashboard
-    from benchbook._funnel.funnel import funnel as funnel
-    from benchbook._generate.generate import generate as generate
-    from benchbook._jobs.run import run as run
-    from benchbook._measure.candidates import Isolated as Isolated
     from benchbook._measure.compare import compare as compare
     from benchbook._measure.isolate import isolate as isolate
     from benchbook._measure.limits import limits as limits
-    from benchbook._measure.serving import under_load as under_load
+    from benchbook._measure.runners import Isolated as Isolated
+    from benchbook._measure.sweep.sweep import grid as grid
+    from benchbook._measure.sweep.sweep import sweep as sweep
+    from benchbook._measure.under_load import under_load as under_load
+    from benchbook._models.engines.engine import Engine as Engine
+    from benchbook._models.funnel.dashboard import dashboard as dashboard
+    from benchbook._models.funnel.funnel import funnel as funnel
+    from benchbook._models.generate.generate import generate as generate
+    from benchbook._models.generate.result import Generation as Generation
+    from benchbook._models.run.run import run as run
+    from benchbook._models.tune.result import Tuning as Tuning
+    from benchbook._models.tune.tune import tune as tune
     from benchbook._ort.binding import OrtBinding as OrtBinding
     from benchbook._ort.int8_probe import int8_overflows as int8_overflows
     from benchbook._ort.profile import qnn_profile as qnn_profile
     from benchbook._ort.session import ort_session as ort_session
     from benchbook._report.estimate import Estimate as Estimate
-    from benchbook._report.generation import Generation as Generation
     from benchbook._report.latencies import Latencies as Latencies
     from benchbook._report.results import Comparison as Comparison
     from benchbook._report.results import Sweep as Sweep
     from benchbook._report.results import load as load
-    from benchbook._report.tuning import Tuning as Tuning
-    from benchbook._sweep.sweep import grid as grid
-    from benchbook._sweep.sweep import sweep as sweep
-    from benchbook._tune.tune import tune as tune
 
 # ONNX Runtime starts its telemetry as it is imported, so this cannot wait for the first session.
 _os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -45,21 +45,21 @@ _os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _HOMES = {
     "BaselineError": "_core.errors",
     "Comparison": "_report.results",
-    "Engine": "_engines.engine",
+    "Engine": "_models.engines.engine",
     "Estimate": "_report.estimate",
-    "Generation": "_report.generation",
-    "Isolated": "_measure.candidates",
+    "Generation": "_models.generate.result",
+    "Isolated": "_measure.runners",
     "Latencies": "_report.latencies",
     "OrtBinding": "_ort.binding",
     "ResultWarning": "_core.errors",
     "Sweep": "_report.results",
-    "Tuning": "_report.tuning",
+    "Tuning": "_models.tune.result",
     "Unavailable": "_core.errors",
     "compare": "_measure.compare",
-    "dashboard": "_funnel.dashboard",
-    "funnel": "_funnel.funnel",
-    "generate": "_generate.generate",
-    "grid": "_sweep.sweep",
+    "dashboard": "_models.funnel.dashboard",
+    "funnel": "_models.funnel.funnel",
+    "generate": "_models.generate.generate",
+    "grid": "_measure.sweep.sweep",
     "hub_file": "_core.hub",
     "int8_overflows": "_ort.int8_probe",
     "isolate": "_measure.isolate",
@@ -69,11 +69,11 @@ _HOMES = {
     "ort_operators": "_backend.operators",
     "ort_session": "_ort.session",
     "qnn_profile": "_ort.profile",
-    "run": "_jobs.run",
-    "sweep": "_sweep.sweep",
+    "run": "_models.run.run",
+    "sweep": "_measure.sweep.sweep",
     "torch_device": "_core.cuda",
-    "tune": "_tune.tune",
-    "under_load": "_measure.serving",
+    "tune": "_models.tune.tune",
+    "under_load": "_measure.under_load",
 }
 __all__ = [*_HOMES, "page"]
 

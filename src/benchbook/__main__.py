@@ -1,5 +1,5 @@
 """``python -m benchbook``."""
 
-from benchbook._cli import main
+from benchbook._cli.main import main
 
 raise SystemExit(main())

@@ -14,7 +14,7 @@ from sphinx_gallery import gen_rst
 from sphinx_gallery.utils import get_md5sum
 
 from benchbook import page
-from benchbook._core.errors import ONCE_ALLOWED, ResultWarning, Unavailable
+from benchbook._core.errors import ResultWarning, Unavailable
 from benchbook._core.privacy import redacted
 from benchbook._core.threads import default_threads
 from benchbook._report import ending, outlets
@@ -48,7 +48,6 @@ _GALLERY = {
 def _reset(gallery_conf: dict[str, Any], fname: str | None, when: str) -> None:
     outlets.gallery = Collector() if when == "before" else None
     warnings.simplefilter("error" if when == "before" else "default", ResultWarning)
-    warnings.filterwarnings("ignore", f".*{ONCE_ALLOWED}", ResultWarning)  # Its row says it.
     if when == "before" and sys.stderr.isatty():
         print(f"Running {fname}", file=sys.stderr)
     # Two folders may each have a helper of the same name.

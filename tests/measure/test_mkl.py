@@ -45,7 +45,7 @@ def test_a_models_reference_has_full_precision(tmp_path):
     file.write_text("import torch\ndef make(): return torch.nn.Identity(), torch.ones(1)")
 
     def load_and_compute():
-        from benchbook._models import pytorch
+        from benchbook._models.loaders import pytorch
 
         pytorch.load(SimpleNamespace(kind="function", location=file, function="make"))
         return cosines_after_losing_the_race()

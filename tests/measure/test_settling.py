@@ -6,7 +6,7 @@ import pytest
 
 import benchbook as bb
 from benchbook._core import stats
-from benchbook._measure import pace
+from benchbook._measure import stopping
 
 EDGES = (1 / 1.01, 1.01)
 
@@ -21,8 +21,8 @@ class Trial(NamedTuple):
 def simulate(seed, true, luck, noise=0.036, start_s=2, least=3, may_add=True, edges=EDGES):
     """Two engines whose round takes 60 ms, in processes that each have their own luck."""
     random, now, ratios = np.random.default_rng(seed), [-start_s], []
-    settling = pace.Settling(
-        lambda: [pace.Question(ratios, edges)], lambda: now[0], least, may_add, 60
+    settling = stopping.UntilSettled(
+        lambda: [stopping.Question(ratios, edges)], lambda: now[0], least, may_add, 60
     )
 
     def time(seconds, rounds):
@@ -34,8 +34,8 @@ def simulate(seed, true, luck, noise=0.036, start_s=2, least=3, may_add=True, ed
     while not settling.done:
         now[0], own = now[0] + start_s, random.normal(0, luck)
         ratios.append([])
-        settling.stay(time, start_s)
-    return Trial(stats.typical(ratios, settling.risk), settling.spent, now[0], len(ratios))
+        settling.time_processes(time, start_s)
+    return Trial(stats.typical(ratios, settling.risk), settling.spent_s, now[0], len(ratios))
 
 
 def verdicts(trials):

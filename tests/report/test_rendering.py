@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import benchbook as bb
 from benchbook import page
 from benchbook._core.records import CandidateRecord, ComparisonRecord, PointRecord, SweepRecord, now
+from benchbook._models.run.advice import pick
+from benchbook._models.run.page import run_page
 from benchbook._report import plots, spreadsheets, tables, units
-from benchbook._report.advice import pick
-from benchbook._report.run_page import run_page
 
 HOSTILE = ["<script>x</script>", "=1+1", "$\\nothing$", "_hidden", "@a", "#N/A"]
 

@@ -34,9 +34,17 @@ def require_writable(path: str | os.PathLike[str], *inputs: str | os.PathLike[st
         raise BadInput(f"{path} is a folder; give the name of a file to write")
     if any(other and Path(other).resolve() == target for other in inputs):
         raise BadInput(f"{path} is already in use by this command; write to another file")
+    obstacle = obstacle_to_writing(target)
+    if obstacle:
+        raise BadInput(f"cannot write {path}: {obstacle}")
+
+
+def obstacle_to_writing(target: Path) -> str | None:
+    """Why a file could not be written at this absolute path, if it could not."""
     folder = next(parent for parent in target.parents if parent.exists())
-    if not folder.is_dir() or not os.access(target if target.exists() else folder, os.W_OK):
-        raise BadInput(f"cannot write {path}: {folder} is not a writable folder")
+    if folder.is_dir() and os.access(target if target.exists() else folder, os.W_OK):
+        return None
+    return f"{folder} is not a writable folder"
 
 
 def quick() -> bool:

@@ -4,7 +4,8 @@ import importlib.util
 import re
 import traceback
 from collections.abc import Iterator
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, TypeGuard
 
 STATUSES = ("ok", "mismatch", "simulated", "unavailable", "failed", "timeout", "killed")
 
@@ -50,9 +51,6 @@ _CUDA_FIXES = {
 # A spreadsheet's cell holds 32,767 characters.
 _LONGEST = 30_000
 
-#: Ends a mismatch that does not stop a site's build, so that older studies still make their pages.
-ONCE_ALLOWED = "; older versions understated this error, so raise the tolerance if it is acceptable"
-
 
 class Unavailable(RuntimeError):
     """Raise this in a candidate or a study when this machine lacks what it needs.
@@ -81,6 +79,14 @@ class ResultWarning(UserWarning):
 class NotWritten(ResultWarning):
     """A file could not be written. What was measured is still returned."""
 
+    def __init__(self, path: str, cause: object) -> None:
+        super().__init__(path, cause)
+        self.path = path
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"cannot write {self.path}: {self.cause}"
+
 
 class BadInput(ValueError):
     """A file or an option cannot be used. The message says why, and needs no traceback."""
@@ -94,15 +100,17 @@ class Failure(Exception):
     """The end of one candidate or point, in a form that crosses process boundaries.
 
     ``known`` holds the fields of its record that were found before the end. ``bad_input`` says
-    that the message is a whole refusal of what the user gave. ``causes`` has the full text of the
-    errors that the message is made from.
+    that the message is a whole refusal of what the user gave, and ``unexpected`` that no code
+    foresaw the error. ``causes`` has the full text of the errors that the message is made from.
     """
 
     def __init__(
         self, status: str, message: str, trace: str = "", known: dict[str, Any] | None = None
     ) -> None:
         self.status, self.message, self.trace, self.known = status, message, trace, known or {}
-        self.bad_input, self.causes = False, list[str]()
+        self.bad_input = False
+        self.unexpected = False
+        self.causes: list[str] = []
         super().__init__(status, message, trace, self.known)
 
     def __str__(self) -> str:
@@ -118,6 +126,22 @@ class Failure(Exception):
         if (over := len(text) - _LONGEST) > 0:
             return f"{text[:half]}\n[{over:,} characters are left out]\n{text[-half:]}"
         return text
+
+
+@contextmanager
+def refusing(context: str, always: bool = False) -> Iterator[None]:
+    """Raise a worker's failure as ``BadInput``, unless it is an error that no code foresaw.
+
+    The ``context`` goes before a message that is not a whole refusal, or ``always``.
+    """
+    try:
+        yield
+    except Failure as failure:
+        if failure.bad_input and not always:
+            raise BadInput(failure.message) from None
+        if failure.unexpected:
+            raise RuntimeError(f"{context}: {failure}") from None
+        raise BadInput(f"{context}: {failure.message}") from None
 
 
 def as_failure(error: BaseException) -> Failure:
@@ -151,18 +175,26 @@ def _summed_up(error: BaseException) -> Failure:
                 return Failure("unavailable", message)
         if fix := cuda_fix(first := str(cause).partition("\n")[0], "the library"):
             return Failure("unavailable", f"{first[:300]}; {fix}")
-    if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
-        return Failure("failed", missing_extra(error.name), trace)
+    if is_from_an_extra(error):
+        return Failure("failed", missing_extra(str(error.name)), trace)
     text = " ".join(str(error).split())
     if len(text) > 500:
         text = f"{text[:500]}…"
-    return Failure("failed", f"{type(error).__name__}: {text}".removesuffix(": "), trace)
+    failure = Failure("failed", f"{type(error).__name__}: {text}".removesuffix(": "), trace)
+    # A full disk or a lack of memory is the machine's trouble, and its message says all.
+    failure.unexpected = not isinstance(error, OSError | MemoryError)
+    return failure
 
 
 def cuda_fix(complaint: str, library: str) -> str | None:
     """What to do, if the complaint is of a card or a driver that the library does not support."""
     fixes = (fix for pattern, fix in _CUDA_FIXES.items() if re.search(pattern, complaint))
     return next(fixes, "").format(library) or None
+
+
+def is_from_an_extra(error: BaseException) -> TypeGuard[ModuleNotFoundError]:
+    """Whether the error is the absence of a module that one of the package's extras brings."""
+    return isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS
 
 
 def missing_extra(module: str) -> str:

@@ -15,15 +15,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchbook._core.errors import STATUSES, NotWritten
+from benchbook._core.errors import STATUSES, BadInput, NotWritten
 from benchbook._core.privacy import redacted, with_texts_changed
-from benchbook._core.records import (
-    CandidateRecord,
-    ComparisonRecord,
-    GenerationRecord,
-    TuningRecord,
-)
-from benchbook._core.stats import MIN_ROUNDS, RISK, rounds_needed
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**30
@@ -32,7 +25,7 @@ _T = TypeVar("_T")
 _fields = functools.cache(typing.get_type_hints)
 
 
-class NewerFormat(ValueError):
+class NewerFormat(BadInput):
     """The file is whole, but a later release wrote it."""
 
 
@@ -70,8 +63,7 @@ def sparing_results(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        text = f"cannot write {os.fspath(path)}: {error.strerror or error}"
-        warnings.warn(text, NotWritten, stacklevel=4)
+        warnings.warn(NotWritten(os.fspath(path), error.strerror or error), stacklevel=4)
 
 
 def read(
@@ -84,18 +76,18 @@ def read(
     Each text goes through ``restore``, which can undo what ``write`` hid.
     """
     if os.path.getsize(path) > MAX_BYTES:
-        raise ValueError(f"{path} is larger than the 1 GiB limit for a results file")
+        raise BadInput(f"{path} is larger than the 1 GiB limit for a results file")
     try:
         # Given bytes, json accepts a byte order mark and UTF-16, as editors save them.
         document = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is damaged or is not JSON: {error}") from None
+        raise BadInput(f"{path} is damaged or is not JSON: {error}") from None
     names = {f"benchbook.{kind}": record for kind, record in kinds.items()}
     if not isinstance(document, dict) or str(document.get("format")) not in names:
-        raise ValueError(f"{path} is not a benchbook result: 'format' must be {' or '.join(names)}")
+        raise BadInput(f"{path} is not a benchbook result: 'format' must be {' or '.join(names)}")
     version = document.get("format_version")
     if type(version) is not int or version < 1:
-        raise ValueError(f"{path} is damaged: its format_version is {version!r}")
+        raise BadInput(f"{path} is damaged: its format_version is {version!r}")
     if version > FORMAT_VERSION:
         raise NewerFormat(
             f"{path} has format version {version}, newer than this benchbook's "
@@ -106,7 +98,7 @@ def read(
             document = with_texts_changed(document, restore)
         return typing.cast(_T, _decoded(document, names[document["format"]], ""))
     except (ValueError, OverflowError, RecursionError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
+        raise BadInput(f"{path} is damaged: {error}") from None
 
 
 def _encoded(value: Any) -> Any:
@@ -157,51 +149,8 @@ def _validate(record: object, prefix: str) -> None:
         raise ValueError(f"{prefix}status cannot be {status!r}")
     if (when := getattr(record, "measured_at", None)) is not None:
         datetime.fromisoformat(when).astimezone()
-    if isinstance(record, CandidateRecord) and record.status == "ok":
-        turns = [turn for process in record.samples for turn in process]
-        whole = all(record.samples) and all(turn and min(turn) > 0 for turn in turns)
-        whole = whole and record.mix > 0 and not any(len(turn) % record.mix for turn in turns)
-        if len(turns) < MIN_ROUNDS or not whole:
-            raise ValueError(f"{prefix}samples must hold {MIN_ROUNDS} or more rounds of times")
-    if isinstance(record, ComparisonRecord):
-        if not record.candidates:
-            raise ValueError(f"{prefix}candidates has no baseline")
-        if len({tuple(map(len, c.samples)) for c in record.candidates if c.status == "ok"}) > 1:
-            raise ValueError(f"{prefix}candidates do not share the same rounds")
-        rounds = [sum(map(len, c.samples)) for c in record.candidates if c.status == "ok"]
-        if not 0 < record.risk <= RISK or (rounds and rounds[0] < rounds_needed(record.risk)):
-            raise ValueError(f"{prefix}risk cannot be {record.risk}")
-    for name, values in getattr(record, "columns", {}).items():
-        if len(values) != _row_count(record):
-            raise ValueError(f"{prefix}columns.{name} must have a value for each row")
-    if isinstance(record, TuningRecord):
-        finalists = [trial for trial in record.trials if not trial.heat]
-        whole = all((len(t.agreement), len(t.answers)) == (3, 2) for t in finalists)
-        names, first = {trial.name for trial in finalists}, record.final.candidates[0]
-        same = names == {candidate.name for candidate in record.final.candidates}
-        baselines = {c.name for c in record.final.candidates if c.status == "ok"}
-        heats = (trial.heat.candidates for trial in record.trials if trial.heat)
-        same = same and all(heat[0].name in baselines for heat in heats if heat[1:])
-        if not (whole and same and record.chosen in names and first.status == "ok"):
-            raise ValueError(f"{prefix}trials do not match the final")
-    if isinstance(record, GenerationRecord):
-        prompts, timed = (
-            len(record.prompt_tokens),
-            [c for c in record.timing.candidates if c.samples],
-        )
-        calls = prompts * (1 + record.new_tokens)
-        whole = all(c.mix == calls and c.name in record.decoders for c in timed) and all(
-            len(d.read_bytes) == prompts and 0 <= d.quality.same_tops <= d.quality.positions > 0
-            for d in record.decoders.values()
-        )
-        known = record.bandwidth and (record.perplexity or not record.decoders)
-        if not (whole and known and prompts and record.new_tokens > 0):
-            raise ValueError(f"{prefix}decoders do not match the timing")
-
-
-def _row_count(record: Any) -> int:
-    if isinstance(record, ComparisonRecord):
-        return len(record.candidates)
-    if isinstance(record, GenerationRecord):
-        return len(record.timing.candidates) * len(record.prompt_tokens)
-    return sum(len(point.rows()) for point in record.points)
+    if hasattr(record, "validate"):
+        try:
+            record.validate()
+        except ValueError as error:
+            raise ValueError(f"{prefix}{error}") from None

@@ -67,6 +67,16 @@ class CandidateRecord:
         """Each round's median, by process."""
         return [[stats.of_turn(turn, self.mix) for turn in process] for process in self.samples]
 
+    def validate(self) -> None:
+        """Raise ValueError if the samples of a record that was read are not whole rounds."""
+        if self.status != "ok":
+            return
+        turns = [turn for process in self.samples for turn in process]
+        whole = all(self.samples) and all(turn and min(turn) > 0 for turn in turns)
+        whole = whole and self.mix > 0 and not any(len(turn) % self.mix for turn in turns)
+        if len(turns) < stats.MIN_ROUNDS or not whole:
+            raise ValueError(f"samples must hold {stats.MIN_ROUNDS} or more rounds of times")
+
     def part(self, calls: slice) -> Self:
         """As if each pass had held only these calls."""
         kept = range(self.mix)[calls]
@@ -107,6 +117,25 @@ class ComparisonRecord:
     digest: str | None = None
     #: A study's own columns, each with a value for every row.
     columns: dict[str, list[Any]] = field(default_factory=dict)
+    #: The shapes of the model's inputs that were timed, for people to read.
+    inputs: str | None = None
+    #: Whether some of its models had no common reference, and so were checked only by themselves.
+    checked_apart: bool = False
+    #: Two candidates that are surely within this share of each other count as the same.
+    same_within: float = stats.BAND
+
+    def validate(self) -> None:
+        """Raise ValueError if the parts of a record that was read do not fit together."""
+        if not self.candidates:
+            raise ValueError("candidates has no baseline")
+        if len({tuple(map(len, c.samples)) for c in self.candidates if c.status == "ok"}) > 1:
+            raise ValueError("candidates do not share the same rounds")
+        rounds = [sum(map(len, c.samples)) for c in self.candidates if c.status == "ok"]
+        if not 0 < self.risk <= stats.RISK or (
+            rounds and rounds[0] < stats.rounds_needed(self.risk)
+        ):
+            raise ValueError(f"risk cannot be {self.risk}")
+        validate_columns(self.columns, len(self.candidates))
 
     def rows(self) -> list[Row]:
         """The baseline is the first candidate that was timed."""
@@ -119,10 +148,13 @@ class ComparisonRecord:
             row |= {name: getattr(candidate, name) for name in ("error", "size_bytes", "placement")}
             if rounds := timed.get(id(candidate)):
                 ratio = stats.speedup(baseline, rounds, self.risk) if baseline else None
-                row |= _figures(candidate, times[id(candidate)], ratio)
+                row |= _figures(candidate, times[id(candidate)], ratio, self.same_within)
                 row["busy_share"], baseline = self.busy_share, baseline or rounds
                 if ratio and self.cap_s and row["verdict"] == "inconclusive":
                     said = (f"not settled: {_range(ratio)}", candidate.message)
+                    row["message"] = "; ".join(filter(None, said))
+                if row["verdict"] == "same" and self.same_within > stats.BAND:
+                    said = (f"surely within {self.same_within:.0%}", candidate.message)
                     row["message"] = "; ".join(filter(None, said))
             rows.append(row)
         return joined(rows, self.columns)
@@ -185,98 +217,20 @@ class SweepRecord:
     #: A study's own columns, each with a value for every row.
     columns: dict[str, list[Any]] = field(default_factory=dict)
 
+    def validate(self) -> None:
+        """Raise ValueError if a study's own columns do not fit the rows."""
+        if self.columns:
+            validate_columns(self.columns, sum(len(point.rows()) for point in self.points))
+
     def rows(self) -> list[Row]:
         return joined([row for point in self.points for row in point.rows()], self.columns)
 
 
-@dataclass(frozen=True)
-class Change:
-    """A sample whose answer changes: where it is, how it starts, and what becomes of it."""
-
-    place: str
-    text: str
-    change: str
-    held_out: bool
-
-
-@dataclass(frozen=True)
-class TrialRecord:
-    """A configuration that was tried. A finalist has its times in the final, and so no heat."""
-
-    name: str
-    heat: ComparisonRecord | None
-    lossy: bool
-    spared: list[str]
-    dropped: str | None
-    #: The share of the answers that stay, and the ends of its interval.
-    agreement: list[float] = field(default_factory=list)
-    #: How many change, and of how many, in so many samples.
-    answers: list[int] = field(default_factory=list)
-    samples: int = 0
-    held_out: bool = False
-    #: In either part. Only the first are kept.
-    changes: list[Change] = field(default_factory=list)
-    changed_samples: int = 0
-
-
-@dataclass(frozen=True)
-class TuningRecord:
-    """A search. The float model comes first, in the final and among the trials."""
-
-    final: ComparisonRecord
-    trials: list[TrialRecord]
-    chosen: str
-    folder: str
-    files: list[str]
-    #: The share of the answers that must stay, and what those are.
-    goal: float
-    unit: str
-    #: The squared error of the outputs with each layer alone in int8, the largest first.
-    harm: dict[str, float]
-    #: What it would take to prove the goal, at the rate that was seen or else with no changes.
-    samples_needed: int | None = None
-    if_none_change: bool = False
-
-
-@dataclass(frozen=True)
-class QualityRecord:
-    """An engine's predictions of a text, against the reference's."""
-
-    same_tops: int
-    positions: int
-    kl: float
-    perplexity: float
-
-
-@dataclass(frozen=True)
-class DecoderRecord:
-    """What an engine's check showed."""
-
-    lossy: bool
-    quality: QualityRecord
-    continuation: str
-    #: What one token reads, after each length of prompt.
-    read_bytes: list[int]
-    on_cpu: bool
-
-
-@dataclass(frozen=True)
-class GenerationRecord:
-    """A language model's engines. A pass of ``timing`` is laid out as :func:`phases` says."""
-
-    timing: ComparisonRecord
-    prompt_tokens: list[int]
-    new_tokens: int
-    decoders: dict[str, DecoderRecord]
-    #: What they continue.
-    opening: str
-    #: The reference's.
-    perplexity: float | None
-    #: Bytes a second, from main memory.
-    bandwidth: float
-    parameters: int
-    #: A study's own columns, each with a value for every row.
-    columns: dict[str, list[Any]] = field(default_factory=dict)
+def validate_columns(columns: dict[str, list[Any]], rows: int) -> None:
+    """Raise ValueError unless each of a study's own columns has a value for every row."""
+    for name, values in columns.items():
+        if len(values) != rows:
+            raise ValueError(f"columns.{name} must have a value for each row")
 
 
 def joined(rows: list[Row], columns: dict[str, list[Any]]) -> list[Row]:
@@ -284,12 +238,6 @@ def joined(rows: list[Row], columns: dict[str, list[Any]]) -> list[Row]:
     for name, values in columns.items():
         rows = [row | {name: value} for row, value in zip(rows, values, strict=True)]
     return rows
-
-
-def phases(prompts: int, new_tokens: int) -> list[tuple[slice, slice]]:
-    """For each prompt, the call that reads it, and then the calls that decode."""
-    starts = range(0, prompts * (1 + new_tokens), 1 + new_tokens)
-    return [(slice(n, n + 1), slice(n + 1, n + 1 + new_tokens)) for n in starts]
 
 
 def joint_digest(parts: Iterable[str | None]) -> str | None:
@@ -335,7 +283,10 @@ def _range(ratio: stats.Interval) -> str:
 
 
 def _figures(
-    candidate: CandidateRecord, median: stats.Interval, speedup: stats.Interval | None
+    candidate: CandidateRecord,
+    median: stats.Interval,
+    speedup: stats.Interval | None,
+    same_within: float,
 ) -> Row:
     ratio = speedup or stats.Interval(1.0, 1.0, 1.0)
     # The mean of a loop hides its slow calls, so only single calls give percentiles.
@@ -349,7 +300,7 @@ def _figures(
         "speedup": ratio.value,
         "speedup_low": ratio.low,
         "speedup_high": ratio.high,
-        "verdict": stats.verdict(ratio) if speedup else "baseline",
+        "verdict": stats.verdict(ratio, same_within) if speedup else "baseline",
         **{f"p{percent}_s": stats.percentile(calls, percent) for percent in (50, 90, 99)},
         "slowest_s": calls[-1] if calls else None,
         "rounds": sum(map(len, candidate.samples)),

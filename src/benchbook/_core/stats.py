@@ -135,14 +135,15 @@ def trimmed(values: Sequence[float]) -> tuple[float, float, int]:
     return statistics.fmean(kept), spread, len(kept)
 
 
-def verdict(ratio: Interval) -> str:
+def verdict(ratio: Interval, same_within: float = BAND) -> str:
     """Name a speed-up by where its interval lies against the band of indifference."""
-    upper, lower = 1 + BAND, 1 / (1 + BAND)
-    if ratio.low > upper:
+    if ratio.low > 1 + BAND:
         return "faster"
-    if ratio.high < lower:
+    if ratio.high < 1 / (1 + BAND):
         return "slower"
-    return "same" if lower <= ratio.low and ratio.high <= upper else "inconclusive"
+    if 1 / (1 + same_within) <= ratio.low and ratio.high <= 1 + same_within:
+        return "same"
+    return "inconclusive"
 
 
 def percentile(ordered: Sequence[float], percent: int) -> float | None:

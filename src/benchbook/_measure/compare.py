@@ -5,20 +5,19 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from benchbook._core import distance
 from benchbook._core.arguments import require_amount, require_count, require_seconds, shortened
-from benchbook._core.check import check as check_values
 from benchbook._core.errors import STATUSES, ResultWarning
-from benchbook._core.snapshot import snapshot
 from benchbook._core.threads import default_threads
-from benchbook._measure.candidates import Isolated
-from benchbook._measure.entry import NO_REFERENCE, Entry
-from benchbook._measure.lazy import collected
-from benchbook._measure.referee import Referee
-from benchbook._measure.rounds import Contest
+from benchbook._measure.candidate import NO_REFERENCE, Candidate, OutputCheck
+from benchbook._measure.check import distance
+from benchbook._measure.check.lazy import collected
+from benchbook._measure.check.snapshot import snapshot
+from benchbook._measure.check.values import check as check_values
+from benchbook._measure.checker import OutputChecker
+from benchbook._measure.rounds import measure
+from benchbook._measure.runners import Isolated
+from benchbook._measure.timing import Timing
 from benchbook._report.results import Comparison
-
-_ALONE_S = 2.0
 
 
 def compare(
@@ -57,48 +56,68 @@ def compare(
     :param timeout: Seconds that an isolated candidate may take to build, or for one turn.
     """
     _require_candidates(candidates)
-    for name, seconds in (("budget", budget), ("timeout", timeout)):
-        if seconds is not None:
-            require_seconds(name, seconds)
+    _require_options(budget, timeout, check, threads, processes)
+    all_isolated = all(isinstance(work, Isolated) for work in candidates.values())
+    if threads is not None and not all_isolated:
+        raise ValueError("threads applies to processes of their own: make every candidate Isolated")
+    tolerances = _tolerances(tolerance, candidates)
+    statuses = _expected_statuses(expect, candidates)
+
+    compared: list[Candidate] = []
+    for name, work in candidates.items():
+        output_check = _output_check(check, tolerances.get(name), is_baseline=not compared)
+        candidate = Candidate(
+            name,
+            work,
+            output_check,
+            threads=int(threads or default_threads()),
+            expected=statuses.get(name, "ok"),
+        )
+        compared.append(candidate)
+
+    copy = distance.frozen if check else snapshot
+    right_output = NO_REFERENCE if reference is None else copy(collected(reference), "reference")
+    budget, processes = shortened(budget, processes)
+    checker = OutputChecker(compared, right_output, copy=copy)
+    record = measure(checker, Timing(budget, timeout, processes))
+    _warn_of_surprises(compared)
+    return Comparison(record)
+
+
+def _output_check(
+    own_distance: Callable[[Any, Any], float] | None, tolerance: float | None, is_baseline: bool
+) -> OutputCheck:
+    if own_distance is None:
+        return partial(check_values, tolerance=tolerance)
+    return partial(
+        distance.check, distance=own_distance, tolerance=tolerance or 0.0, baseline=is_baseline
+    )
+
+
+def _warn_of_surprises(candidates: list[Candidate]) -> None:
+    for candidate in candidates:
+        surprise = candidate.record().surprise()
+        if not surprise:
+            continue
+        warning = ResultWarning(surprise)
+        if candidate.failure and candidate.failure.trace:
+            warning.add_note(candidate.failure.trace)
+        warnings.warn(warning, stacklevel=3)
+
+
+def _require_options(
+    budget: object, timeout: object, check: object, threads: object, processes: object
+) -> None:
+    if budget is not None:
+        require_seconds("budget", budget)
+    if timeout is not None:
+        require_seconds("timeout", timeout)
     if check is not None and not callable(check):
         raise TypeError("check must be a function of (got, expected) that returns their distance")
-    for name, count in (("threads", threads), ("processes", processes)):
-        if count is not None:
-            require_count(name, count)
-    if threads is not None and not all(isinstance(c, Isolated) for c in candidates.values()):
-        raise ValueError("threads applies to processes of their own: make every candidate Isolated")
-    budget, processes = shortened(budget, processes)
-    tolerances = _tolerances(tolerance, candidates)
-    expect = dict(expect or {})
-    _require_known("expect", expect, candidates)
-    if wrong := [status for status in expect.values() if status not in STATUSES]:
-        raise ValueError(f"expect has the status {wrong[0]!r}; choose from {', '.join(STATUSES)}")
-
-    entries: list[Entry] = []
-    for name, candidate in candidates.items():
-        judge = partial(check_values, tolerance=tolerances.get(name))
-        if check:
-            allowed, first = tolerances.get(name, 0.0), not entries
-            judge = partial(distance.judge, distance=check, tolerance=allowed, baseline=first)
-        entries.append(Entry(name, candidate, judge))
-    copy = distance.frozen if check else snapshot
-    right = NO_REFERENCE if reference is None else copy(collected(reference), "reference")
-    contest = Contest(
-        Referee(entries, right, copy=copy),
-        float(budget or _ALONE_S),
-        int(threads or default_threads()),
-        timeout,
-        settle=budget is None,
-    )
-    contest.run(processes)
-    result = contest.record(expect)
-    for entry, record in zip(entries, result.candidates, strict=True):
-        if surprise := record.surprise():
-            warning = ResultWarning(surprise)
-            if entry.failure and entry.failure.trace:
-                warning.add_note(entry.failure.trace)
-            warnings.warn(warning, stacklevel=2)
-    return Comparison(result)
+    if threads is not None:
+        require_count("threads", threads)
+    if processes is not None:
+        require_count("processes", processes)
 
 
 def _require_candidates(candidates: object) -> None:
@@ -117,17 +136,28 @@ def _require_candidates(candidates: object) -> None:
 
 
 def _tolerances(tolerance: Any, candidates: Mapping[str, object]) -> dict[str, float]:
+    """The tolerance of each candidate that was given one."""
     if tolerance is None:
         return {}
-    given = (
-        dict(tolerance) if isinstance(tolerance, Mapping) else dict.fromkeys(candidates, tolerance)
-    )
-    _require_known("tolerance", given, candidates)
-    for value in given.values():
+    by_name = tolerance if isinstance(tolerance, Mapping) else dict.fromkeys(candidates, tolerance)
+    _require_known("tolerance", by_name, candidates)
+    for value in by_name.values():
         require_amount("tolerance", value)
-    return {name: float(value) for name, value in given.items()}
+    return {name: float(value) for name, value in by_name.items()}
+
+
+def _expected_statuses(
+    expect: Mapping[str, str] | None, candidates: Mapping[str, object]
+) -> dict[str, str]:
+    statuses = dict(expect or {})
+    _require_known("expect", statuses, candidates)
+    for status in statuses.values():
+        if status not in STATUSES:
+            raise ValueError(f"expect has the status {status!r}; choose from {', '.join(STATUSES)}")
+    return statuses
 
 
 def _require_known(argument: str, names: Mapping[str, object], known: Mapping[str, object]) -> None:
-    if unknown := [name for name in names if name not in known]:
-        raise ValueError(f"{argument} names {unknown[0]!r}, which is not one of {list(known)}")
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{argument} names {name!r}, which is not one of {list(known)}")

@@ -10,7 +10,7 @@ import cloudpickle
 
 from benchbook._core.errors import Failure, ResultWarning
 from benchbook._core.threads import default_threads
-from benchbook._measure import imports, shipping
+from benchbook._measure import imports, pickling
 from benchbook._process.cleanup import scratch
 from benchbook._process.worker import Worker
 
@@ -26,7 +26,7 @@ def isolate(function: Callable[..., _T], /, **kwargs: Any) -> _T:
     """
     if not callable(function):
         raise TypeError(f"isolate needs a function to call, not {type(function).__name__}")
-    packed = shipping.pack(function, kwargs)
+    packed = pickling.pack(function, kwargs)
     try:
         with scratch() as folder, Worker(default_threads(), folder, None, {}) as worker:
             (reply, trace, loaded), surprises = worker.call(_call_and_listen, packed)

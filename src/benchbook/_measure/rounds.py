@@ -1,266 +1,258 @@
-"""Start the candidates, then time them in paired, shuffled rounds."""
+"""Time a comparison's candidates in paired, shuffled rounds."""
 
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
 from time import perf_counter
 
 from benchbook._core import stats
 from benchbook._core.errors import Failure
+from benchbook._core.log import stage
 from benchbook._core.machine import machine
 from benchbook._core.records import ComparisonRecord, now
-from benchbook._core.threads import usable_cpus
 from benchbook._measure import imports
-from benchbook._measure.candidates import Isolated, IsolatedRunner, LocalRunner
-from benchbook._measure.entry import Entry
-from benchbook._measure.load import Load
-from benchbook._measure.pace import MIN_PROCESSES, Budget, Question, Settling, cap_for
-from benchbook._measure.referee import Referee
-from benchbook._measure.timing import Stopwatch
-from benchbook._process.cleanup import scratch
+from benchbook._measure.busy import Load
+from benchbook._measure.candidate import Candidate
+from benchbook._measure.checker import OutputChecker
+from benchbook._measure.runners import IsolatedRunner
+from benchbook._measure.starting import Starter
+from benchbook._measure.stopping import (
+    MIN_PROCESSES,
+    FixedBudget,
+    Question,
+    UntilSettled,
+    cap_for,
+)
+from benchbook._measure.stopwatch import Stopwatch
+from benchbook._measure.timing import Timing
 
 # Calls shorter than the first are looped, in samples as long as the second, so that
 # reading the clock is not what gets measured.
-_SINGLE_CALL_S, _LOOPED_SAMPLE_S = 20e-6, 100e-6
+_SINGLE_CALL_S = 20e-6
+_LOOPED_SAMPLE_S = 100e-6
 # Short turns keep a pair close in time, and make many pairs.
 _LOCAL_TURN_S = 2e-4
-# A resumed process's first call is slow, unless its calls dwarf the cost of waking up. The turn
-# that follows this lead-in holds three calls, within these limits.
-_LEAD_IN_S, _NO_LEAD_IN_FROM_S, _ISOLATED_TURN_S = 3e-3, 0.1, (9e-3, 5e-2)
+# A resumed process's first call is slow, unless its calls dwarf the cost of waking up.
+_LEAD_IN_S = 3e-3
+_NO_LEAD_IN_FROM_S = 0.1
+# The turn that follows the lead-in holds three calls, within these limits.
+_SHORTEST_ISOLATED_TURN_S = 9e-3
+_LONGEST_ISOLATED_TURN_S = 5e-2
 _MAX_ROUNDS = 5000
-# Further processes may take this many budgets to start.
-_START_ALLOWANCE, _MAX_PROCESSES = 5, 8
+_MAX_PROCESSES = 8
+_BUDGETS_FOR_STARTS = 5
 
 
-@dataclass
-class Contest:
-    """The state of one comparison. ``run`` fills in the referee's entries."""
+def measure(checker: OutputChecker, timing: Timing) -> ComparisonRecord:
+    """Check and time the checker's candidates. Each candidate also keeps its own outcome."""
+    measurement = _Measurement(checker, timing)
+    measurement.run()
+    return measurement.record()
 
-    referee: Referee
-    budget: float
-    threads: int
-    timeout: float | None
-    #: Go on until the verdicts are settled. The budget is then for a candidate with no rival.
-    settle: bool = False
-    #: A gate's limit on a slowdown, in percent, which must be settled too.
-    margin: float | None = None
-    #: Time every call alone, however short, so that each row has percentiles.
-    single_calls: bool = False
-    profile: bool = False
-    #: Seconds that further processes may take to start, if not some budgets.
-    start_allowance_s: float | None = None
-    #: Where it settles, it takes no verdict from fewer.
-    least_processes: int = 1
-    least_rounds: int = 0
-    #: The parts of a mix whose verdicts must settle. None is the whole.
-    parts: Sequence[slice | None] = (None,)
-    tell: Callable[[str], object] = str
-    _pace: Budget | Settling = field(init=False)
-    _load: Load = field(default_factory=Load)
-    _measured_at: str = field(default_factory=now)
 
-    def run(self, processes: int | None) -> None:
-        self._pace = Budget(self.budget, 1)
+class _Measurement:
+    """One comparison under way: start the candidates, time them, and repeat in new processes."""
+
+    def __init__(self, checker: OutputChecker, timing: Timing) -> None:
+        self._checker = checker
+        self._timing = timing
+        self._stopping: FixedBudget | UntilSettled = FixedBudget(timing.seconds, processes=1)
+        self._load = Load()
+        self._measured_at = now()
+
+    def run(self) -> None:
         with ExitStack() as folders:
-            for entry in self.referee.entries:
-                if entry.head_start:
-                    entry.head_start.settle()
-                    entry.folder = entry.head_start.folder
-                elif entry.isolated:
-                    entry.folder = folders.enter_context(scratch())
-            while not self._pace.done:
-                with ExitStack() as runners:
-                    start_s = self._start(runners)
+            starter = Starter(self._checker, self._timing, folders)
+            while not self._stopping.done:
+                with ExitStack() as processes:
+                    start_s = starter.start_all(processes)
                     if not self._live:
                         return
-                    if not self._pace.started:
-                        self._pace = self._choose_pace(processes, start_s)
-                        self._choose_loops()
-                    part = self._pace.started + 1
-                    self.tell(f"timing, part {part} of {max(part, self._pace.processes)}")
-                    for entry in self._live:
-                        entry.samples.append([])
-                        entry.rounds.append([])
-                    self._pace.stay(self._time, start_s + self._import_s())
-                    self._finish(last=self._pace.done)
-        limited = self.settle and processes and self._pace.started > 1
-        if limited and not all(question.settled(self._pace.risk) for question in self._questions()):
-            advice = "leave their number unset, and it grows as needed"
-            self.referee.notes.append(f"{processes} processes left a verdict unsettled; {advice}.")
+                    self._time_these_processes(start_s)
+        self._note_too_few_processes()
 
-    def record(self, expect: Mapping[str, str] | None = None) -> ComparisonRecord:
-        cap_s = self._pace.cap_s if isinstance(self._pace, Settling) else None
-        rows = [
-            replace(entry.record(), expected=(expect or {}).get(entry.name, "ok"))
-            for entry in self.referee.entries
-        ]
-        threads = (entry.threads or self.threads * entry.isolated for entry in self._live)
+    def record(self) -> ComparisonRecord:
+        stopping = self._stopping
+        most_threads = max(map(_threads_taken, self._live), default=1)
+        is_settling = isinstance(stopping, UntilSettled)
         return ComparisonRecord(
-            rows,
-            self._pace.spent if cap_s else self.budget,
-            machine(),
-            self._measured_at,
-            self.referee.notes,
-            cap_s=cap_s,
-            risk=self._pace.risk,
+            [candidate.record() for candidate in self._checker.candidates],
+            budget_s=stopping.spent_s if is_settling else self._timing.seconds,
+            machine=machine(),
+            measured_at=self._measured_at,
+            notes=self._checker.notes,
+            cap_s=stopping.cap_s if isinstance(stopping, UntilSettled) else None,
+            risk=stopping.risk,
             busy_share=self._load.share,
-            busy=self._load.matters(max(threads, default=1)),
+            busy=self._load.matters(most_threads),
+            same_within=self._timing.same_within if is_settling else stats.BAND,
         )
 
     @property
-    def _live(self) -> list[Entry]:
-        return self.referee.live
+    def _live(self) -> list[Candidate]:
+        return self._checker.live
 
-    def _start(self, runners: ExitStack) -> float:
-        """Start, check and warm up each candidate. Return the seconds that those left took."""
-        started = perf_counter()
-        warm_up_s, first = min(0.05, self.budget / 50), not self._pace.started
-        # The process that starts first tends to be a little slower, so they take that in turns.
-        order = -1 if self._pace.started % 2 else 1
-        # A user's own builds may not be safe side by side, but the imports that they open with are.
-        early = any(entry.head_start for entry in self.referee.entries)
-        waiting, cpus = [entry for entry in self._live[::order] if entry.isolated], usable_cpus()
-        for index in range(0, len(waiting), cpus):
-            self._launch(waiting[index : index + cpus], early and len(waiting) <= cpus, runners)
-        start_s = perf_counter() - started
-        for entry in self._live[::order]:
-            self.tell(f"starting {entry.name}")
-            started = perf_counter()
-            with self.referee.attempt(entry):
-                if not (entry.isolated or first):
-                    continue
-                if not isinstance(entry.candidate, Isolated):
-                    entry.runner = LocalRunner(entry.candidate)
-                (self.referee.admit if first else self.referee.readmit)(entry)
-                entry.call_s = min(entry.call_s, entry.runner.ask(Stopwatch.warm_up, warm_up_s))
-                start_s += (perf_counter() - started) * entry.isolated
-        return start_s
+    def _time_these_processes(self, start_s: float) -> None:
+        if self._stopping.processes_used == 0:
+            self._stopping = self._choose_stopping_rule(start_s)
+            self._choose_loops()
+        for candidate in self._live:
+            candidate.samples.append([])
+            candidate.rounds.append([])
 
-    def _launch(self, entries: list[Entry], whole: bool, runners: ExitStack) -> None:
-        """Start these side by side, and wait for them, so that nothing is timed meanwhile."""
-        started = {}
-        for entry in entries:
-            assert isinstance(entry.candidate, Isolated)
-            ready = entry.head_start.workers if entry.head_start else []
-            with self.referee.attempt(entry):
-                entry.runner = runner = IsolatedRunner(
-                    entry.candidate,
-                    entry.given or self.threads,
-                    entry.folder,
-                    self.timeout,
-                    entry.python,
-                    ready.pop() if ready else None,
-                )
-                runners.callback(runner.close)
-                runner.begin(whole)
-                started[entry] = runner
-        for entry, runner in started.items():
-            with self.referee.attempt(entry):
-                runner.wait()
+        part = self._stopping.processes_used + 1
+        with stage(f"timing, part {part} of {max(part, self._stopping.processes)}"):
+            self._stopping.time_processes(self._run_rounds, start_s)
+            for candidate in self._live:
+                self._finish_process(candidate)
 
-    def _choose_pace(self, asked: int | None, start_s: float) -> Budget | Settling:
-        isolated = any(entry.isolated for entry in self._live)
-        count = (asked or self._affordable(start_s)) if isolated else 1
-        if not self.settle or len(self._live) < 2:
-            return Budget(self.budget, count)
-        if isolated and not asked:
-            count = max(min(count, MIN_PROCESSES), self.least_processes)
-        began, may_add, cap_s = perf_counter(), isolated and not asked, cap_for(len(self._live))
-        return Settling(
+    def _choose_stopping_rule(self, start_s: float) -> FixedBudget | UntilSettled:
+        timing = self._timing
+        isolated = any(candidate.isolated for candidate in self._live)
+        processes = 1
+        if isolated:
+            processes = timing.processes or self._affordable_processes(start_s)
+        if timing.budget is not None or len(self._live) < 2:
+            return FixedBudget(timing.seconds, processes)
+
+        may_add_processes = isolated and not timing.processes
+        if may_add_processes:
+            processes = max(min(processes, MIN_PROCESSES), timing.min_processes)
+        began = perf_counter()
+        return UntilSettled(
             self._questions,
-            lambda: perf_counter() - began,
-            count,
-            may_add,
-            cap_s,
-            self.least_rounds,
+            clock=lambda: perf_counter() - began,
+            processes=processes,
+            may_add_processes=may_add_processes,
+            cap_s=cap_for(len(self._live)),
+            min_rounds=timing.min_rounds,
         )
 
-    def _affordable(self, start_s: float) -> int:
-        allowance = self.start_allowance_s or _START_ALLOWANCE * self.budget
-        early = [entry.head_start for entry in self._live if entry.head_start]
-        further = allowance / (start_s + sum(each.import_s for each in early))
-        waiting = min(allowance / start_s, sum(len(each.workers) for each in early))
-        affordable = 1 + int(max(further, waiting))
-        return min(affordable, _MAX_PROCESSES) if affordable >= MIN_PROCESSES else 1
-
-    def _import_s(self) -> float:
-        """What the next start will take besides, once those with a head start are used up."""
-        early = (entry.head_start for entry in self._live if entry.head_start)
-        return sum(
-            each.import_s for each in early if not each.workers and self._pace.started < each.count
-        )
-
-    def _questions(self) -> list[Question]:
-        live, questions = {entry.name: entry for entry in self._live}, []
-        for entry in self._live[1:]:
-            for part in self.parts:
-                pair = (self._live[0], entry)
-                rounds = (e.record().part(part).rounds() if part else e.rounds for e in pair)
-                band = (1 / (1 + stats.BAND), 1 + stats.BAND)
-                questions.append(Question(stats.ratios(*rounds), band))
-            peer = live.get(entry.counterpart or self._live[0].name, entry)
-            if self.margin is not None and peer is not entry:
-                ratios = stats.ratios(peer.rounds, entry.rounds)
-                questions.append(Question(ratios, (100 / (100 + self.margin),)))
-        return questions
+    def _affordable_processes(self, start_s: float) -> int:
+        allowance_s = self._timing.start_allowance_s or _BUDGETS_FOR_STARTS * self._timing.seconds
+        affordable = 1 + int(allowance_s / start_s)
+        if affordable < MIN_PROCESSES:
+            return 1
+        return min(affordable, _MAX_PROCESSES)
 
     def _choose_loops(self) -> None:
         # One rule for all: two like candidates either side of a threshold must be timed alike.
-        if not self.single_calls and min(entry.call_s for entry in self._live) < _SINGLE_CALL_S:
-            for entry in self._live:
-                entry.loops = math.ceil(_LOOPED_SAMPLE_S / entry.call_s)
+        if self._timing.single_calls or self._quickest_call_s() >= _SINGLE_CALL_S:
+            return
+        for candidate in self._live:
+            candidate.loops = math.ceil(_LOOPED_SAMPLE_S / candidate.call_s)
 
-    def _time(self, seconds: float, min_rounds: int) -> float:
+    def _quickest_call_s(self) -> float:
+        return min(candidate.call_s for candidate in self._live)
+
+    def _questions(self) -> list[Question]:
+        """What must be settled: each verdict against the baseline, and each row of a gate."""
+        if len(self._live) < 2:
+            return []
+        baseline, *others = self._live
+        by_name = {candidate.name: candidate for candidate in self._live}
+        band = (1 / (1 + stats.BAND), 1 + stats.BAND)
+        gate_percent = self._timing.gate_percent
+        questions = []
+        for candidate in others:
+            for part in self._timing.parts:
+                ratios = stats.ratios(_rounds_of(baseline, part), _rounds_of(candidate, part))
+                questions.append(Question(ratios, band, self._timing.same_within))
+            gate_baseline = by_name.get(candidate.counterpart or baseline.name, candidate)
+            if gate_percent is not None and gate_baseline is not candidate:
+                ratios = stats.ratios(gate_baseline.rounds, candidate.rounds)
+                questions.append(Question(ratios, edges=(100 / (100 + gate_percent),)))
+        return questions
+
+    def _run_rounds(self, seconds: float, min_rounds: int) -> float:
         """Run rounds for about ``seconds``, and return how long they took."""
-        if not (live := self._live):
+        if not self._live:
             return seconds
-        workers = {e.runner.worker.pid for e in live if isinstance(e.runner, IsolatedRunner)}
-        turn_s, lead_in_s, quickest = _LOCAL_TURN_S, 0.0, min(entry.call_s for entry in live)
-        if workers:
-            turn_s = min(max(2.5 * quickest, _ISOLATED_TURN_S[0]), _ISOLATED_TURN_S[1])
-            lead_in_s = _LEAD_IN_S if quickest < _NO_LEAD_IN_FROM_S else 0.0
-        planned_s = self._pace.spent + seconds if self.settle else self.budget
-        turn_s = max(turn_s, planned_s / (_MAX_ROUNDS * len(live)))
-        shuffler = random.Random()  # Its own generator: a study may seed the global one.
+        runners = [candidate.runner for candidate in self._live]
+        workers = {runner.worker.pid for runner in runners if isinstance(runner, IsolatedRunner)}
+        turn_s, lead_in_s = self._turn_lengths(seconds, isolated=bool(workers))
+        shuffler = random.Random()  # Its own generator, since a study may seed the global one.
+        rounds = 0
+        elapsed_s = 0.0
         with self._load.watching(workers):
-            start, rounds, elapsed = perf_counter(), 0, 0.0
-            while self._live and (rounds < min_rounds or elapsed + elapsed / rounds / 2 < seconds):
+            started = perf_counter()
+            while self._live:
                 order = self._live
                 shuffler.shuffle(order)
-                for entry in order:
-                    with self.referee.attempt(entry):
-                        turn = entry.runner.ask(Stopwatch.turn, entry.loops, turn_s, lead_in_s)
-                        entry.samples[-1].append(turn)
-                        entry.rounds[-1].append(stats.of_turn(turn, entry.mix))
-                rounds, elapsed = rounds + 1, perf_counter() - start
-        return elapsed
+                for candidate in order:
+                    self._take_turn(candidate, turn_s, lead_in_s)
+                rounds += 1
+                elapsed_s = perf_counter() - started
+                half_a_round_s = elapsed_s / rounds / 2
+                if rounds >= min_rounds and elapsed_s + half_a_round_s >= seconds:
+                    break
+        return elapsed_s
 
-    def _finish(self, last: bool) -> None:
-        for entry in self._live:
-            with self.referee.attempt(entry):
-                if isinstance(entry.runner, IsolatedRunner):
-                    peak = entry.runner.ask(Stopwatch.peak_memory)
-                    if (
-                        not entry.head_start
-                        or entry.runner.worker is not entry.head_start.second_hand
-                    ):
-                        entry.peak_memory_bytes = max(entry.peak_memory_bytes or 0, peak) or None
-                    imports.from_workers |= entry.runner.ask(Stopwatch.imported)
-                if last:
-                    self._read_threads(entry)
-                self.referee.check_again(entry)
-            if self.profile and last and not entry.failure:
-                try:
-                    entry.operators = entry.runner.ask(Stopwatch.profile)
-                except Failure as failure:
-                    note = f"{entry.name} could not be profiled: {failure.message}."
-                    self.referee.notes.append(note)
+    def _turn_lengths(self, seconds: float, isolated: bool) -> tuple[float, float]:
+        """The seconds of a turn, and of the untimed calls that lead into it."""
+        turn_s = _LOCAL_TURN_S
+        lead_in_s = 0.0
+        if isolated:
+            call_s = self._quickest_call_s()
+            turn_s = min(max(2.5 * call_s, _SHORTEST_ISOLATED_TURN_S), _LONGEST_ISOLATED_TURN_S)
+            if call_s < _NO_LEAD_IN_FROM_S:
+                lead_in_s = _LEAD_IN_S
+        planned_s = self._timing.budget or self._stopping.spent_s + seconds
+        shortest_turn_s = planned_s / (_MAX_ROUNDS * len(self._live))
+        return max(turn_s, shortest_turn_s), lead_in_s
 
-    def _read_threads(self, entry: Entry) -> None:
-        entry.threads = count = entry.runner.ask(Stopwatch.threads, entry.isolated)
-        if count not in (None, given := entry.given or self.threads):
-            threads = "1 thread" if count == 1 else f"{count} threads"
-            note = f"{entry.name} ran on {threads}, though it was given {given}."
-            self.referee.notes.append(note)
+    def _take_turn(self, candidate: Candidate, turn_s: float, lead_in_s: float) -> None:
+        with self._checker.attempt(candidate):
+            samples = candidate.runner.ask(Stopwatch.turn, candidate.loops, turn_s, lead_in_s)
+            candidate.samples[-1].append(samples)
+            candidate.rounds[-1].append(stats.of_turn(samples, candidate.mix))
+
+    def _finish_process(self, candidate: Candidate) -> None:
+        """Read what only the candidate's process knows, and check its output once more."""
+        is_last = self._stopping.done
+        with self._checker.attempt(candidate):
+            if candidate.isolated:
+                peak = candidate.runner.ask(Stopwatch.peak_memory)
+                candidate.peak_memory_bytes = max(candidate.peak_memory_bytes or 0, peak) or None
+                imports.from_workers |= candidate.runner.ask(Stopwatch.imported)
+            if is_last:
+                self._read_threads(candidate)
+            self._checker.check_after_timing(candidate)
+        if self._timing.profile and is_last and not candidate.failure:
+            self._profile(candidate)
+
+    def _read_threads(self, candidate: Candidate) -> None:
+        used = candidate.runner.ask(Stopwatch.threads, candidate.isolated)
+        candidate.threads_used = used
+        if used not in (None, candidate.threads):
+            threads = "1 thread" if used == 1 else f"{used} threads"
+            note = f"{candidate.name} ran on {threads}, though it was given {candidate.threads}."
+            self._checker.notes.append(note)
+
+    def _profile(self, candidate: Candidate) -> None:
+        try:
+            candidate.operators = candidate.runner.ask(Stopwatch.profile)
+        except Failure as failure:
+            note = f"{candidate.name} could not be profiled: {failure.message}."
+            self._checker.notes.append(note)
+
+    def _note_too_few_processes(self) -> None:
+        processes = self._timing.processes
+        if self._timing.budget is not None or not processes or self._stopping.processes_used < 2:
+            return
+        if not all(question.is_settled(self._stopping.risk) for question in self._questions()):
+            advice = "leave their number unset, and it grows as needed"
+            self._checker.notes.append(f"{processes} processes left a verdict unsettled; {advice}.")
+
+
+def _rounds_of(candidate: Candidate, part: slice | None) -> list[list[float]]:
+    if part is None:
+        return candidate.rounds
+    return candidate.record().part(part).rounds()
+
+
+def _threads_taken(candidate: Candidate) -> int:
+    """The threads that a candidate ran on, or 0 for one in this process that cannot tell."""
+    if candidate.threads_used:
+        return candidate.threads_used
+    return candidate.threads if candidate.isolated else 0

@@ -1,1 +1,1 @@
-"""A user's model: loading it, its inputs, and its forms."""
+"""The model commands, and all that knows about a user's model."""

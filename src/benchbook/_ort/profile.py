@@ -59,7 +59,7 @@ def qnn_profile(path: str | os.PathLike[str]) -> pd.DataFrame:
 
 
 def _qnn_events(path: str | os.PathLike[str]) -> list[tuple[str, float, str]]:
-    from benchbook._report.sheets import read_sheet
+    from benchbook._core.sheets import read_sheet
 
     expected = "a QNN profile has the columns Message, Time and Event Identifier"
     sheet = read_sheet(path, _QNN_COLUMNS, expected)

@@ -1,12 +1,19 @@
 """The worker process's main loop: run what the parent sends, and send back the outcome."""
 
+import logging
+import os
 import pickle
 
+from benchbook._core import log
 from benchbook._core.errors import as_failure
 from benchbook._process import system
 
 
 def serve(handle: int) -> None:
+    if log.WORKER_VARIABLE in os.environ:
+        log.logger.setLevel(logging.DEBUG)
+        log.logger.addHandler(logging.StreamHandler())
+        log.logger.propagate = False  # A library may have given the root logger a handler too.
     connection, kept = system.connect(handle), None
     while True:
         try:

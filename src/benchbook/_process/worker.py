@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ from multiprocessing.connection import Pipe
 from typing import IO, Any, Self
 
 import benchbook
+from benchbook._core import log
 from benchbook._core import threads as pools
 from benchbook._core.errors import Failure
 from benchbook._process import system
@@ -58,6 +60,8 @@ class Worker:
             "TRITON_CACHE_DIR": os.path.join(folder, "triton"),
             **(temporary_files_in(folder) if changes is None else changes),
         }
+        if log.is_verbose():
+            environment |= {log.WORKER_VARIABLE: "1", "PYTHONUNBUFFERED": "1"}
         start, path = _START.format(find=_ON_OUR_PATH), list(map(str, sys.path))
         if python:
             start, path = _START.format(find=_LENT), [benchbook.__file__]
@@ -150,10 +154,19 @@ class Worker:
         self.close()
 
     def _drain(self, output: IO[bytes]) -> None:
-        """Keep only the end of what the worker prints, so that it never blocks."""
+        """Log what the worker prints, and keep only the end of it, so that it never blocks."""
+        unfinished_line = b""
         with output:
             while chunk := output.read(1 << 16):
                 self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
+                if log.is_verbose():
+                    *lines, unfinished_line = re.split(b"[\r\n]", unfinished_line + chunk)
+                    self._log(lines)
+        self._log([unfinished_line])
+
+    def _log(self, lines: list[bytes]) -> None:
+        for line in filter(None, lines):
+            log.logger.debug("worker %d: %s", self.pid, line.decode(errors="replace"))
 
     def _death(self) -> Failure:
         with contextlib.suppress(subprocess.TimeoutExpired):

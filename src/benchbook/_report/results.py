@@ -10,15 +10,9 @@ from typing import TYPE_CHECKING, Any, cast
 from benchbook._core import files, stats
 from benchbook._core.errors import Unavailable
 from benchbook._core.machine import Machine
-from benchbook._core.records import (
-    CandidateRecord,
-    ComparisonRecord,
-    GenerationRecord,
-    Row,
-    SweepRecord,
-    TuningRecord,
-    plain,
-)
+from benchbook._core.records import CandidateRecord, ComparisonRecord, Row, SweepRecord, plain
+from benchbook._models.generate.record import GenerationRecord
+from benchbook._models.tune.record import TuningRecord
 from benchbook._report import units
 from benchbook._report.estimate import Estimate
 from benchbook._report.result import HIDDEN, _Extensible
@@ -27,8 +21,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from benchbook._report.generation import Generation
-    from benchbook._report.tuning import Tuning
+    from benchbook._models.generate.result import Generation
+    from benchbook._models.tune.result import Tuning
 
 
 class Comparison(_Extensible):
@@ -78,7 +72,8 @@ class Comparison(_Extensible):
         if candidate is other:
             return "baseline"
         speedup = self.speedup(name, over)
-        return stats.verdict(stats.Interval(speedup, speedup.low, speedup.high))
+        ratio = stats.Interval(speedup, speedup.low, speedup.high)
+        return stats.verdict(ratio, self._record.same_within)
 
     def in_words(self, name: str, over: str | None = None) -> str:
         """The verdict and its figure, to follow "it is": ``2.90× faster (2.81× to 3.02×)``."""
@@ -89,7 +84,7 @@ class Comparison(_Extensible):
             return f"{figure} {verdict} {interval}".strip()
         phrases = {
             "baseline": "the baseline",
-            "same": f"as fast, within {stats.BAND:.0%}",
+            "same": f"as fast, within {self._record.same_within:.0%}",
             "inconclusive": f"not clearly faster or slower, at {speedup} the speed",
             "unavailable": "unavailable here",
             "mismatch": "not timed, because the output check failed",
@@ -255,8 +250,8 @@ def wrapped(record: object) -> Comparison | Sweep | Tuning | Generation:
 
 
 def _results() -> dict[type[Any], Any]:
-    from benchbook._report.generation import Generation
-    from benchbook._report.tuning import Tuning
+    from benchbook._models.generate.result import Generation
+    from benchbook._models.tune.result import Tuning
 
     return {
         ComparisonRecord: Comparison,

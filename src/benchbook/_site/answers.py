@@ -16,8 +16,8 @@ from sphinx.util.docutils import SphinxDirective
 from benchbook._core import files
 from benchbook._core.site_records import SiteRecord
 from benchbook._report import outlets, pictures
-from benchbook._share import beside, blocks
-from benchbook._share.sources import RESULTS, Source, read_all
+from benchbook._show import beside, blocks
+from benchbook._show.sources import RESULTS, Source, read_all
 from benchbook._site import findings
 
 _others: list[Source] = []

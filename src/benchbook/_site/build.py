@@ -10,7 +10,7 @@ from pathlib import Path
 from benchbook._core.arguments import require_writable
 from benchbook._core.errors import BadInput, require_extra
 from benchbook._process.cleanup import run_to_its_end, scratch, temporary_files_in
-from benchbook._share.sources import read_all
+from benchbook._show.sources import read_all
 from benchbook._site.mirror import mirrored
 
 _PACKAGE = Path(__file__).parents[1]

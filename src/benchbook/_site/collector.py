@@ -14,7 +14,7 @@ from benchbook._core.records import now
 from benchbook._core.site_records import StudyRecord, TableRecord
 from benchbook._report import outlets, pictures
 from benchbook._report.result import _Result
-from benchbook._share.sources import origin, tabulated
+from benchbook._show.sources import origin, tabulated
 from benchbook._site import findings
 
 

@@ -1,0 +1,165 @@
+"""``generate``: check and time a language model's decoding on several engines."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from benchbook._core import arguments
+from benchbook._core.errors import BadInput, require_extra
+from benchbook._core.log import stage
+from benchbook._core.machine import gpus
+from benchbook._core.progress import reporting_if_watched
+from benchbook._core.threads import default_threads
+from benchbook._measure import limits
+from benchbook._measure.timing import Timing
+from benchbook._models import options
+from benchbook._models.benchmark import benchmark
+from benchbook._models.convert.cache import ModelFile
+from benchbook._models.endings import warn_of, write_page
+from benchbook._models.engines import DECODINGS
+from benchbook._models.generate.decoding import TextDecoding
+from benchbook._models.generate.language_model import ReferenceWorker
+from benchbook._models.generate.plan import MAX_TOKENS, read_text, require_memory
+from benchbook._models.generate.record import DecoderRecord, GenerationRecord, phases
+from benchbook._models.generate.result import Generation
+from benchbook._models.generate.variants import make_variants, unavailable_engines
+from benchbook._models.loaders.source import Source, identify
+from benchbook._models.quality.output_check import EXACT
+from benchbook._models.workspace import temporary_workspace
+from benchbook._process.memory import free_bytes
+
+_LONE_BUDGET_S = 10.0
+# A verdict may settle sooner, but the rates themselves would have very wide intervals.
+_MIN_ROUNDS = 16
+
+
+def generate(
+    model: str | os.PathLike[str],
+    engines: Sequence[str] | str | None = None,
+    *,
+    prompt_tokens: int | Sequence[int] = 128,
+    new_tokens: int = 32,
+    inputs: str | os.PathLike[str] | None = None,
+    column: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    tolerance: float = EXACT,
+    threads: int | None = None,
+    budget: float | None = None,
+    processes: int | None = None,
+    timeout: float = 600,
+    html: str | os.PathLike[str] | None = None,
+) -> Generation:
+    """Time a language model's first token and its decoding on each engine, beside its quality.
+
+    The arguments are those of ``benchbook generate``. A model or an option that cannot be used
+    raises ValueError, and an engine that fails becomes a row and a :class:`ResultWarning`.
+    """
+    source = _checkpoint(model)
+    prompts = options.counts("prompt_tokens", prompt_tokens)
+    threads = default_threads() if threads is None else threads
+    arguments.require_count("new_tokens", new_tokens)
+    arguments.require_count("threads", threads)
+    arguments.require_amount("tolerance", tolerance)
+    options.require_limits(timeout, budget, tolerance, processes)
+    new_tokens = int(new_tokens)
+    if max(prompts) + new_tokens > MAX_TOKENS:
+        raise BadInput(f"a context of more than {MAX_TOKENS:,} tokens is beyond benchbook's limit")
+    chosen = options.named_engines(_usual_engines() if engines is None else engines, timeout)
+    text = read_text(inputs, column, encoding, sheet)
+    title = "benchbook's own page of prose" if inputs is None else Path(inputs).name
+    if html is not None:
+        arguments.require_writable(html, inputs, *source.files())
+    timing = _timing(budget, processes, timeout, len(prompts), new_tokens)
+
+    with (
+        reporting_if_watched("generate"),
+        temporary_workspace(timeout, int(threads)) as workspace,
+        workspace.worker() as worker,
+    ):
+        reference = ReferenceWorker(source, worker)
+        plan = reference.plan(text, title, prompts, new_tokens)
+        unavailable = unavailable_engines(chosen, plan)
+        decodings = {name: DECODINGS[name] for name in chosen if name not in unavailable}
+        require_memory(plan, decodings, free_bytes(), source.given)
+        prepared = reference.prepare(plan, workspace.folder / "logits")
+
+        variants = make_variants(prepared, chosen, unavailable, float(tolerance), workspace)
+        exact = {name for name, engine in chosen.items() if engine.tolerance is None}
+        scenario = TextDecoding(prepared, exact, float(tolerance))
+        comparison = benchmark(scenario, variants, timing).record
+
+        with stage("measuring the memory's bandwidth"):
+            bandwidth = workspace.call(limits.bandwidth)
+        files = [variant.file for variant in variants if isinstance(variant.file, ModelFile)]
+        file_notes = [note for file in files for note in file.notes]
+        record = GenerationRecord(
+            timing=replace(comparison, notes=[*plan.notes, *file_notes, *comparison.notes]),
+            prompt_tokens=prompts,
+            new_tokens=new_tokens,
+            decoders=_decoder_records(scenario, reference),
+            opening=reference.text_of(plan.opening),
+            perplexity=scenario.perplexity,
+            bandwidth=bandwidth,
+            parameters=plan.parameters,
+        )
+
+    warn_of(candidate.surprise() for candidate in comparison.candidates)
+    result = Generation(record)
+    if html is not None:
+        from benchbook._models.generate.page import generation_page  # It loads Matplotlib.
+
+        write_page(html, generation_page(result))
+    return result
+
+
+def _checkpoint(model: str | os.PathLike[str]) -> Source:
+    source = identify(model)
+    if source.kind not in ("hub", "folder"):
+        raise BadInput(
+            f"generate takes a Hugging Face id or folder, and {source.given} is neither; "
+            "benchbook run times one pass of it"
+        )
+    require_extra("torch", "transformers")
+    return source
+
+
+def _usual_engines() -> list[str]:
+    usual = {name: decoding for name, decoding in DECODINGS.items() if decoding.usual}
+    return [name for name, decoding in usual.items() if decoding.on_cpu or gpus()]
+
+
+def _timing(
+    budget: float | None, processes: int | None, timeout: float, prompts: int, new_tokens: int
+) -> Timing:
+    """With no budget, the verdicts that must settle are those on decoding, after each prompt."""
+    budget, processes = arguments.shortened(budget, processes)
+    return Timing(
+        budget,
+        timeout,
+        processes,
+        start_allowance_s=budget or _LONE_BUDGET_S,
+        single_calls=True,
+        lone_budget=_LONE_BUDGET_S,
+        min_rounds=_MIN_ROUNDS,
+        parts=[decode for _prefill, decode in phases(prompts, new_tokens)],
+    )
+
+
+def _decoder_records(
+    scenario: TextDecoding, reference: ReferenceWorker
+) -> dict[str, DecoderRecord]:
+    plan = scenario.model.plan
+    records = {}
+    for name, scored in scenario.scores.items():
+        decoding = DECODINGS[name]
+        cache_bytes = [values * decoding.cache_width for values in plan.cached]
+        records[name] = DecoderRecord(
+            lossy=name not in scenario.exact,
+            quality=scored.quality,
+            continuation=reference.text_of(scored.continuation, before=plan.opening),
+            read_bytes=[scored.weights_bytes + size for size in cache_bytes],
+            on_cpu=decoding.on_cpu,
+        )
+    return records

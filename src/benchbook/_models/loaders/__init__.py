@@ -1,0 +1,1 @@
+"""Load the model that a user names: ONNX, Paddle, PyTorch or Hugging Face."""

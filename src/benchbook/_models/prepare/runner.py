@@ -1,0 +1,55 @@
+"""In a worker: run a model in its own framework, to get the outputs that engines must match."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchbook._core.errors import BadInput
+from benchbook._measure.check.snapshot import snapshot
+from benchbook._models.inputs.processor import Item, Processor
+from benchbook._models.loaders.loaded import LoadedModel
+from benchbook._models.signature import ModelInput
+from benchbook._ort.providers import one_line
+
+#: A copy of each of one call's outputs, by name.
+NamedOutputs = dict[str, Any]
+
+
+class ModelFails(Exception):
+    """The model gives no outputs for this input that could serve as a reference."""
+
+
+class ReferenceRunner:
+    """Calls a model, and keeps the time of its quickest call."""
+
+    def __init__(self, model: LoadedModel) -> None:
+        self._model = model
+        self.quickest_s = math.inf
+
+    def run(self, model_input: ModelInput) -> NamedOutputs:
+        return self._outputs(lambda: self._model.run(model_input))
+
+    def answer(self, processor: Processor, item: Item) -> NamedOutputs:
+        """The outputs for a text or an image, as the model's own library gives them."""
+        return self._outputs(lambda: processor.answer(item))
+
+    def _outputs(self, call: Callable[[], dict[str, Any]]) -> NamedOutputs:
+        started = time.perf_counter()
+        try:
+            outputs = call()
+        except BadInput:
+            raise
+        except Exception as error:  # A user's model may raise anything.
+            raise ModelFails(one_line(error) or type(error).__name__) from None
+        self.quickest_s = min(self.quickest_s, time.perf_counter() - started)
+        if any(map(_has_nan, outputs.values())):
+            raise ModelFails("an output has NaN, so it cannot be checked")
+        return dict(snapshot(outputs))
+
+
+def _has_nan(output: object) -> bool:
+    is_float = isinstance(output, np.ndarray) and output.dtype.kind == "f"
+    return is_float and bool(np.isnan(np.asarray(output)).any())

@@ -1,0 +1,1 @@
+"""``benchbook run``: check and time models on several engines."""

@@ -1,0 +1,76 @@
+"""Name and prepare the models of one run, on the same inputs where they all take those."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from benchbook._core.errors import BadInput
+from benchbook._models.engines.engine import Engine
+from benchbook._models.engines.plugins import Broken
+from benchbook._models.loaders.source import Source, identify, short_names
+from benchbook._models.prepare.input_options import InputOptions, SharedInput
+from benchbook._models.prepare.prepare import prepare
+from benchbook._models.prepared import PreparedModel
+from benchbook._models.workspace import Workspace
+
+
+def named_sources(models: Any) -> dict[str, Source]:
+    """Each model by a short name. One that is given twice is numbered, and timed twice."""
+    listed = [models] if isinstance(models, str | os.PathLike) else models
+    sources = [identify(model) for model in listed]
+    if not sources:
+        raise BadInput("there are no models to run")
+    distinct = {(source.location, source.function): source for source in sources}
+    short = short_names(list(distinct.values()), suffixes=True)
+    names = [short[distinct[source.location, source.function]] for source in sources]
+
+    named = {}
+    for number, (name, source) in enumerate(zip(names, sources, strict=True), 1):
+        unique_name = name if names.count(name) == 1 else f"{name} ({number})"
+        named[unique_name] = source
+    return named
+
+
+def prepare_together(
+    sources: Mapping[str, Source],
+    options: InputOptions,
+    engines: Iterable[Engine],
+    workspace: Workspace,
+) -> dict[str, PreparedModel]:
+    """Prepare each model. An input that is generated for one is offered to the rest."""
+    working = [engine for engine in engines if not isinstance(engine, Broken)]
+
+    def prepare_one(source: Source, shared: SharedInput | None) -> PreparedModel:
+        formats = [engine.form for engine in working if engine.takes(source.format)]
+        return prepare(source, replace(options, shared=shared), formats, workspace)
+
+    def prepare_others(leader_name: str, leader: PreparedModel) -> dict[str, PreparedModel]:
+        shared = None
+        if leader.generated_note:
+            shared = SharedInput(leader.samples_file, leader.generated_note)
+        return {
+            name: leader if name == leader_name else prepare_one(source, shared)
+            for name, source in sources.items()
+        }
+
+    first_name = next(iter(sources))
+    first = prepare_one(sources[first_name], shared=None)
+    models = prepare_others(first_name, first)
+
+    # The first model may leave free a size that another fixes. That one's input may suit them all.
+    for name, model in models.items():
+        has_own_input = model.inputs_origin != first.inputs_origin
+        if has_own_input and model.shapes[0].keys() == first.shapes[0].keys():
+            retried = prepare_others(name, model)
+            origins = {other.inputs_origin for other in retried.values()}
+            return retried if len(origins) == 1 else models
+    return models
+
+
+def require_sizes_taken(options: InputOptions, models: Iterable[PreparedModel]) -> None:
+    """Refuse a ``--dim`` or a ``--shape`` that none of the models has."""
+    taken = {name for model in models for name in model.sizes_taken}
+    unknown = sorted({*options.sizes.dims, *options.sizes.shapes} - taken)
+    if unknown:
+        raise BadInput(f"no model takes the size given for {unknown[0]!r}")

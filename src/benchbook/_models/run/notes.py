@@ -1,0 +1,113 @@
+"""The notes under the table of a run: what was checked against what, and how closely."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from benchbook._models.convert.cache import ModelFile
+from benchbook._models.inference import Inference
+from benchbook._models.inputs.mix import describe_mix
+from benchbook._models.prepared import PreparedModel
+from benchbook._models.quality.tally import Tally
+from benchbook._models.variants import Variant
+
+_Models = Mapping[str, PreparedModel]
+_Variants = Sequence[Variant[PreparedModel]]
+
+
+def notes_on(
+    scenario: Inference, models: _Models, variants: _Variants, agreements: Mapping[str, Tally]
+) -> list[str]:
+    notes = [
+        *_on_files(models, variants),
+        *_on_samples(scenario),
+        *_on_references(scenario, models),
+        *_on_tolerances(scenario, variants),
+        *_on_agreements(agreements),
+    ]
+    return list(dict.fromkeys(notes))
+
+
+def _on_files(models: _Models, variants: _Variants) -> Iterator[str]:
+    """Each model's notes, under its name unless they hold for all the models."""
+    notes_by_model = {name: _on_one_model(model, variants) for name, model in models.items()}
+    for name, notes in notes_by_model.items():
+        for note in notes:
+            holds_for_all = all(note in others for others in notes_by_model.values())
+            yield note if holds_for_all else f"{name}: {note}"
+
+
+def _on_one_model(model: PreparedModel, variants: _Variants) -> list[str]:
+    files = dict(model.files)
+    for variant in variants:
+        if variant.model is model and isinstance(variant.file, ModelFile):
+            files[variant.engine.form] = variant.file
+
+    notes = list(model.notes)
+    cached = []
+    for model_format, file in files.items():
+        if isinstance(file, ModelFile):
+            notes += file.notes
+            if file.from_cache:
+                cached.append(model_format)
+    if cached:
+        notes.append(f"Files from the cache, checked afresh: {', '.join(cached)}.")
+    return notes
+
+
+def _on_samples(scenario: Inference) -> Iterator[str]:
+    for model in scenario.models:
+        if len(model.shapes) == 1:
+            continue
+        timed = scenario.timed_samples(model)
+        if len(timed) > 1:
+            timing = f"a time is {describe_mix(model.shapes, timed)}"
+        else:
+            timing = f"the first is timed: {model.inputs_text}."
+        yield f"Errors are on {len(model.shapes):,} of your samples, and {timing}"
+
+
+def _on_references(scenario: Inference, models: _Models) -> Iterator[str]:
+    first_name, *other_names = models
+    first = models[first_name]
+    if not other_names:
+        yield f"Outputs are checked against {first.reference.whose}."
+        return
+
+    differences = {name: scenario.difference_from_first(models[name]) for name in other_names}
+    agreeing = [name for name in other_names if not differences[name]]
+    if agreeing:
+        yield (
+            f"{first_name} is the reference for {', '.join(agreeing)}, on the same inputs "
+            f"({first.inputs_text}). Outputs are checked against {first.reference.whose}; "
+            "a larger --tolerance times models that rightly differ."
+        )
+    for name, difference in differences.items():
+        if not difference:
+            continue
+        inputs = "the same inputs"
+        if difference == "inputs":
+            inputs = f"different inputs ({first.inputs_text}, and {models[name].inputs_text})"
+        yield (
+            f"The {difference} of {first_name} and {name} differ in name, shape or kind. So "
+            f"each was checked only against itself, and they were timed on {inputs}."
+        )
+
+
+def _on_tolerances(scenario: Inference, variants: _Variants) -> Iterator[str]:
+    limits = []
+    for variant in variants:
+        tolerance = scenario.tolerance_of(variant)
+        if tolerance.is_lossy:
+            limits.append(f"{variant.name} {tolerance.limit:g}")
+    if limits:
+        yield (
+            "A lossy engine's error is a share of the output's norm, or of its labels. "
+            f"Tolerances: {', '.join(limits)}; --tolerance sets them."
+        )
+
+
+def _on_agreements(agreements: Mapping[str, Tally]) -> Iterator[str]:
+    for name, tally in agreements.items():
+        share, low, high = tally.interval()
+        yield f"{name} keeps {share:.1%} of the {tally.unit} ({low:.1%} to {high:.1%})."
+    if agreements:
+        yield "benchbook tune finds the fastest file that keeps them."

@@ -1,0 +1,212 @@
+"""A configuration that ``tune`` tries, and the steps that can be taken with one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from benchbook._core.errors import Failure
+from benchbook._core.log import stage
+from benchbook._core.machine import machine
+from benchbook._core.records import ComparisonRecord, Row, now
+from benchbook._measure.candidate import Candidate
+from benchbook._measure.check.snapshot import snapshot
+from benchbook._measure.timing import Timing
+from benchbook._models.benchmark import benchmark
+from benchbook._models.convert.cache import ModelFile
+from benchbook._models.convert.formats import Conversion
+from benchbook._models.engines.engine import Engine, workload
+from benchbook._models.inference import Inference
+from benchbook._models.inputs import sample_file
+from benchbook._models.inputs.mix import mix
+from benchbook._models.prepared import PreparedModel
+from benchbook._models.quality.allowed import Outputs
+from benchbook._models.quality.tally import Tally
+from benchbook._models.variants import Variant, model_file
+from benchbook._models.workspace import Workspace
+from benchbook._ort.int8_probe import int8_overflows
+
+_SCREENING_S = 1.0
+# For each finalist. Stopping at the verdict would leave the size of the gain too vague to quote.
+_FINAL_S = 5.0
+_SENSITIVITY_S = 20.0
+_CALIBRATION_SAMPLES = 32
+
+
+@dataclass(eq=False)
+class Trial:
+    """A configuration, and what is known of it so far."""
+
+    name: str
+    engine_name: str
+    engine: Engine
+    threads: int
+    #: The layers that int8 leaves in float.
+    float_layers: tuple[str, ...] = ()
+    file: ModelFile | None = None
+    #: Its short comparison with the float model, in which it comes last.
+    screening: ComparisonRecord | None = None
+    outputs: Outputs = field(default_factory=dict)
+    #: How many of the answers stay, and whether that is on the held-out samples.
+    tally: Tally | None = None
+    held_out: bool = False
+    #: Why it is out of the running, although it works.
+    dropped: str | None = None
+
+    @property
+    def lossy(self) -> bool:
+        return self.engine.tolerance is not None
+
+    @property
+    def row(self) -> Row:
+        """Its row in its screening run. The float model has none, since it is their baseline."""
+        if not self.screening:
+            return {"speedup": 1.0, "speedup_low": 1.0, "status": "ok"}
+        return self.screening.rows()[-1]
+
+    @property
+    def works(self) -> bool:
+        return bool(self.row["status"] == "ok")
+
+    def fail(self, failure: Failure) -> None:
+        row = Candidate(self.name, failure=failure).record()
+        self.screening = ComparisonRecord([row], 0, machine(), now())
+        self.tally = None
+
+
+class TrialRunner:
+    """Writes, times and checks trials. Each step has a process of its own."""
+
+    def __init__(
+        self,
+        model: PreparedModel,
+        search_samples: list[int],
+        tolerance: float | None,
+        budget: float | None,
+        workspace: Workspace,
+    ) -> None:
+        self.model = model
+        self.workspace = workspace
+        #: The numbers of the samples that the search may see, and of those that are timed.
+        self.search_samples = search_samples
+        self.timed_samples = mix(model.shapes, search_samples)
+        #: Whether int8 is static, and so calibrated.
+        self.calibrates = False
+        self._tolerance = tolerance
+        self._budget = budget
+
+    def some_samples(self, count: int) -> list[int]:
+        """About so many of the search's samples, with all those that are timed."""
+        timed_first = list(dict.fromkeys(self.timed_samples + self.search_samples))
+        return timed_first[: max(count, len(self.timed_samples))]
+
+    def write(self, trial: Trial) -> None:
+        """Give a trial the file that its engine loads."""
+        conversion = Conversion(
+            trial.engine.form,
+            samples_file=sample_file.subset(self.model.samples_file, self.timed_samples),
+            calibration_file=self._calibration_file() if self.calibrates else None,
+            float_layers=trial.float_layers,
+        )
+        trial.file = model_file(self.model, conversion, self.workspace)
+
+    def screen(self, baseline: Trial, trial: Trial, checked: Sequence[int]) -> ComparisonRecord:
+        """Time a trial briefly against the float model, and check it on these samples."""
+        seconds = min(_SCREENING_S, (self._budget or math.inf) / 4)
+        timing = Timing(seconds, self.workspace.timeout, processes=1, single_calls=True)
+        with stage(f"trying {trial.name}"):
+            return self._compare({baseline: self.timed_samples, trial: checked}, timing)
+
+    def time_final(self, trials: Sequence[Trial]) -> ComparisonRecord:
+        seconds = self._budget or _FINAL_S * len(trials)
+        timing = Timing(seconds, self.workspace.timeout, single_calls=True)
+        with stage(f"timing the finalists: {'; '.join(trial.name for trial in trials)}"):
+            return self._compare(dict.fromkeys(trials, self.timed_samples), timing)
+
+    def check_every_sample(self, trial: Trial) -> None:
+        """Get a trial's outputs for all the samples. An exact one that is off raises a mismatch."""
+        assert trial.file
+        reference = self.model.reference
+        request = (trial.engine, trial.file.path, self.model.samples_file, reference.names)
+        with (
+            stage(f"checking {trial.name} on every sample"),
+            self.workspace.worker(trial.threads) as worker,
+        ):
+            outputs = worker.call(_outputs, *request)
+        self._scenario([trial]).check(self._variant(trial), outputs, reference.outputs)
+
+    def suits_calibration(self) -> bool:
+        return self.workspace.call(_suits_calibration, self._onnx_path)
+
+    def layer_sensitivity(self) -> dict[str, float]:
+        """How far the outputs move with each layer alone in int8, the largest first."""
+        with stage("measuring each layer's sensitivity to int8"):
+            request = (self._onnx_path, self._calibration_file(), self.calibrates)
+            errors = self.workspace.call(_layer_sensitivity, *request)
+        return dict(sorted(errors.items(), key=lambda item: -item[1]))
+
+    def could_overflow_elsewhere(self, trial: Trial) -> bool:
+        """Whether its int8 weights use all 8 bits, which a CPU without VNNI cannot take."""
+        has_int8 = trial.engine.form == "onnx-int8" or self.model.precision == "int8"
+        return has_int8 and not self._int8_overflows_here
+
+    @cached_property
+    def _int8_overflows_here(self) -> bool:
+        return self.workspace.call(int8_overflows)
+
+    @property
+    def _onnx_path(self) -> Path:
+        return Path(self.model.file("onnx").path)
+
+    def _calibration_file(self) -> str:
+        return sample_file.subset(self.model.samples_file, self.some_samples(_CALIBRATION_SAMPLES))
+
+    def _compare(self, checked: dict[Trial, Sequence[int]], timing: Timing) -> ComparisonRecord:
+        """Benchmark trials, each checked on its samples. A failure of the first is raised."""
+        variants = [self._variant(trial, samples) for trial, samples in checked.items()]
+        record, failures = benchmark(self._scenario(list(checked)), variants, timing)
+        if variants[0].name in failures:
+            raise failures[variants[0].name]
+        return record
+
+    def _variant(
+        self, trial: Trial, checked: Sequence[int] | None = None
+    ) -> Variant[PreparedModel]:
+        assert trial.file
+        return Variant(trial.name, self.model, trial.engine, trial.file, trial.threads, checked)
+
+    def _scenario(self, trials: Sequence[Trial]) -> Inference:
+        by_name = {trial.name: trial for trial in trials}
+
+        def keep_outputs(variant: Variant[PreparedModel], outputs: Outputs) -> None:
+            by_name[variant.name].outputs.update(outputs)
+
+        return Inference(
+            [self.model],
+            self._tolerance,
+            self.timed_samples,
+            passes_any_loss=True,
+            on_outputs=keep_outputs,
+        )
+
+
+# These run in workers.
+
+
+def _outputs(engine: Engine, path: str, samples_file: str, names: Sequence[str]) -> object:
+    work = workload(engine, path, samples_file, names)
+    return snapshot(work.outputs(work()))
+
+
+def _suits_calibration(path: Path) -> bool:
+    from benchbook._models.convert import int8
+    from benchbook._models.loaders import onnx_file
+
+    return int8.suits_calibration(onnx_file.read(path))
+
+
+def _layer_sensitivity(path: Path, samples_file: str, static: bool) -> dict[str, float]:
+    from benchbook._models.convert.sensitivity import layer_sensitivity
+
+    return layer_sensitivity(path, list(sample_file.inputs(samples_file)), static, _SENSITIVITY_S)

@@ -1,0 +1,232 @@
+"""``tune``: from a model and some samples to the fastest file that keeps its answers."""
+
+import math
+import numbers
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from benchbook._core import arguments, files
+from benchbook._core.errors import BadInput, Failure, refusing, require_extra
+from benchbook._core.log import stage
+from benchbook._core.progress import reporting_if_watched
+from benchbook._core.records import ComparisonRecord
+from benchbook._core.threads import default_threads
+from benchbook._models import options
+from benchbook._models.endings import warn_of, write_page
+from benchbook._models.engines import BUILT_IN, FLOAT, RECIPES
+from benchbook._models.engines.availability import absences
+from benchbook._models.engines.engine import Engine
+from benchbook._models.engines.plugins import Broken
+from benchbook._models.inputs.mix import sizes
+from benchbook._models.inputs.samples import read_samples
+from benchbook._models.loaders.source import Source, identify
+from benchbook._models.prepare.input_options import InputOptions
+from benchbook._models.prepare.prepare import prepare
+from benchbook._models.prepared import PreparedModel
+from benchbook._models.quality.task import MIN_SAMPLES, TASKS, TaskOptions, task_of
+from benchbook._models.tune.choice import ranking, with_best_float_first
+from benchbook._models.tune.destination import Destination
+from benchbook._models.tune.folder import FolderWriter
+from benchbook._models.tune.record import TuningRecord
+from benchbook._models.tune.recording import tuning_record, without_samples
+from benchbook._models.tune.result import Tuning
+from benchbook._models.tune.search import Search
+from benchbook._models.tune.split import halves
+from benchbook._models.tune.trials import Trial, TrialRunner
+from benchbook._models.workspace import Workspace, temporary_workspace
+
+
+def tune(
+    model: str | os.PathLike[str],
+    *,
+    output: str | os.PathLike[str],
+    inputs: str | os.PathLike[str] | None = None,
+    column: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    agree: float = 99,
+    task: str | None = None,
+    class_axis: int | None = None,
+    threshold: float | None = None,
+    engines: Sequence[str] | str | None = None,
+    tolerance: float | None = None,
+    threads: int | None = None,
+    budget: float | None = None,
+    timeout: float = 600,
+    html: str | os.PathLike[str] | None = None,
+) -> Tuning:
+    """Find the fastest configuration that keeps a model's answers, and write it to ``output``.
+
+    The arguments are those of ``benchbook tune``. A model or an option that cannot be used raises
+    ValueError. An engine that was asked for and fails becomes a row and a :class:`ResultWarning`.
+    """
+    source = identify(model)
+    require_extra(*source.needs(), "onnx", "onnxruntime")
+    asked = TaskOptions(task, tolerance, class_axis, threshold)
+    _require_task_options(agree, asked)
+    options.require_limits(timeout, budget, tolerance)
+    threads = default_threads() if threads is None else threads
+    arguments.require_count("threads", threads)
+    named = None if engines is None else _named_engines(engines, source, timeout)
+    destination = Destination(output, source)
+    if html is not None:
+        arguments.require_writable(html, inputs, output, *source.files(), *destination.reserved())
+    input_options = InputOptions(
+        path=None if inputs is None else os.fspath(inputs),
+        samples=read_samples(inputs, column, encoding, sheet),
+        for_shipping=True,
+    )
+
+    with reporting_if_watched("tune"), temporary_workspace(timeout, threads) as workspace:
+        prepared = prepare(source, input_options, ["onnx"], workspace)
+        with refusing(f"{source.given} has no ONNX file to tune", always=True):
+            prepared.file("onnx")
+        search = _new_search(prepared, asked, agree, inputs is not None, budget, workspace)
+        writer = FolderWriter(search.runner, search.task, tolerance)
+        _rehearse(writer, search)
+        with _refusing_a_failed_float_model():
+            final = _search_and_time(search, named)
+        record = _ship(search, final, writer, destination)
+
+    result = Tuning(record)
+    if named:
+        warn_of(result._failures())
+    if html is not None:
+        from benchbook._models.tune.page import tune_page  # It loads Matplotlib.
+
+        if destination.holds(html):
+            record = without_samples(record, prepared.reference.samples)
+        write_page(html, tune_page(Tuning(record)))
+    return result
+
+
+def _require_task_options(agree: float, asked: TaskOptions) -> None:
+    if isinstance(agree, bool) or not isinstance(agree, numbers.Real) or not 1 < agree <= 100:
+        raise BadInput(f"agree is a percentage, above 1 and at most 100, such as 99, not {agree!r}")
+    if asked.task is not None and asked.task not in TASKS:
+        raise BadInput(f"there is no task {asked.task!r}; choose from {', '.join(TASKS)}")
+    if not isinstance(asked.class_axis, int | None):
+        raise BadInput(f"class_axis must be a whole number, not {asked.class_axis!r}")
+    if asked.threshold is not None and not math.isfinite(asked.threshold):
+        raise BadInput(f"threshold must be a finite number, not {asked.threshold!r}")
+
+
+def _named_engines(given: Sequence[str] | str, source: Source, timeout: float) -> dict[str, Engine]:
+    engines = options.engines_for(given, [source], timeout)
+    for name, engine in engines.items():
+        if engine.form == "onnx-fixed":
+            raise BadInput(f"tune does not take {name}, whose sizes are fixed; benchbook run does")
+    return engines
+
+
+def _new_search(
+    model: PreparedModel,
+    asked: TaskOptions,
+    agree: float,
+    has_inputs: bool,
+    budget: float | None,
+    workspace: Workspace,
+) -> Search:
+    """Decide what an answer is, and which samples the search may see."""
+    task = task_of(model.reference, asked)
+    exact_only = _why_exact_only(model, has_inputs)
+    search_samples = list(range(model.reference.count))
+    held_out: list[int] = []
+    if not exact_only:
+        search_samples, held_out = halves(sizes(model.shapes), task.queries)
+    runner = TrialRunner(model, search_samples, asked.tolerance, budget, workspace)
+    baseline = Trial(FLOAT, FLOAT, BUILT_IN[FLOAT], workspace.threads, file=model.file("onnx"))
+    return Search(runner, task, baseline, held_out, float(agree) / 100, exact_only)
+
+
+def _why_exact_only(model: PreparedModel, has_inputs: bool) -> str | None:
+    """Why the samples could not vouch for a lossy engine, if they could not."""
+    if not has_inputs:
+        return "a lossy engine is chosen only with --inputs"
+    if model.reference.count < MIN_SAMPLES:
+        return f"a lossy engine is chosen only with {MIN_SAMPLES} different samples or more"
+    if model.reference.allowed.caveat:
+        return f"a lossy engine is not chosen, since {model.reference.allowed.caveat}"
+    return None
+
+
+def _rehearse(writer: FolderWriter, search: Search) -> None:
+    """Check a script for the float model before the search, so that a refusal comes early."""
+    model = search.runner.model
+    if not model.preprocessing:
+        return
+    context = f"predict.py cannot reproduce {model.source.given}, even in float"
+    with (
+        stage("checking predict.py against the model's own library"),
+        refusing(context, always=True),
+    ):
+        writer.rehearse(search.baseline)
+
+
+@contextmanager
+def _refusing_a_failed_float_model() -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        message = f"the float model fails in ONNX Runtime: {failure.message}"
+        if failure.status == "mismatch":
+            message += "; --tolerance loosens the check"
+        raise BadInput(message) from None
+
+
+def _search_and_time(search: Search, named: dict[str, Engine] | None) -> ComparisonRecord:
+    """Find the finalists, and time them with the float model at each of its thread counts."""
+    runner = search.runner
+    trials = _first_trials(named or _usual_engines(search), search.baseline.threads)
+    if not search.exact_only and any(trial.engine.form == "onnx-int8" for trial in trials):
+        runner.calibrates = runner.suits_calibration()
+    search.run(trials)
+    floats = [search.baseline, *search.other_floats]
+    final = runner.time_final([*floats, *search.finalists])
+    return with_best_float_first(final, len(floats))
+
+
+def _usual_engines(search: Search) -> dict[str, Engine]:
+    """All that take the model and could be shipped."""
+    engines = {}
+    for name in RECIPES:
+        engine = BUILT_IN[name]
+        may_be_chosen = engine.tolerance is None or not search.exact_only
+        if may_be_chosen and engine.takes(search.runner.model.source.format):
+            engines[name] = engine
+    return engines
+
+
+def _first_trials(engines: dict[str, Engine], threads: int) -> list[Trial]:
+    """A trial for each engine but the float model's. One that cannot run here has failed."""
+    others = {name: engine for name, engine in engines.items() if name != FLOAT}
+    with stage("finding the engines that can run here"):
+        absent = absences(others)
+    trials = []
+    for name, engine in others.items():
+        trial = Trial(name, name, engine, threads)
+        if isinstance(engine, Broken) and engine.failure:
+            trial.fail(engine.failure)
+        elif name in absent:
+            trial.fail(Failure("unavailable", absent[name]))
+        trials.append(trial)
+    return trials
+
+
+def _ship(
+    search: Search, final: ComparisonRecord, writer: FolderWriter, destination: Destination
+) -> TuningRecord:
+    """Deliver the best trial whose folder passes its check.
+
+    If the folder cannot be written, the search is still recorded, with no files.
+    """
+    ranked = ranking(final, [search.baseline, *search.other_floats], search.finalists)
+    chosen = ranked[0]
+    with files.sparing_results(destination.given), destination.staging() as folder:
+        chosen, names = writer.write_first_that_passes(ranked, folder)
+        record = tuning_record(search, final, chosen, destination.given, names)
+        samples = search.runner.model.reference.samples
+        destination.deliver(folder, Tuning(without_samples(record, samples)))
+        return record
+    return tuning_record(search, final, chosen, destination.given, files=[])

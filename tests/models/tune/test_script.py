@@ -1,0 +1,63 @@
+"""What predict.py does on a machine that is unlike the one that wrote it."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from benchbook._models.engines import RECIPES
+from benchbook._models.loaders.source import identify
+from benchbook._models.prepare.input_options import InputOptions
+from benchbook._models.prepare.preparer import Preparer
+from benchbook._models.prepared import Preprocessing
+from benchbook._models.tune.script import script
+from benchbook._ort.int8_probe import int8_overflows
+from benchbook._ort.providers import is_real
+
+
+@pytest.fixture
+def load(dense, tmp_path):
+    """Write the script for an engine, and return the errors that it prints as it loads."""
+    import torch  # noqa: F401  Opening an ONNX file would keep it out of this process.
+
+    model = Preparer(identify(dense), InputOptions(), tmp_path).prepared()
+
+    def run(engine, guards_int8=False, under=()):
+        path = tmp_path / "predict.py"
+        path.write_text(script(model, ["y"], RECIPES[engine], str(dense), 1, guards_int8))
+        return subprocess.run([*under, sys.executable, "-O", path], capture_output=True).stderr
+
+    return run
+
+
+def test_int8_for_vnni_refuses_to_load_where_it_would_overflow(load):
+    under = []
+    if not int8_overflows():
+        assert b"Traceback" not in load("ort-int8", guards_int8=True)
+        if not shutil.which("valgrind"):
+            pytest.skip("needs a CPU without VNNI, or valgrind, which offers one")
+        under = ["valgrind", "--tool=none", "-q"]
+    assert b"overflow on this CPU" in load("ort-int8", guards_int8=True, under=under)
+
+
+def test_a_cuda_script_does_not_run_on_the_cpu(load):
+    assert (b"CUDA did not start" in load("ort-cuda")) != is_real("cuda")
+
+
+@pytest.mark.parametrize("method", ["arrays", "strings", "text", "text by transformers", "image"])
+def test_every_branch_of_the_template_defines_the_names_that_it_uses(method, dense, tmp_path):
+    import torch  # noqa: F401
+
+    model = Preparer(identify(dense), InputOptions(), tmp_path).prepared()
+    if method != "arrays":
+        names = "PROMPT MAX_TOKENS CHECKED_TOKENS CUT_FROM PADDING MODE PIXELS TENSORS".split()
+        preprocessing = Preprocessing(method, dict.fromkeys(names), "", tmp_path, model.reference)
+        model = replace(model, preprocessing=preprocessing)
+    for engine, recipe in RECIPES.items():
+        text = script(model, ["y"], recipe, "model", 1, recipe.can_guard_int8)
+        (tmp_path / f"{engine}.py").write_text(text)
+    lint = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select=F82"]
+    done = subprocess.run([*lint, tmp_path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
