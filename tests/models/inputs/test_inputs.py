@@ -54,7 +54,7 @@ def test_samples_read_alike_however_they_were_saved(form, tmp_path):
         np.savez(path, ids=IDS[axis].astype(">i8"), x=X[axis])
     read = read_arrays(tmp_path if form == "folder" else path, INPUTS)
     assert [each.inputs["ids"].tolist() for each in read] == [[[0, 1, 2]], [[3, 4, 5]]]
-    assert [value.dtype for value in read[0].feed.values()] == ["int32", "float32"]
+    assert [value.dtype for value in read[0].inputs.values()] == ["int32", "float32"]
 
 
 @pytest.mark.parametrize(
@@ -77,14 +77,14 @@ def test_samples_that_do_not_fit_are_refused(arrays, said, tmp_path):
 def test_an_input_of_any_shape_is_unstacked_with_its_like(tmp_path):
     np.savez(tmp_path / "s.npz", ids=IDS[:, None], types=IDS[:, None])
     read = read_arrays(tmp_path / "s.npz", [INPUTS[0], InputSpec("types", None, None)])
-    assert read[1].feed["types"].tolist() == [[3, 4, 5]]
+    assert read[1].inputs["types"].tolist() == [[3, 4, 5]]
 
 
 def test_one_batch_is_split_into_rows_that_do_not_overlap(tmp_path):
     inputs = [InputSpec("x", np.dtype("int64"), ("batch",))]
     np.save(tmp_path / "x.npy", np.arange(5))
     (checked,), (calibration,) = split(read_arrays(tmp_path / "x.npy", inputs), inputs)
-    assert (checked.feed["x"].tolist(), calibration["x"].tolist()) == ([0, 2, 4], [1, 3])
+    assert (checked.inputs["x"].tolist(), calibration["x"].tolist()) == ([0, 2, 4], [1, 3])
 
 
 def outputs(*values):
