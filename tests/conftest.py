@@ -163,7 +163,7 @@ def in_workers(tmp_path_factory, monkeypatch):
 
     def run(code):
         (folder := tmp_path_factory.mktemp("site")).joinpath("sitecustomize.py").write_text(code)
-        monkeypatch.setenv("PYTHONPATH", str(folder))
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
     return run
 
