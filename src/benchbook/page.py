@@ -19,12 +19,13 @@ from benchbook._core.machine import machine as _machine
 from benchbook._core.records import now as _now
 from benchbook._report import ending as _ending
 from benchbook._report import outlets as _outlets
+from benchbook._report import rows as _rows
 from benchbook._report import spreadsheets as _spreadsheets
-from benchbook._report import tables as _tables
 from benchbook._report.derived import rate, speedup
 from benchbook._report.plots import plot
 from benchbook._report.result import _Result
-from benchbook._report.tables import cell, table
+from benchbook._report.rows import table
+from benchbook._report.tables import cell
 from benchbook._report.tradeoffs import tradeoff
 from benchbook._report.units import duration, rounded
 
@@ -94,7 +95,7 @@ def embed(path: str | _os.PathLike[str]) -> None:
     _outlets.current().file(name, content)
 
 
-def download(results: _tables.Rows, *names: str) -> None:
+def download(results: _rows.Rows, *names: str) -> None:
     """Offer the results under each file name, which ends in ``.csv`` or ``.xlsx``.
 
     A page or a notebook gets a link. A script prints the file's path. A result's rows say when and
@@ -103,7 +104,7 @@ def download(results: _tables.Rows, *names: str) -> None:
     """
     if not isinstance(results, _pd.DataFrame):
         here = {"measured_at": _now(), "measured_on": str(_machine())}
-        results = table([here | row for row in _tables.as_dicts(results)])
+        results = table([here | row for row in _rows.as_dicts(results)])
         results = results[sorted(results, key=here.__contains__)]
     writers = {".csv": _spreadsheets.as_csv, ".xlsx": _spreadsheets.as_xlsx}
     if not names:

@@ -23,7 +23,7 @@ HOSTILE = "a|b <img src=x> **c** [d](http://e) \x1b[2J \ud800 @f"
 
 @pytest.fixture
 def saved(tmp_path):
-    def save(name, model=None, notes=(), digest=None, **seconds):
+    def save(name, model=None, inputs=None, digest=None, **seconds):
         candidates = [
             CandidateRecord(
                 key, "ok", samples=[[[time * (1 + (n + place) % 3 / 100)] for n in range(9)]]
@@ -33,7 +33,7 @@ def saved(tmp_path):
             for place, (key, time) in enumerate(seconds.items())
         ]
         machine = replace(bb.machine(), name=name, cpu=f"CPU of {name}")
-        record = ComparisonRecord(candidates, 1, machine, now(), model=model, notes=[*notes])
+        record = ComparisonRecord(candidates, 1, machine, now(), model=model, inputs=inputs)
         record = replace(record, digest=digest or (model and Path(model).name))
         bb.Comparison(record).save(path := tmp_path / f"{len(name)}{name[0]}.json")
         return str(path)
@@ -67,9 +67,9 @@ def test_other_baselines_and_other_models_are_not_compared(saved):
 
 
 def test_other_input_sizes_are_named_and_not_compared(saved):
-    notes = [f"Inputs: x {n}×8 float32 (batch={n}). Errors were measured on" for n in (1, 64)]
-    one = saved("one", "a.onnx", notes[:1], eager=4, ort=2)
-    text = show([one, saved("other", "a.onnx", notes[1:], digest="64 rows", eager=4, ort=1)])
+    one = saved("one", "a.onnx", "x 1×8 float32", eager=4, ort=2)
+    other = saved("other", "a.onnx", "x 64×8 float32", digest="64 rows", eager=4, ort=1)
+    text = show([one, other])
     assert "A ran a.onnx with x 1×8 float32. B ran a.onnx with x 64×8 float32." in text
     assert "larger on " not in text
 
@@ -130,7 +130,8 @@ def test_any_text_comes_through_markdown_as_it_was(text):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("core/format_1.json", "no NVIDIA GPU"), ("funnel/format_1.csv", "pass")]
+    ("name", "words"),
+    [("core/format_1.json", "no NVIDIA GPU"), ("models/funnel/format_1.csv", "pass")],
 )
 def test_the_released_formats_open_alone_and_side_by_side(name, words, tmp_path):
     for paths in ([str(TESTS / name)], [str(TESTS / name)] * 2):

@@ -63,6 +63,10 @@ class CandidateRecord:
     #: The samples of a turn are passes over this many different calls.
     mix: int = 1
 
+    @property
+    def round_count(self) -> int:
+        return sum(len(process) for process in self.samples)
+
     def rounds(self) -> list[list[float]]:
         """Each round's median, by process."""
         return [[stats.of_turn(turn, self.mix) for turn in process] for process in self.samples]
@@ -123,6 +127,11 @@ class ComparisonRecord:
     checked_apart: bool = False
     #: Two candidates that are surely within this share of each other count as the same.
     same_within: float = stats.BAND
+
+    @property
+    def timed(self) -> list[CandidateRecord]:
+        """The candidates that have samples. The first of them is the baseline."""
+        return [candidate for candidate in self.candidates if candidate.status == "ok"]
 
     def validate(self) -> None:
         """Raise ValueError if the parts of a record that was read do not fit together."""

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from benchbook._report import bars, lines, tables, units
+from benchbook._report.rows import RESULT_COLUMN, Rows, as_dicts, as_frame
 
 # Distinguishable with the common kinds of colour blindness.
 _PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#777777", "#332288")
@@ -27,7 +28,7 @@ def colours(names: list[str]) -> list[str]:
 
 
 def plot(
-    table: tables.Rows,
+    table: Rows,
     y: str = "median_s",
     x: str | None = None,
     *,
@@ -57,9 +58,9 @@ def plot(
     :param label: The axis label, if the column's name will not do.
     """
     if group is None and isinstance(table, Mapping):
-        group = tables.PART
+        group = RESULT_COLUMN
     groups = [group] if isinstance(group, str) else list(group or ())
-    table = tables.table(table).reset_index(drop=True)
+    table = as_frame(table).reset_index(drop=True)
     for column in (y, x, predicted, note, *groups):
         if column is not None and column not in table:
             raise ValueError(f"there is no column {column!r} to plot; choose from {list(table)}")
@@ -69,8 +70,8 @@ def plot(
     names = table[by].fillna("").astype(str) if by in table else pd.Series("", index=table.index)
     marks["name"] = names
     marks["colour"] = colours(list(names)) if by == "candidate" or x else _NEUTRAL
-    marks["heading"] = [_heading(row, groups) for row in tables.as_dicts(table)]
-    marks["text"] = [_text(row, y, note) for row in tables.as_dicts(table)]
+    marks["heading"] = [_heading(row, groups) for row in as_dicts(table)]
+    marks["text"] = [_text(row, y, note) for row in as_dicts(table)]
     scaled_limits = {name: value / size for name, value in (limits or {}).items()}
     label = _axis_label(label or units.heading(y), y, unit)
 
@@ -101,7 +102,7 @@ def plot(
 def description(table: pd.DataFrame, *columns: str, by: str = "name") -> str:
     """What a plot shows, for those who cannot see it."""
     entries = []
-    for row in tables.as_dicts(table.head(30)):
+    for row in as_dicts(table.head(30)):
         if pd.notna(row[columns[-1]]):
             cells = ", ".join(tables.cell(row, column) for column in columns)
             entries.append(f"{row[by]} {cells}")

@@ -5,24 +5,19 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from benchbook._core import files, stats
 from benchbook._core.errors import Unavailable
 from benchbook._core.machine import Machine
 from benchbook._core.records import CandidateRecord, ComparisonRecord, Row, SweepRecord, plain
-from benchbook._models.generate.record import GenerationRecord
-from benchbook._models.tune.record import TuningRecord
-from benchbook._report import units
+from benchbook._report import captions, kinds, units
 from benchbook._report.estimate import Estimate
 from benchbook._report.result import HIDDEN, _Extensible
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-    from benchbook._models.generate.result import Generation
-    from benchbook._models.tune.result import Tuning
 
 
 class Comparison(_Extensible):
@@ -42,42 +37,44 @@ class Comparison(_Extensible):
         import pandas as pd
 
         rows = []
-        for c in self._record.candidates:
-            turns = ((number, turn) for number, turns in enumerate(c.samples) for turn in turns)
-            for index, (process, turn) in enumerate(turns):
-                rows += [(c.name, process * c.isolated, index, c.loops, time) for time in turn]
+        for candidate in self._record.candidates:
+            rows += _sample_rows(candidate)
         return pd.DataFrame(rows, columns=["candidate", "process", "round", "loops", "time_s"])
 
     def time(self, name: str) -> Estimate:
         """A candidate's seconds per call."""
-        return self.value("median_s", candidate=self._candidate(name).name)
+        candidate = self._candidate(name)
+        return self.value("median_s", candidate=candidate.name)
 
     def speedup(self, name: str, over: str | None = None) -> Estimate:
         """How many times as fast a candidate is as the baseline, or as ``over``."""
-        candidate, other = self._candidate(name), self._candidate(over)
+        candidate = self._candidate(name)
+        other = self._candidate(over)
         if candidate.status != "ok" or other.status != "ok":
             return Estimate(math.nan)
         ratio = stats.speedup(other.rounds(), candidate.rounds(), self._record.risk)
-        return Estimate(*ratio, column="speedup")
+        return Estimate(ratio.value, ratio.low, ratio.high, column="speedup")
 
     def verdict(self, name: str, over: str | None = None) -> str:
         """``faster``, ``slower``, ``same`` or ``inconclusive``, against the baseline or ``over``.
 
         A candidate against itself is the ``baseline``. If either has no time, this is its status.
         """
-        candidate, other = self._candidate(name), self._candidate(over)
-        for each in (candidate, other):
-            if each.status != "ok":
-                return each.status
+        candidate = self._candidate(name)
+        other = self._candidate(over)
+        if candidate.status != "ok":
+            return candidate.status
+        if other.status != "ok":
+            return other.status
         if candidate is other:
             return "baseline"
-        speedup = self.speedup(name, over)
-        ratio = stats.Interval(speedup, speedup.low, speedup.high)
+        ratio = stats.speedup(other.rounds(), candidate.rounds(), self._record.risk)
         return stats.verdict(ratio, self._record.same_within)
 
     def in_words(self, name: str, over: str | None = None) -> str:
         """The verdict and its figure, to follow "it is": ``2.90× faster (2.81× to 3.02×)``."""
-        verdict, speedup = self.verdict(name, over), self.speedup(name, over)
+        verdict = self.verdict(name, over)
+        speedup = self.speedup(name, over)
         if verdict in ("faster", "slower"):
             factor = speedup if verdict == "faster" else speedup.map(lambda ratio: 1 / ratio)
             figure, interval = units.write_interval("speedup", factor, factor.low, factor.high)
@@ -96,27 +93,30 @@ class Comparison(_Extensible):
 
         ``among`` limits the choice. The list is empty if none of them has a time.
         """
-        candidates = self._record.candidates if among is None else map(self._candidate, among)
+        candidates = self._record.candidates
+        if among is not None:
+            candidates = [self._candidate(name) for name in among]
         timed = [candidate.name for candidate in candidates if candidate.status == "ok"]
-        timed.sort(key=self.speedup, reverse=True)
-        return [name for name in timed if self.verdict(timed[0], over=name) != "faster"]
+        ranked = sorted(timed, key=self.speedup, reverse=True)
+        return [name for name in ranked if self.verdict(ranked[0], over=name) != "faster"]
 
     def summary(self) -> str:
         """The finding in words."""
-        rows = self._rows()
-        others = [row for row in rows if row["verdict"] != "baseline"]
-        sentences = [
-            f"{row['candidate']} takes {units.duration(row['median_s'])} per call."
-            for row in rows
-            if row["verdict"] == "baseline"
-        ]
-        if timed := [_verdict(row) for row in others if row["status"] == "ok"]:
-            sentences.append(f"Against it, {'; '.join(timed)}.")
-        for row in others:
-            if row["status"] != "ok":
-                cause = f"{row['status']}: {row['message']}"
-                sentences.append(f"{row['candidate']} has no result ({cause}).")
-        return " ".join([*sentences, *self._busy()])
+        sentences = []
+        verdicts = []
+        failures = []
+        for candidate, row in zip(self._record.candidates, self._rows(), strict=True):
+            if candidate.status != "ok":
+                cause = f"{candidate.status}: {candidate.message}"
+                failures.append(f"{candidate.name} has no result ({cause}).")
+            elif row["verdict"] == "baseline":
+                time_per_call = units.duration(row["median_s"])
+                sentences.append(f"{candidate.name} takes {time_per_call} per call.")
+            else:
+                verdicts.append(self._verdict_clause(candidate, row))
+        if verdicts:
+            sentences.append(f"Against it, {'; '.join(verdicts)}.")
+        return " ".join([*sentences, *failures, *self._busy()])
 
     def plot(self, y: str = "median_s", **options: Any) -> Axes:
         """Draw a bar for each candidate, with the options of :func:`benchbook.page.plot`."""
@@ -124,12 +124,27 @@ class Comparison(_Extensible):
 
         return plot(self.table, y, **options)
 
+    def _verdict_clause(self, candidate: CandidateRecord, row: Row) -> str:
+        """A timed candidate's part of the summary: ``b is faster, at 2.00× the speed (…)``."""
+        verdict = row["verdict"]
+        message = row["message"]
+        if verdict == "same":
+            verdict = f"the same within {self._record.same_within:.0%}"
+            message = candidate.message  # The row's message would give the band again.
+        elif verdict == "inconclusive":
+            verdict = "not clearly different"
+        pace = units.pace(row["speedup"], row["speedup_low"], row["speedup_high"])
+        clause = f"{candidate.name} is {verdict}, {pace}"
+        if message:
+            clause += f", and {message}"
+        return clause
+
     def _candidate(self, name: str | None) -> CandidateRecord:
         """The candidate of that name. None stands for the baseline, the first that was timed."""
-        by_name = {candidate.name: candidate for candidate in self._record.candidates}
         if name is None:
-            timed = [candidate for candidate in by_name.values() if candidate.status == "ok"]
-            return (timed or self._record.candidates)[0]
+            candidates = self._record.timed or self._record.candidates
+            return candidates[0]
+        by_name = {candidate.name: candidate for candidate in self._record.candidates}
         if name not in by_name:
             raise ValueError(f"there is no candidate {name!r}; choose from {list(by_name)}")
         return by_name[name]
@@ -144,11 +159,12 @@ class Comparison(_Extensible):
         return [self._record]
 
     def _shown(self) -> pd.DataFrame:
-        return self._for_a_page(set(HIDDEN), [])
+        return self._for_a_page(hidden=set(HIDDEN), first=[])
 
     def _caption(self) -> str:
-        origin = _origin(self._record.measured_at, self.machine)
-        return f"{_method([self._record])} {origin}".strip()
+        sentences = captions.method([self._record])
+        sentences.append(captions.origin(self._record.measured_at, self.machine))
+        return " ".join(sentences)
 
 
 class Sweep(_Extensible):
@@ -160,7 +176,8 @@ class Sweep(_Extensible):
     @property
     def comparisons(self) -> list[Comparison | None]:
         """Each point's comparison, in order, or ``None`` where it has none."""
-        return [Comparison(p.comparison) if p.comparison else None for p in self._record.points]
+        records = [point.comparison for point in self._record.points]
+        return [Comparison(record) if record else None for record in records]
 
     def at(self, **parameters: object) -> Comparison:
         """The comparison at the one point that has these parameters, such as ``at(batch=8)``.
@@ -168,10 +185,10 @@ class Sweep(_Extensible):
         If that point was unavailable, this raises :class:`Unavailable`.
         """
         wanted = plain(parameters).items()
-        found = [point for point in self._record.points if wanted <= point.point.items()]
-        if len(found) != 1:
-            raise ValueError(f"{len(found)} points have {parameters}, where one was expected")
-        (point,) = found
+        matches = [point for point in self._record.points if wanted <= point.point.items()]
+        if len(matches) != 1:
+            raise ValueError(f"{len(matches)} points have {parameters}, where one was expected")
+        point = matches[0]
         if point.status == "unavailable":
             raise Unavailable(point.message)
         if point.comparison is None:
@@ -186,109 +203,83 @@ class Sweep(_Extensible):
         """
         from benchbook._report.plots import plot
 
-        varied = [n for n in self._parameters() if self.table[n].astype(str).nunique() > 1]
-        return plot(
-            self.table, y, x or next(reversed(varied or self._parameters()), None), **options
-        )
+        return plot(self.table, y, x or self._default_x(), **options)
+
+    def _default_x(self) -> str | None:
+        parameters = self._parameters()
+        varied = [name for name in parameters if self.table[name].astype(str).nunique() > 1]
+        choices = varied or parameters
+        return choices[-1] if choices else None
 
     def _keys(self) -> list[str]:
         return [*self._parameters(), "candidate"]
 
     def _parameters(self) -> list[str]:
-        return list({name: 0 for point in self._record.points for name in point.point})
+        """The names of all points' parameters, in the order that they first appear."""
+        names = [name for point in self._record.points for name in point.point]
+        return list(dict.fromkeys(names))
 
     def _rows(self) -> list[Row]:
         return self._record.rows()
 
     def _columns(self) -> list[str]:
-        first, last = (
-            [*self._parameters(), "status", "message"],
-            ["machine", "measured_at", "reused"],
-        )
+        first = [*self._parameters(), "status", "message"]
+        last = ["machine", "measured_at", "reused"]
         names = dict.fromkeys(name for row in self._rows() for name in row)
-        return [*first, *(name for name in names if name not in first + last), *last]
+        between = [name for name in names if name not in first and name not in last]
+        return [*first, *between, *last]
 
     def _comparisons(self) -> list[ComparisonRecord]:
         return [point.comparison for point in self._record.points if point.comparison]
 
     def _origins(self) -> list[tuple[Machine, str]]:
-        return [(p.machine, p.measured_at) for p in self._record.points for _ in p.rows()]
+        origins = []
+        for point in self._record.points:
+            origins += [(point.machine, point.measured_at) for _ in point.rows()]
+        return origins
 
     def _shown(self) -> pd.DataFrame:
         points = self._record.points
         hidden = {"reused"}
-        if any(point.comparison for point in points):
+        if self._comparisons():
             hidden |= set(HIDDEN) - set(self._parameters())
         if len({point.machine.name for point in points}) < 2:
             hidden.add("machine")
         if not any(point.reused for point in points):
             hidden.add("measured_at")
-        return self._for_a_page(hidden, self._parameters())
+        return self._for_a_page(hidden, first=self._parameters())
 
     def _caption(self) -> str:
         points = self._record.points
-        parts = [_method(self._comparisons())]
-        if reused := sum(point.reused for point in points):
-            parts.append(f"{reused} of {len(points)} points come from the store.")
-        latest = {str(p.machine): p for p in sorted(points, key=lambda p: p.measured_at)}
-        parts += [_origin(point.measured_at, point.machine) for point in latest.values()]
-        return " ".join(parts).strip()
+        sentences = captions.method(self._comparisons())
+        reused_count = sum(point.reused for point in points)
+        if reused_count:
+            sentences.append(f"{reused_count} of {len(points)} points come from the store.")
+        oldest_first = sorted(points, key=lambda point: point.measured_at)
+        latest_by_machine = {str(point.machine): point for point in oldest_first}
+        for point in latest_by_machine.values():
+            sentences.append(captions.origin(point.measured_at, point.machine))
+        return " ".join(sentences)
 
 
-def load(path: str | os.PathLike[str]) -> Comparison | Sweep | Tuning | Generation:
-    """Read a saved result. A damaged file, or one from a newer release, raises ValueError."""
-    return wrapped(files.read(path, kinds()))
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a saved :class:`Comparison`, :class:`Sweep`, :class:`Tuning` or :class:`Generation`.
+
+    A damaged file, or one from a newer release, raises ValueError.
+    """
+    record = files.read(path, kinds.record_types())
+    return kinds.as_result(record)
 
 
-def kinds() -> dict[str, type[Any]]:
-    """The record of each format."""
-    return {result._kind: record for record, result in _results().items()}
-
-
-def wrapped(record: object) -> Comparison | Sweep | Tuning | Generation:
-    return cast("Comparison | Sweep | Tuning | Generation", _results()[type(record)](record))
-
-
-def _results() -> dict[type[Any], Any]:
-    from benchbook._models.generate.result import Generation
-    from benchbook._models.tune.result import Tuning
-
-    return {
-        ComparisonRecord: Comparison,
-        SweepRecord: Sweep,
-        TuningRecord: Tuning,
-        GenerationRecord: Generation,
-    }
-
-
-def _verdict(row: Row) -> str:
-    said = {"same": "the same within 1%", "inconclusive": "not clearly different"}
-    pace = units.pace(*(row[f"speedup{end}"] for end in ("", "_low", "_high")))
-    verdict = said.get(row["verdict"], row["verdict"])
-    doubt = f", and {row['message']}" if row["message"] else ""
-    return f"{row['candidate']} is {verdict}, {pace}{doubt}"
-
-
-def _method(comparisons: list[ComparisonRecord]) -> str:
-    timed = [c for record in comparisons for c in record.candidates if c.status == "ok"]
-    if not timed:
-        return ""
-    rounds = _span([sum(map(len, c.samples)) for c in timed])
-    text = f"Medians of {rounds} paired rounds, with 95% intervals."
-    if caps := [record.cap_s for record in comparisons if record.cap_s]:
-        text += f" Timing stops when the verdicts are settled, or at a cap of {max(caps):g} s."
-    if processes := [len(c.samples) for c in timed if c.isolated]:
-        threads = _span([c.threads for c in timed if c.threads]) or "not known"
-        text += f" Processes for each isolated candidate: {_span(processes)}; threads: {threads}."
-        if min(processes) == 1:
-            text += " With one process, an interval leaves out the spread between processes."
-    return text
-
-
-def _span(values: list[int]) -> str:
-    ends = {min(values), max(values)} if values else set()
-    return " to ".join(f"{value:,}" for value in sorted(ends))
-
-
-def _origin(measured_at: str, machine: Machine) -> str:
-    return f"Measured {units.moment(measured_at)} on {machine}."
+def _sample_rows(candidate: CandidateRecord) -> list[tuple[str, int, int, int, float]]:
+    """A candidate's rows of ``Comparison.samples``. Its rounds are numbered across processes."""
+    rows = []
+    round_number = 0
+    for process_number, turns in enumerate(candidate.samples):
+        # A candidate that is not isolated stays in one process while the others get new ones.
+        process = process_number if candidate.isolated else 0
+        for turn in turns:
+            for seconds in turn:
+                rows.append((candidate.name, process, round_number, candidate.loops, seconds))
+            round_number += 1
+    return rows

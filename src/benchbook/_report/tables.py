@@ -3,63 +3,16 @@
 import html
 import numbers
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
 from benchbook._core.privacy import redacted
-from benchbook._report import own_columns, units
-from benchbook._report.estimate import Estimate
-from benchbook._report.result import _Result
-
-_Part = _Result | pd.DataFrame | Iterable[Mapping[str, Any]]
-#: A result, a table, your own dicts, or several of those by name.
-Rows = _Part | Mapping[str, _Part]
-#: The column that tells several results apart.
-PART = "result"
+from benchbook._report import units
 
 # Up to this many columns, a page has room for one of messages.
 _NARROW = 5
-
-
-def table(rows: Rows, *columns: str) -> pd.DataFrame:
-    """A table of a result's rows, or of your own dicts. Each named column brings its interval."""
-    whole = _as_table(rows)
-    if unknown := [name for name in columns if name not in whole and len(whole)]:
-        raise ValueError(f"there is no column {unknown[0]!r}; choose from {list(whole)}")
-    ends = [end for name in columns for end in units.interval_columns(name) if end in whole]
-    return whole.reindex(columns=[*dict.fromkeys([*columns, *ends])]) if columns else whole
-
-
-def _as_table(rows: Rows) -> pd.DataFrame:
-    if isinstance(rows, pd.DataFrame):
-        return rows
-    if isinstance(rows, _Result):
-        return rows.table
-    return pd.DataFrame(as_dicts(rows))
-
-
-def as_dicts(rows: Rows) -> list[dict[str, Any]]:
-    """Each row as a dict. The rows of several results begin with their result's name."""
-    if isinstance(rows, _Result):
-        return rows.rows()
-    if isinstance(rows, Mapping):
-        return [{PART: name} | row for name, part in rows.items() for row in as_dicts(part)]
-    if isinstance(rows, pd.DataFrame):
-        return cast(list[dict[str, Any]], rows.to_dict("records"))
-    return [_with_intervals(row) for row in rows]
-
-
-def _with_intervals(row: Mapping[str, Any]) -> dict[str, Any]:
-    cells: dict[str, Any] = {}
-    for name, value in row.items():
-        if isinstance(value, Estimate):
-            columns = own_columns.as_columns(name, [value])
-            cells |= {column: values[0] for column, values in columns.items()}
-        else:
-            cells[name] = value
-    return cells
 
 
 def cell(row: Mapping[str, Any], column: str) -> str:
@@ -188,7 +141,7 @@ def _spread(column: str, value: Any, *ends: Any) -> tuple[str, str]:
 
 def words(value: Any, column: str = "") -> str:
     """A cell's text, in the unit that its column's name implies."""
-    if _missing(value):
+    if is_missing(value):
         return ""
     if _is_number(value):
         return units.write(column, value)
@@ -197,8 +150,8 @@ def words(value: Any, column: str = "") -> str:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and not _missing(value)
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and not is_missing(value)
 
 
-def _missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     return pd.api.types.is_scalar(value) and bool(pd.isna(value))

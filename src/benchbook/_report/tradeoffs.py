@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
-from benchbook._report import plots, tables
+from benchbook._report import plots
 from benchbook._report.marks import Label, label_points
+from benchbook._report.rows import as_dicts
 
 
 def tradeoff(results: Mapping[str, Any], *, ax: Axes | None = None) -> Axes:
@@ -59,7 +60,7 @@ def rate_against_quality(table: pd.DataFrame, ax: Axes | None) -> Axes:
 def _draw_points(ax: Axes, table: pd.DataFrame, x: str, y: str, shape: str) -> list[Label]:
     labels = []
     colours = plots.colours(list(table["candidate"]))
-    for row, colour in zip(tables.as_dicts(table), colours, strict=True):
+    for row, colour in zip(as_dicts(table), colours, strict=True):
         style: Any = {"color": colour, "marker": shape, "markersize": 8, "capsize": 3}
         ax.errorbar(row[x], row[y], _whisker(row, y), _whisker(row, x), **style)
         labels.append(Label(row[x], row[y], row["candidate"], colour))

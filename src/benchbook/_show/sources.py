@@ -12,131 +12,183 @@ from benchbook._core import files
 from benchbook._core.errors import BadInput
 from benchbook._core.machine import Machine
 from benchbook._core.privacy import redacted
-from benchbook._core.records import SweepRecord, joint_digest, plain
+from benchbook._core.records import ComparisonRecord, Row, SweepRecord, joint_digest, plain
 from benchbook._core.site_records import SiteRecord, StudyRecord, TableRecord
 from benchbook._measure.sweep.point import Outcome
 from benchbook._measure.sweep.store import read_point
-from benchbook._models.funnel.reader import Report, read_report
-from benchbook._report import tables
+from benchbook._report import kinds, tables
 from benchbook._report.result import _Result
-from benchbook._report.results import Sweep, kinds, wrapped
+from benchbook._report.results import Sweep
 
 RESULTS = "results.json"
 _USUAL_NAMES = (RESULTS, "result.json")  # A site has the first, and a folder from tune the second.
 MAX_SOURCES = 26  # Each goes by a letter.
+_SPREADSHEET_SUFFIXES = (".csv", ".tsv", ".xlsx")
+_STORED_POINT_NAME = re.compile("[0-9a-f]{32}")
+# The folders of an absolute path, on any system, at the start of a word.
+_LOCAL_FOLDERS = re.compile(r"(?<![^\s])(/|\w:\\)\S*[/\\]")
 
 
 @dataclass(frozen=True)
 class Source:
+    """What one path on the command line holds."""
+
     name: str
     studies: list[StudyRecord]
-    #: If it is one result, with its samples.
+    #: The whole result, with its samples, if the path holds just one.
     result: _Result | None = None
 
 
 def read_all(
     paths: list[str], own: int = 0, encoding: str | None = None, sheet: str | None = None
 ) -> list[Source]:
+    """Read each path. ``own`` counts the sources that the caller will set beside these."""
     if len(paths) + own > MAX_SOURCES:
         raise BadInput(f"at most {MAX_SOURCES} sets of results can stand side by side")
     return [read(path, encoding, sheet) for path in paths]
 
 
 def read(given: str, encoding: str | None = None, sheet: str | None = None) -> Source:
-    """A site or its results, a saved result, tune's folder, a sweep's store or a report."""
+    """Read a site or its results, a saved result, tune's folder, a sweep's store or a report."""
     path = Path(given)
-    shareable = Path(redacted(os.path.abspath(given)))
-    name = shareable.name
     if not path.exists():
         hint = f"download its {RESULTS}" if "://" in given else "name a site or a results file"
         raise BadInput(f"there is no {given}; {hint}")
+    name = _source_name(path)
     if path.is_dir():
-        within = [path / file for file in _USUAL_NAMES if (path / file).exists()]
-        if not within:
-            return _alone(name, _stored(path))
-        path = within[0]
-    elif path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
-        return Source(name, [_report(read_report(path, encoding, sheet))])
-    elif name in _USUAL_NAMES and shareable.parent.name:
-        name = f"{shareable.parent.name}/{name}"
-    record: Any = files.read(path, kinds() | {"site": SiteRecord, "point": Outcome})
-    if isinstance(record, SiteRecord):
-        return Source(name, record.studies)
-    return _alone(
-        name, wrapped(SweepRecord([record.record]) if type(record) is Outcome else record)
-    )
+        for file_name in _USUAL_NAMES:
+            if (path / file_name).exists():
+                return _read_json(name, path / file_name)
+        return _source_of_result(name, _read_store(path))
+    if path.suffix.lower() in _SPREADSHEET_SUFFIXES:
+        read_report = kinds.imported(kinds.FUNNEL_REPORT_READER)
+        return Source(name, [read_report(path, encoding, sheet)])
+    return _read_json(name, path)
 
 
 def tabulated(shown: _Result | pd.DataFrame) -> TableRecord:
-    table = shown._shared() if isinstance(shown, _Result) else shown
-    columns, rows = [*map(str, table)], table.itertuples(index=False, name=None)
-    cells = [dict(zip(columns, map(_cell, row), strict=True)) for row in rows]
-    keys = columns[: columns.index("candidate") + 1] if "candidate" in columns else columns[:1]
-    if not isinstance(shown, _Result):
-        return TableRecord(cells, keys)
+    """The record of a result's table or of a DataFrame, as a site's ``results.json`` keeps it."""
+    if isinstance(shown, pd.DataFrame):
+        return TableRecord(_plain_rows(shown), _key_columns(shown))
+    table = shown._shared()
+    keys = _key_columns(table)
     if isinstance(shown, Sweep):
-        keys = [*dict.fromkeys([*shown._parameters(), *["candidate"] * ("candidate" in columns)])]
-    model = next((record.model for record in shown._comparisons()), None)
-    model = model and re.sub(r"(?<![^\s])(/|\w:\\)\S*[/\\]", "", model)  # No local folders.
-    notes = [*shown._busy(), *shown._notes(), shown._caption()]
-    threads = {c.threads for record in shown._comparisons() for c in record.candidates if c.threads}
-    count = threads.pop() if len(threads) == 1 else None
-    digest = joint_digest(dict.fromkeys(record.digest for record in shown._comparisons()))
-    return TableRecord(cells, keys, model, notes, _inputs(shown), count, digest)
-
-
-def _inputs(result: _Result) -> str | None:
-    described = {record.inputs for record in result._comparisons()}
-    return described.pop() if len(described) == 1 else None
+        keys = shown._parameters()
+        if "candidate" in table and "candidate" not in keys:
+            keys.append("candidate")
+    comparisons = shown._comparisons()
+    digests = dict.fromkeys(comparison.digest for comparison in comparisons)
+    return TableRecord(
+        _plain_rows(table),
+        keys,
+        model=_model_name(comparisons),
+        notes=[*shown._busy(), *shown._notes(), shown._caption()],
+        inputs=_common_inputs(comparisons),
+        threads=_common_threads(comparisons),
+        digest=joint_digest(digests),
+    )
 
 
 def origin(results: list[_Result]) -> tuple[list[Machine], str | None]:
-    """Their machines, and the latest date."""
-    origins = [each for result in results for each in result._origins()]
-    machines = {f"{machine.name} {machine}": machine for machine, _ in origins}
-    return [*machines.values()], max((when for _, when in origins), default=None)
+    """The machines that the results were measured on, and the date of the latest measurement."""
+    machines = {}
+    dates = []
+    for result in results:
+        for machine, measured_at in result._origins():
+            machines[machine.name, str(machine)] = machine
+            dates.append(measured_at)
+    return list(machines.values()), max(dates, default=None)
 
 
-def _cell(value: Any) -> Any:
-    if pd.api.types.is_scalar(value) and pd.isna(value):
-        return None
-    value = plain(value)
-    fits = isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
-    return value if fits else tables.words(value) or None
+def _source_name(path: Path) -> str:
+    """A name to show to others. A file with one of the usual names goes by its folder's too."""
+    shareable = Path(redacted(os.path.abspath(path)))
+    folder_name = shareable.parent.name
+    if shareable.name in _USUAL_NAMES and folder_name and not path.is_dir():
+        return f"{folder_name}/{shareable.name}"
+    return shareable.name
 
 
-def _alone(name: str, result: _Result) -> Source:
-    table, finding = tabulated(result), getattr(result, "summary", str)()
-    study = StudyRecord("", table.model or "", finding, *origin([result]), [table])
-    return Source(name, [study], result)
+def _read_json(name: str, path: Path) -> Source:
+    record_types = kinds.record_types() | {"site": SiteRecord, "point": Outcome}
+    record: object = files.read(path, record_types)
+    if isinstance(record, SiteRecord):
+        return Source(name, record.studies)
+    if isinstance(record, Outcome):
+        record = SweepRecord([record.record])
+    return _source_of_result(name, kinds.as_result(record))
 
 
-def _stored(folder: Path) -> Sweep:
-    paths = [path for path in folder.glob("*.json") if re.fullmatch("[0-9a-f]{32}", path.stem)]
+def _read_store(folder: Path) -> Sweep:
+    paths = [path for path in folder.glob("*.json") if _STORED_POINT_NAME.fullmatch(path.stem)]
     if not paths:
         raise BadInput(
             f"{folder} has no {RESULTS} or result.json, and is no sweep's store; if it is a site, "
-            "build it again "
-            "with this version of benchbook"
+            "build it again with this version of benchbook"
         )
     points = [read_point(path).record for path in paths]
-    return Sweep(SweepRecord(sorted(points, key=lambda p: (p.measured_at, str(p.point)))))
+    points.sort(key=lambda point: (point.measured_at, str(point.point)))
+    return Sweep(SweepRecord(points))
 
 
-def _report(report: Report) -> StudyRecord:
-    rows: list[dict[str, Any]] = []
-    for number, name in enumerate(report.text["model_name"]):
-        passed = [stage for stage, column in report.stages.items() if column[number]]
-        rows.append({"model_name": name, "last_stage_passed": passed[-1] if passed else None})
-        for device in report.latencies:
-            times = report.latency(device, "total", number)
-            for end, value in zip(("", "_low", "_high"), times, strict=False):
-                rows[-1][f"{device}{end}_s"] = value / 1000
-        errors = report.cell("compiler_error", number) or ""
-        rows[-1]["message"] = errors.partition("\n")[0] or None
-    counts = [f"{column.count(True):,} pass {stage}" for stage, column in report.stages.items()]
-    finding = f"Of {len(rows):,} models, {', '.join(counts)}." if counts else ""
-    names = ", ".join(sorted(filter(None, set(report.text.get("machine", ())))))
-    notes = [f"Measured on {names}."] if names else []
-    notes += [f"The times on {device} are estimates." for device in report.estimated]
-    return StudyRecord("", "", finding, [], None, [TableRecord(rows, ["model_name"], None, notes)])
+def _source_of_result(name: str, result: _Result) -> Source:
+    """A result that was saved alone becomes a study with no name."""
+    table = tabulated(result)
+    machines, measured_at = origin([result])
+    study = StudyRecord(
+        name="",
+        title=table.model or "",
+        finding=result.summary() if hasattr(result, "summary") else "",
+        machines=machines,
+        measured_at=measured_at,
+        tables=[table],
+    )
+    return Source(name, [study], result)
+
+
+def _key_columns(table: pd.DataFrame) -> list[str]:
+    """The columns that name a row: all up to the candidate's, or else the first."""
+    columns = [str(name) for name in table]
+    if "candidate" not in columns:
+        return columns[:1]
+    return columns[: columns.index("candidate") + 1]
+
+
+def _plain_rows(table: pd.DataFrame) -> list[Row]:
+    columns = [str(name) for name in table]
+    rows = []
+    for values in table.itertuples(index=False, name=None):
+        cells = [_plain_cell(value) for value in values]
+        rows.append(dict(zip(columns, cells, strict=True)))
+    return rows
+
+
+def _plain_cell(value: Any) -> float | int | str | None:
+    """A number that fits in 64 bits stays a number, and anything else becomes text or None."""
+    if tables.is_missing(value):
+        return None
+    cell = plain(value)
+    if isinstance(cell, float):
+        return cell
+    if isinstance(cell, int) and abs(cell) < 2**63:
+        return cell
+    return tables.words(cell) or None
+
+
+def _model_name(comparisons: list[ComparisonRecord]) -> str | None:
+    """The model's name without its local folders, which differ from machine to machine."""
+    if not comparisons or comparisons[0].model is None:
+        return None
+    return _LOCAL_FOLDERS.sub("", comparisons[0].model)
+
+
+def _common_inputs(comparisons: list[ComparisonRecord]) -> str | None:
+    inputs = {comparison.inputs for comparison in comparisons}
+    return inputs.pop() if len(inputs) == 1 else None
+
+
+def _common_threads(comparisons: list[ComparisonRecord]) -> int | None:
+    counts: set[int] = set()
+    for comparison in comparisons:
+        counts |= {candidate.threads for candidate in comparison.candidates if candidate.threads}
+    return counts.pop() if len(counts) == 1 else None
