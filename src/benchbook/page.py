@@ -55,14 +55,15 @@ def show(*items: _Result | _pd.DataFrame | _Axes | _Figure | str) -> None:
     A table's columns get their units from their names: ``_s`` for seconds, ``_bytes``,
     ``share`` and ``speedup``. In a script, plots are saved in a temporary folder.
     """
-    outlet = _outlets.current()
+    display = _outlets.current()
     for item in items:
+        figure = _figure_of(item)
         if isinstance(item, str):
-            outlet.remark(item)
+            display.remark(item)
         elif isinstance(item, _pd.DataFrame | _Result):
-            outlet.table(item)
-        elif isinstance(figure := getattr(item, "figure", None), _Figure):
-            outlet.figure(figure, headline=False)
+            display.table(item)
+        elif figure is not None:
+            display.figure(figure, headline=False)
         else:
             raise TypeError(
                 f"cannot show a {type(item).__name__}; pass a result, a table, a plot or a string"
@@ -77,22 +78,26 @@ def finding(text: str, plot: _Axes | _Figure | None = None, *, busy: bool = Fals
 
     :param busy: Pass the result's ``busy``, and the answer says if the machine was.
     """
-    if plot is not None and not isinstance(getattr(plot, "figure", None), _Figure):
+    figure = _figure_of(plot)
+    if plot is not None and figure is None:
         raise TypeError(f"a finding's plot is an Axes or a Figure, not a {type(plot).__name__}")
-    _outlets.current().answer(text, busy)
-    if plot is not None and isinstance(plot.figure, _Figure):
-        _outlets.current().figure(plot.figure, headline=True)
+    display = _outlets.current()
+    display.answer(text, busy)
+    if figure is not None:
+        display.figure(figure, headline=True)
 
 
 def embed(path: str | _os.PathLike[str]) -> None:
     """Show a self-contained HTML file, such as a dashboard, in a frame, and offer it whole."""
-    with open(path, "rb") as file:
-        content = file.read()
-    name, source = _os.path.basename(path), _html.escape(content.decode()).replace("\n", "&#10;")
-    frame = f'title="{_html.escape(name)}" width="100%" height="750" sandbox="allow-scripts"'
-    markup = f'<iframe class="bb-frame" {frame} srcdoc="{source}"></iframe>'
-    _outlets.current().block(f"Open {name} in a browser.", markup)
-    _outlets.current().file(name, content)
+    content = _Path(path).read_bytes()
+    name = _Path(path).name
+    # The source stays on one line, since a gallery's page indents every line of a block.
+    source = _html.escape(content.decode()).replace("\n", "&#10;")
+    attributes = f'title="{_html.escape(name)}" width="100%" height="750" sandbox="allow-scripts"'
+    markup = f'<iframe class="bb-frame" {attributes} srcdoc="{source}"></iframe>'
+    display = _outlets.current()
+    display.block(f"Open {name} in a browser.", markup)
+    display.file(name, content)
 
 
 def download(results: _rows.Rows, *names: str) -> None:
@@ -102,23 +107,37 @@ def download(results: _rows.Rows, *names: str) -> None:
     where they were measured, and your own dicts are taken to be from here and now. A DataFrame is
     written as it is. A dict of several by name makes one file, with their names in ``result``.
     """
-    if not isinstance(results, _pd.DataFrame):
-        here = {"measured_at": _now(), "measured_on": str(_machine())}
-        results = table([here | row for row in _rows.as_dicts(results)])
-        results = results[sorted(results, key=here.__contains__)]
-    writers = {".csv": _spreadsheets.as_csv, ".xlsx": _spreadsheets.as_xlsx}
     if not names:
         raise ValueError("download needs a file name, such as results.csv")
+    if not isinstance(results, _pd.DataFrame):
+        results = _with_origin(results)
+    formats = {".csv": _spreadsheets.as_csv, ".xlsx": _spreadsheets.as_xlsx}
     for name in names:
         suffix = _os.path.splitext(name)[1].lower()
-        if suffix not in writers or name != _os.path.basename(name):
+        if suffix not in formats or name != _os.path.basename(name):
             raise ValueError(f"{name!r} must be a file name that ends in .csv or .xlsx")
-        _outlets.current().file(name, writers[suffix](results))
+        as_bytes = formats[suffix]
+        _outlets.current().file(name, as_bytes(results))
 
 
 @_functools.cache
 def folder(name: str) -> _Path:
     """A temporary folder that lasts as long as this process, so that any cell can be run again."""
-    made = _tempfile.TemporaryDirectory(prefix="benchbook-", ignore_cleanup_errors=True)
-    _atexit.register(made.cleanup)
-    return _Path(made.name)
+    directory = _tempfile.TemporaryDirectory(prefix="benchbook-", ignore_cleanup_errors=True)
+    _atexit.register(directory.cleanup)
+    return _Path(directory.name)
+
+
+def _figure_of(plot: object) -> _Figure | None:
+    """The figure that an Axes is in, a Figure itself, or None for anything else."""
+    figure = getattr(plot, "figure", None)
+    return figure if isinstance(figure, _Figure) else None
+
+
+def _with_origin(results: _rows.Rows) -> _pd.DataFrame:
+    """A table whose last columns say when and where each row was measured, or else here and now."""
+    origin = {"measured_at": _now(), "measured_on": str(_machine())}
+    whole = table([origin | row for row in _rows.as_dicts(results)])
+    first = [name for name in whole if name not in origin]
+    last = [name for name in whole if name in origin]
+    return whole[first + last]

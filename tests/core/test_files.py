@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import benchbook as bb
+from benchbook._core.errors import BadInput
 
 SAVED = Path(__file__).with_name("format_1.json")
 
@@ -71,12 +72,12 @@ def test_a_file_saved_again_by_an_editor_reads_the_same(tmp_path, encoding):
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, change, message):
     (tmp_path / "run.json").write_text(change(SAVED.read_text()))
-    with pytest.raises(ValueError, match=f"run.json .*{message}"):
+    with pytest.raises(BadInput, match=f"run.json .*{message}"):
         bb.load(tmp_path / "run.json")
 
 
 @given(st.randoms(), st.sampled_from([None, [], {}, "x", 0, -1, [[]], 1e308, True]))
-def test_any_damage_is_refused_or_harmless(tmp_path_factory, random, junk):
+def test_any_damage_is_refused_or_still_renders(tmp_path_factory, random, junk):
     parent = document = json.loads(SAVED.read_text())
     while True:
         key = random.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
@@ -87,7 +88,7 @@ def test_any_damage_is_refused_or_harmless(tmp_path_factory, random, junk):
     path = tmp_path_factory.getbasetemp() / "damaged.json"
     path.write_text(json.dumps(document))
     loaded = None
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(BadInput):
         loaded = bb.load(path)
     assert loaded is None or "<table>" in loaded._repr_html_()
 
@@ -100,7 +101,7 @@ def test_a_field_with_a_default_may_be_newer_than_the_file():
 def test_a_huge_file_is_refused_unread(tmp_path):
     with open(tmp_path / "run.json", "wb") as file:
         file.truncate(2**30 + 1)
-    with pytest.raises(ValueError, match="1 GiB limit"):
+    with pytest.raises(BadInput, match="1 GiB limit"):
         bb.load(tmp_path / "run.json")
 
 

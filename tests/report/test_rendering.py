@@ -126,13 +126,17 @@ def test_runs_page_says_which_engine_to_pick(figures, words):
 
 
 def test_runs_page_writes_a_slowdown_as_a_time_and_keeps_each_engines_colour(monkeypatch):
-    record, seen = engines(a=(1, 0), b=(10.1, 0)), set()
-    monkeypatch.setattr(
-        plots, "colours", lambda names, real=plots.colours: seen.update(names) or real(names)
-    )
-    grid = bb.grid(batch=[1, 2], threads=[1, 2])
-    points = [PointRecord(p, "ok", record.machine, now(), comparison=record) for p in grid]
-    markup = run_page(bb.Sweep(SweepRecord(points[:3])))
+    record = engines(a=(1, 0), b=(10.1, 0))
+    seen = set()
+    real_colours = plots.colours
+
+    def colours(names):
+        seen.update(names)
+        return real_colours(names)
+
+    monkeypatch.setattr(plots, "colours", colours)
+    point = PointRecord({"batch": 1, "threads": 2}, "ok", record.machine, now(), comparison=record)
+    markup = run_page(bb.Sweep(SweepRecord([point])))
     assert "b is slower, taking 10.1× as long" in markup
     assert "Pick a" in markup
     assert seen == {"a", "b"}

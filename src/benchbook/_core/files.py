@@ -10,7 +10,6 @@ import types
 import typing
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import MISSING
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +21,9 @@ FORMAT_VERSION = 1
 MAX_BYTES = 2**30
 
 _T = TypeVar("_T")
-_fields = functools.cache(typing.get_type_hints)
+# JSON has no NaN or infinity, so those are written as {"$float": "nan"}.
+_FLOAT_KEY = "$float"
+_type_hints = functools.cache(typing.get_type_hints)
 
 
 class NewerFormat(BadInput):
@@ -59,7 +60,7 @@ def replace(path: str | os.PathLike[str], content: bytes) -> None:
 
 @contextlib.contextmanager
 def sparing_results(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Write ``path`` within this, and a failure is a warning that costs no measurement."""
+    """Turn a failure to write ``path`` into a warning, so that it costs no measurement."""
     try:
         yield
     except OSError as error:
@@ -75,17 +76,39 @@ def read(
 
     Each text goes through ``restore``, which can undo what ``write`` hid.
     """
+    document = _read_json(path)
+    record_type = _record_type(path, document, kinds)
+    _check_version(path, document.get("format_version"))
+    try:
+        if restore:
+            document = with_texts_changed(document, restore)
+        return typing.cast(_T, _decoded_record(document, record_type, where=""))
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise BadInput(f"{path} is damaged: {error}") from None
+
+
+def _read_json(path: str | os.PathLike[str]) -> Any:
     if os.path.getsize(path) > MAX_BYTES:
         raise BadInput(f"{path} is larger than the 1 GiB limit for a results file")
     try:
         # Given bytes, json accepts a byte order mark and UTF-16, as editors save them.
-        document = json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} is damaged or is not JSON: {error}") from None
-    names = {f"benchbook.{kind}": record for kind, record in kinds.items()}
-    if not isinstance(document, dict) or str(document.get("format")) not in names:
-        raise BadInput(f"{path} is not a benchbook result: 'format' must be {' or '.join(names)}")
-    version = document.get("format_version")
+
+
+def _record_type(
+    path: str | os.PathLike[str], document: Any, kinds: dict[str, type[_T]]
+) -> type[_T]:
+    """The dataclass that the document's ``format`` names."""
+    by_format = {f"benchbook.{kind}": record_type for kind, record_type in kinds.items()}
+    if not isinstance(document, dict) or str(document.get("format")) not in by_format:
+        formats = " or ".join(by_format)
+        raise BadInput(f"{path} is not a benchbook result: 'format' must be {formats}")
+    return by_format[document["format"]]
+
+
+def _check_version(path: str | os.PathLike[str], version: object) -> None:
     if type(version) is not int or version < 1:
         raise BadInput(f"{path} is damaged: its format_version is {version!r}")
     if version > FORMAT_VERSION:
@@ -93,17 +116,12 @@ def read(
             f"{path} has format version {version}, newer than this benchbook's "
             f"{FORMAT_VERSION}; upgrade benchbook to read it"
         )
-    try:
-        if restore:
-            document = with_texts_changed(document, restore)
-        return typing.cast(_T, _decoded(document, names[document["format"]], ""))
-    except (ValueError, OverflowError, RecursionError) as error:
-        raise BadInput(f"{path} is damaged: {error}") from None
 
 
 def _encoded(value: Any) -> Any:
+    """The value as the lists, dicts and scalars of strict JSON."""
     if isinstance(value, float):
-        return value if math.isfinite(value) else {"$float": str(value)}
+        return value if math.isfinite(value) else {_FLOAT_KEY: str(value)}
     if isinstance(value, list | tuple):
         return [_encoded(item) for item in value]
     if dataclasses.is_dataclass(value):
@@ -113,42 +131,79 @@ def _encoded(value: Any) -> Any:
     return value
 
 
-def _decoded(value: Any, kind: Any, where: str) -> Any:
-    """Build a value of the annotated type ``kind``, checking it on the way."""
-    if kind is float and type(value) in (int, float) and 0 <= value < math.inf:
-        return float(value)
-    if kind in (str, int, bool) and type(value) is kind and (kind is str or abs(value) < 2**63):
-        return value
-    if kind is Any:
-        if isinstance(value, dict) and list(value) == ["$float"]:
-            return float(str(value["$float"]))
-        if not isinstance(value, dict | list):
-            return value
-        kind = dict[str, Any] if isinstance(value, dict) else tuple[Any, ...]
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:
-        return None if value is None else _decoded(value, arguments[0], where)
-    if origin in (list, tuple) and isinstance(value, list):
-        return origin(_decoded(v, arguments[0], f"{where}[{i}]") for i, v in enumerate(value))
-    if origin is dict and isinstance(value, dict):
-        return {key: _decoded(v, arguments[1], f"{where}.{key}") for key, v in value.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        prefix = f"{where}." if where else ""
-        for field in dataclasses.fields(kind):  # One with a default may be newer than the file.
-            if field.name not in value and field.default is field.default_factory is MISSING:
-                raise ValueError(f"{prefix}{field.name} is missing")
-        given = ((name, hint) for name, hint in _fields(kind).items() if name in value)
-        record = kind(**{name: _decoded(value[name], hint, prefix + name) for name, hint in given})
-        _validate(record, prefix)
-        return record
+def _decoded(value: Any, annotation: Any, where: str) -> Any:
+    """Build a value of the annotated type, checking it on the way.
+
+    ``where`` is the value's place in the file, such as ``candidates[0].name``.
+    """
+    if _is_valid_scalar(value, annotation):
+        return annotation(value)
+    if annotation is Any:
+        return _decoded_untyped(value, where)
+    container = typing.get_origin(annotation)
+    inner_types = typing.get_args(annotation)
+    if container is types.UnionType:  # A record's only unions are ``X | None``.
+        return None if value is None else _decoded(value, inner_types[0], where)
+    if container in (list, tuple) and isinstance(value, list):
+        return container(
+            _decoded(item, inner_types[0], f"{where}[{index}]") for index, item in enumerate(value)
+        )
+    if container is dict and isinstance(value, dict):
+        _, item_type = inner_types
+        return {key: _decoded(item, item_type, f"{where}.{key}") for key, item in value.items()}
+    if dataclasses.is_dataclass(annotation) and isinstance(value, dict):
+        return _decoded_record(value, annotation, where)
     raise ValueError(f"{where} cannot be {json.dumps(value)[:40]}")
 
 
+def _is_valid_scalar(value: Any, annotation: Any) -> bool:
+    """Whether the value fits the annotation. A float must be finite and not negative."""
+    if annotation is float:
+        return type(value) in (int, float) and 0 <= value < math.inf
+    if annotation is int:
+        return type(value) is int and abs(value) < 2**63
+    return annotation in (str, bool) and type(value) is annotation
+
+
+def _decoded_untyped(value: Any, where: str) -> Any:
+    """A value that may be of any type, such as a sweep's parameter. A list becomes a tuple."""
+    if isinstance(value, list):
+        return _decoded(value, tuple[Any, ...], where)
+    if not isinstance(value, dict):
+        return value
+    if list(value) == [_FLOAT_KEY]:
+        return float(str(value[_FLOAT_KEY]))
+    return _decoded(value, dict[str, Any], where)
+
+
+def _decoded_record(values: dict[str, Any], record_type: Any, where: str) -> Any:
+    prefix = f"{where}." if where else ""
+    for field in dataclasses.fields(record_type):
+        # A field with a default may be newer than the file.
+        if field.name not in values and not _has_default(field):
+            raise ValueError(f"{prefix}{field.name} is missing")
+    arguments = {}
+    for name, annotation in _type_hints(record_type).items():
+        if name in values:
+            arguments[name] = _decoded(values[name], annotation, prefix + name)
+    record = record_type(**arguments)
+    _validate(record, prefix)
+    return record
+
+
+def _has_default(field: dataclasses.Field[Any]) -> bool:
+    missing = dataclasses.MISSING
+    return field.default is not missing or field.default_factory is not missing
+
+
 def _validate(record: object, prefix: str) -> None:
-    if (status := getattr(record, "status", "ok")) not in STATUSES:
+    """Check a record's status and date, if it has those, and call its own ``validate``."""
+    status = getattr(record, "status", "ok")
+    if status not in STATUSES:
         raise ValueError(f"{prefix}status cannot be {status!r}")
-    if (when := getattr(record, "measured_at", None)) is not None:
-        datetime.fromisoformat(when).astimezone()
+    measured_at = getattr(record, "measured_at", None)
+    if measured_at is not None:
+        datetime.fromisoformat(measured_at).astimezone()  # It raises if a page could not show it.
     if hasattr(record, "validate"):
         try:
             record.validate()

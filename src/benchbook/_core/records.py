@@ -1,9 +1,6 @@
 """What a measurement leaves behind: plain records, and the table rows that follow from them."""
 
-import enum
 import hashlib
-import numbers
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -11,10 +8,12 @@ from typing import Any, Self
 
 from benchbook._core import stats
 from benchbook._core.machine import Machine
+from benchbook._core.plain_values import plain as plain
 
 Row = dict[str, Any]
 
 _TAIL = ("p50_s", "p90_s", "p99_s", "slowest_s")
+#: The columns that a table has, but a page usually leaves out.
 DETAILS = (*_TAIL, "rounds", "processes", "threads", "peak_memory_bytes")
 _FIGURES = (
     "median_s",
@@ -31,7 +30,7 @@ _FIGURES = (
     "placement",
     "busy_share",
 )
-#: A sweep lacks these if none of its points was measured.
+#: A comparison's columns. A sweep lacks these if none of its points was measured.
 COLUMNS = ("candidate", *_FIGURES)
 
 
@@ -75,20 +74,25 @@ class CandidateRecord:
         """Raise ValueError if the samples of a record that was read are not whole rounds."""
         if self.status != "ok":
             return
-        turns = [turn for process in self.samples for turn in process]
-        whole = all(self.samples) and all(turn and min(turn) > 0 for turn in turns)
-        whole = whole and self.mix > 0 and not any(len(turn) % self.mix for turn in turns)
-        if len(turns) < stats.MIN_ROUNDS or not whole:
+        if self.round_count < stats.MIN_ROUNDS or not self._has_whole_rounds():
             raise ValueError(f"samples must hold {stats.MIN_ROUNDS} or more rounds of times")
 
+    def _has_whole_rounds(self) -> bool:
+        """Whether every process has rounds, and every round has whole passes of positive times."""
+        if self.mix < 1 or not all(self.samples):
+            return False
+        turns = [turn for process in self.samples for turn in process]
+        return all(turn and min(turn) > 0 and len(turn) % self.mix == 0 for turn in turns)
+
     def part(self, calls: slice) -> Self:
-        """As if each pass had held only these calls."""
-        kept = range(self.mix)[calls]
-        samples = [
-            [[time for n, time in enumerate(turn) if n % self.mix in kept] for turn in process]
-            for process in self.samples
-        ]
-        return replace(self, samples=samples, mix=len(kept))
+        """A copy of the record, as if each pass had held only these calls."""
+        kept_calls = range(self.mix)[calls]
+
+        def kept_samples(turn: list[float]) -> list[float]:
+            return [time for index, time in enumerate(turn) if index % self.mix in kept_calls]
+
+        samples = [[kept_samples(turn) for turn in process] for process in self.samples]
+        return replace(self, samples=samples, mix=len(kept_calls))
 
     def surprise(self) -> str | None:
         """What to warn of, if this is not the status that the study expected."""
@@ -137,36 +141,68 @@ class ComparisonRecord:
         """Raise ValueError if the parts of a record that was read do not fit together."""
         if not self.candidates:
             raise ValueError("candidates has no baseline")
-        if len({tuple(map(len, c.samples)) for c in self.candidates if c.status == "ok"}) > 1:
+        rounds_by_process = {tuple(map(len, candidate.samples)) for candidate in self.timed}
+        if len(rounds_by_process) > 1:
             raise ValueError("candidates do not share the same rounds")
-        rounds = [sum(map(len, c.samples)) for c in self.candidates if c.status == "ok"]
-        if not 0 < self.risk <= stats.RISK or (
-            rounds and rounds[0] < stats.rounds_needed(self.risk)
-        ):
+        if not self._has_possible_risk():
             raise ValueError(f"risk cannot be {self.risk}")
         validate_columns(self.columns, len(self.candidates))
 
+    def _has_possible_risk(self) -> bool:
+        """Whether the risk is in range, and the rounds are enough for an interval at that risk."""
+        if not 0 < self.risk <= stats.RISK:
+            return False
+        rounds_needed = stats.rounds_needed(self.risk)
+        return all(candidate.round_count >= rounds_needed for candidate in self.timed)
+
     def rows(self) -> list[Row]:
-        """The baseline is the first candidate that was timed."""
-        timed = {id(c): c.rounds() for c in self.candidates if c.status == "ok"}
-        times = dict(zip(timed, stats.times([*timed.values()]) if timed else [], strict=True))
-        rows, baseline = [], list[list[float]]()
-        for candidate in self.candidates:
-            row: Row = {"candidate": candidate.name, "status": candidate.status}
-            row |= dict.fromkeys(_FIGURES) | {"message": candidate.message}
-            row |= {name: getattr(candidate, name) for name in ("error", "size_bytes", "placement")}
-            if rounds := timed.get(id(candidate)):
-                ratio = stats.speedup(baseline, rounds, self.risk) if baseline else None
-                row |= _figures(candidate, times[id(candidate)], ratio, self.same_within)
-                row["busy_share"], baseline = self.busy_share, baseline or rounds
-                if ratio and self.cap_s and row["verdict"] == "inconclusive":
-                    said = (f"not settled: {_range(ratio)}", candidate.message)
-                    row["message"] = "; ".join(filter(None, said))
-                if row["verdict"] == "same" and self.same_within > stats.BAND:
-                    said = (f"surely within {self.same_within:.0%}", candidate.message)
-                    row["message"] = "; ".join(filter(None, said))
-            rows.append(row)
+        """A row for each candidate. The baseline is the first candidate that was timed."""
+        rows = [_untimed_row(candidate) for candidate in self.candidates]
+        timed_rows = [row for row in rows if row["status"] == "ok"]
+        for row, figures in zip(timed_rows, self._timed_figures(), strict=True):
+            row.update(figures)
         return joined(rows, self.columns)
+
+    def _timed_figures(self) -> list[Row]:
+        """For each candidate that was timed, the cells that follow from the timing."""
+        if not self.timed:
+            return []
+        rounds = [candidate.rounds() for candidate in self.timed]
+        times = stats.times(rounds)
+        all_figures = []
+        for index, candidate in enumerate(self.timed):
+            figures = _time_figures(candidate, times[index])
+            figures["busy_share"] = self.busy_share
+            if index == 0:
+                figures.update(speedup=1.0, speedup_low=1.0, speedup_high=1.0, verdict="baseline")
+            else:
+                speedup = stats.speedup(rounds[0], rounds[index], self.risk)
+                figures |= self._speedup_figures(candidate, speedup)
+            all_figures.append(figures)
+        return all_figures
+
+    def _speedup_figures(self, candidate: CandidateRecord, speedup: stats.Interval) -> Row:
+        verdict = stats.verdict(speedup, self.same_within)
+        figures: Row = {
+            "speedup": speedup.value,
+            "speedup_low": speedup.low,
+            "speedup_high": speedup.high,
+            "verdict": verdict,
+        }
+        remark = self._remark_on(verdict, speedup)
+        if remark:
+            figures["message"] = f"{remark}; {candidate.message}" if candidate.message else remark
+        return figures
+
+    def _remark_on(self, verdict: str, speedup: stats.Interval) -> str | None:
+        """What a row's message says of a verdict that hit the cap, or that has a wider band."""
+        if verdict == "inconclusive" and self.cap_s:
+            slowest = _as_change(speedup.low)
+            fastest = _as_change(speedup.high)
+            return f"not settled: the truth lies between {slowest} and {fastest}"
+        if verdict == "same" and self.same_within > stats.BAND:
+            return f"surely within {self.same_within:.0%}"
+        return None
 
     def busy_warning(self) -> str | None:
         if not self.busy or self.busy_share is None:
@@ -192,30 +228,40 @@ class PointRecord:
     reused: bool = False
 
     def surprises(self) -> list[str]:
+        """What to warn of: the point's failure, or its candidates' unexpected statuses."""
         if self.status not in ("ok", "unavailable"):
             return [f"{self.status}: {self.message}"]
-        candidates = self.comparison.candidates if self.comparison else []
-        return [text for candidate in candidates if (text := candidate.surprise())]
+        if self.comparison is None:
+            return []
+        warnings = [candidate.surprise() for candidate in self.comparison.candidates]
+        return [warning for warning in warnings if warning]
 
     def rows(self) -> list[Row]:
+        """A row for each candidate of the point's comparison, or else one row of its figures."""
+        if self.comparison is None:
+            return [self._row(self.status, self.message, self.figures)]
+        rows = []
+        for figures in self.comparison.rows():
+            status = figures.pop("status")
+            message = figures.pop("message")
+            rows.append(self._row(status, message, figures))
+        return rows
+
+    def _row(self, status: str, message: str | None, figures: Row) -> Row:
         origin = {
             "machine": self.machine.name,
             "measured_at": self.measured_at,
             "reused": self.reused,
         }
-        rows = []
-        for result in self.comparison.rows() if self.comparison else [self.figures]:
-            row = self.point | {"status": self.status, "message": self.message}
-            if self.comparison:
-                row |= {name: result.pop(name) for name in ("status", "message")}
-            for name, value in result.items():
-                # A name that is taken keeps both values, unless they say the same.
-                if name in origin or (name in row and value is not None and row[name] != value):
-                    row[f"{name}_result"] = value
-                else:
-                    row.setdefault(name, value)
-            rows.append(row | origin)
-        return rows
+        row = self.point | {"status": status, "message": message}
+        for name, value in figures.items():
+            # A name that is taken keeps both values, unless they say the same.
+            disagrees = name in row and value is not None and row[name] != value
+            if disagrees or name in origin:
+                row[f"{name}_result"] = value
+            else:
+                row.setdefault(name, value)
+        return row | origin
 
 
 @dataclass(frozen=True)
@@ -229,10 +275,12 @@ class SweepRecord:
     def validate(self) -> None:
         """Raise ValueError if a study's own columns do not fit the rows."""
         if self.columns:
-            validate_columns(self.columns, sum(len(point.rows()) for point in self.points))
+            row_count = sum(len(point.rows()) for point in self.points)
+            validate_columns(self.columns, row_count)
 
     def rows(self) -> list[Row]:
-        return joined([row for point in self.points for row in point.rows()], self.columns)
+        rows = [row for point in self.points for row in point.rows()]
+        return joined(rows, self.columns)
 
 
 def validate_columns(columns: dict[str, list[Any]], rows: int) -> None:
@@ -258,46 +306,28 @@ def joint_digest(parts: Iterable[str | None]) -> str | None:
 
 
 def now() -> str:
+    """The present time, as a record's ``measured_at`` holds it."""
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def plain(value: Any) -> Any:
-    """The form of a parameter or figure that a table holds and a file keeps."""
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if isinstance(value, float) and not isinstance(value, enum.Enum):
-        return float(value)
-    if isinstance(value, list | tuple | range):
-        return tuple(plain(item) for item in value)
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if not isinstance(value, type) and hasattr(value, "tolist"):
-        listed = value.tolist()
-        return float(listed) if type(listed) is type(value) else plain(listed)  # A long double.
-    if isinstance(value, numbers.Real) and type(value).__str__ is object.__str__:
-        return float(value)
-    if getattr(value, "__name__", None) == "<lambda>":
-        return f"lambda at line {value.__code__.co_firstlineno}"
-    return getattr(value, "__name__", None) or str(value)
+def _as_change(speedup: float) -> str:
+    if speedup >= 1:
+        return f"{speedup - 1:.1%} faster"
+    return f"{1 / speedup - 1:.1%} slower"
 
 
-def _range(ratio: stats.Interval) -> str:
-    slowest, fastest = (
-        f"{end - 1:.1%} faster" if end >= 1 else f"{1 / end - 1:.1%} slower"
-        for end in (ratio.low, ratio.high)
-    )
-    return f"the truth lies between {slowest} and {fastest}"
+def _untimed_row(candidate: CandidateRecord) -> Row:
+    """A candidate's row with every column in order, and None for all that the timing gives."""
+    row: Row = {"candidate": candidate.name, "status": candidate.status}
+    row |= dict.fromkeys(_FIGURES)
+    row["error"] = candidate.error
+    row["size_bytes"] = candidate.size_bytes
+    row["placement"] = candidate.placement
+    row["message"] = candidate.message
+    return row
 
 
-def _figures(
-    candidate: CandidateRecord,
-    median: stats.Interval,
-    speedup: stats.Interval | None,
-    same_within: float,
-) -> Row:
-    ratio = speedup or stats.Interval(1.0, 1.0, 1.0)
+def _time_figures(candidate: CandidateRecord, median: stats.Interval) -> Row:
     # The mean of a loop hides its slow calls, so only single calls give percentiles.
     samples = candidate.samples if candidate.loops == 1 else []
     calls = sorted(call for process in samples for turn in process for call in turn)
@@ -306,13 +336,11 @@ def _figures(
         "median_low_s": median.low,
         "median_high_s": median.high,
         "first_call_s": candidate.first_call_s,
-        "speedup": ratio.value,
-        "speedup_low": ratio.low,
-        "speedup_high": ratio.high,
-        "verdict": stats.verdict(ratio, same_within) if speedup else "baseline",
-        **{f"p{percent}_s": stats.percentile(calls, percent) for percent in (50, 90, 99)},
+        "p50_s": stats.percentile(calls, 50),
+        "p90_s": stats.percentile(calls, 90),
+        "p99_s": stats.percentile(calls, 99),
         "slowest_s": calls[-1] if calls else None,
-        "rounds": sum(map(len, candidate.samples)),
+        "rounds": candidate.round_count,
         "processes": len(candidate.samples) if candidate.isolated else 1,
         "threads": candidate.threads,
         "peak_memory_bytes": candidate.peak_memory_bytes,

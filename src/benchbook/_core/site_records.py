@@ -23,13 +23,16 @@ class TableRecord:
     digest: str | None = None
 
     def __post_init__(self) -> None:
-        for name, value in (cell for row in self.rows for cell in row.items()):
-            if isinstance(value, dict | tuple) or (isinstance(value, int) and abs(value) >= 2**63):
-                raise ValueError(f"the column {name[:40]!r} cannot hold {str(value)[:40]}")
+        for row in self.rows:
+            for name, value in row.items():
+                if not _fits_a_cell(value):
+                    raise ValueError(f"the column {name[:40]!r} cannot hold {str(value)[:40]}")
 
 
 @dataclass(frozen=True)
 class StudyRecord:
+    """What one study's page showed."""
+
     #: Its script's name, without ``plot_``. A result that was saved alone has none.
     name: str
     title: str
@@ -37,10 +40,18 @@ class StudyRecord:
     machines: list[Machine]
     measured_at: str | None
     tables: list[TableRecord]
+    #: Whether it ran at the small sizes of a quick build.
     quick: bool = False
+    #: Whether other work took enough of the CPUs to change its results.
     busy: bool = False
 
 
 @dataclass(frozen=True)
 class SiteRecord:
     studies: list[StudyRecord]
+
+
+def _fits_a_cell(value: object) -> bool:
+    if isinstance(value, int):
+        return abs(value) < 2**63
+    return not isinstance(value, dict | tuple)

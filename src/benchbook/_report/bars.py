@@ -6,55 +6,54 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchbook._report.marks import HALO, LIMIT, PREDICTION, reach
+from benchbook._report.marks import HALO, LIMIT, PREDICTION, highest_shown, keep_literal
 
 # In rows. A bar's value stands in its upper half, and its whisker and prediction in its lower.
-_THICKNESS, _VALUE, _WHISKER = 0.74, -0.13, 0.24
-# A letter's width, as a share of the axes' on a phone.
-_LETTER = 0.018
+_THICKNESS = 0.74
+_VALUE_OFFSET = -0.13
+_WHISKER_OFFSET = 0.24
+# As shares of the axes' width on a phone: a letter, and the least that is left for a bar.
+_LETTER_WIDTH = 0.018
+_LEAST_ROOM_FOR_A_BAR = 0.55
+_WHISKER_STYLE: Any = {"color": "0.1", "linewidth": 1.2, "markersize": 5}
 
 
 def height(marks: pd.DataFrame) -> float:
     """The inches that a figure of these bars needs."""
-    headings = len(set(marks["heading"]) - {""})
-    return 1.3 + 0.36 * (len(marks) + headings)
+    heading_count = len(set(marks["heading"]) - {""})
+    return 1.3 + 0.36 * (len(marks) + heading_count)
 
 
-def draw(ax: Axes, marks: pd.DataFrame, limits: Mapping[str, float], prediction: str) -> None:
-    """``marks`` has each bar's name, heading, colour, text, y, low, high and predicted."""
-    marks = marks.assign(place=_write_headings(ax, marks))
-    end = reach(marks, limits.values())
-    widths = marks["y"].fillna(0)
-    ax.barh(marks["place"], widths, _THICKNESS, color=list(marks["colour"]))
-    for bar in marks.itertuples():
-        _draw_whisker(ax, bar, end)
-    for text, width, place in zip(marks["text"], widths, marks["place"], strict=True):
-        _write(ax, text, (max(width, 0), place + _VALUE), "data")
+def draw(ax: Axes, marks: pd.DataFrame, limits: Mapping[str, float], prediction_label: str) -> None:
+    """Draw the bars. ``marks`` has their name, heading, colour, text, y, low, high, predicted."""
+    marks = marks.assign(place=_write_headings(ax, marks), width=marks["y"].fillna(0))
+    axis_end = highest_shown(marks, limits.values())
+    ax.barh(marks["place"], marks["width"], _THICKNESS, color=list(marks["colour"]))
+    for bar in marks.to_dict("records"):
+        _draw_whisker(ax, bar["low"], bar["high"], bar["place"] + _WHISKER_OFFSET, axis_end)
+        bar_end = (max(bar["width"], 0), bar["place"] + _VALUE_OFFSET)
+        _write(ax, bar["text"], bar_end, coordinates="data")
 
     if marks["predicted"].notna().any():
-        places = marks["place"] + _WHISKER
-        ax.plot(marks["predicted"], places, linestyle="none", label=prediction, **PREDICTION)
+        places = marks["place"] + _WHISKER_OFFSET
+        ax.plot(marks["predicted"], places, linestyle="none", label=prediction_label, **PREDICTION)
     for name, value in limits.items():
         ax.axvline(value, label=name, **LIMIT)
-    if ax.get_legend_handles_labels()[0]:
+    legend_handles, _ = ax.get_legend_handles_labels()
+    if legend_handles:
         legend = ax.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), borderpad=0)
-        for text in legend.get_texts():
-            text.set_parse_math(False)
-
-    ax.set_yticks(marks["place"], list(marks["name"]), parse_math=False)
-    ax.tick_params(axis="y", length=0)
-    ax.set_ylim(max(marks["place"], default=0) + 0.6, -0.6)
-    ax.set_xlim(min([0, *widths]), _with_room_for_texts(marks, end))
-    ax.locator_params(axis="x", integer=bool((widths % 1 == 0).all()))
-    ax.grid(axis="x", color="0.9")
+        keep_literal(legend)
+    _set_axes(ax, marks, axis_end)
 
 
 def _write_headings(ax: Axes, marks: pd.DataFrame) -> "pd.Series[int]":
     """Give each heading a row of its own, and return the rows that are left for the bars."""
-    places, place = {}, 0
+    places = {}
+    place = 0
     for heading, members in marks.groupby("heading", sort=False):
         if heading:
-            _write(ax, str(heading), (0, place + 0.1), ("axes fraction", "data"), weight="bold")
+            left_edge = (0, place + 0.1)
+            _write(ax, str(heading), left_edge, ("axes fraction", "data"), weight="bold")
             place += 1
         for index in members.index:
             places[index] = place
@@ -62,12 +61,13 @@ def _write_headings(ax: Axes, marks: pd.DataFrame) -> "pd.Series[int]":
     return pd.Series(places, dtype=int)
 
 
-def _write(ax: Axes, text: str, point: tuple[float, float], units: Any, **style: Any) -> None:
+def _write(ax: Axes, text: str, point: tuple[float, float], coordinates: Any, **style: Any) -> None:
+    """Write a text just to the right of a point."""
     ax.annotate(
         text,
-        point,
-        (4, 0),
-        xycoords=units,
+        xy=point,
+        xycoords=coordinates,
+        xytext=(4, 0),
         textcoords="offset points",
         va="center",
         fontsize=9,
@@ -77,19 +77,32 @@ def _write(ax: Axes, text: str, point: tuple[float, float], units: Any, **style:
     )
 
 
-def _draw_whisker(ax: Axes, bar: Any, end: float) -> None:
-    if not bar.low < bar.high:
+def _draw_whisker(ax: Axes, low: float, high: float, place: float, axis_end: float) -> None:
+    """Draw an interval. One that runs past the axis ends there, in an arrowhead."""
+    has_interval = low < high  # This is false for NaN too.
+    if not has_interval:
         return
-    place, high = bar.place + _WHISKER, min(bar.high, end)
-    style: Any = {"color": "0.1", "linewidth": 1.2, "markersize": 5}
-    ax.plot([bar.low, high], [place, place], marker="|", **style)
-    if high < bar.high:
-        ax.plot(high, place, marker=">", **style)
+    ax.plot([low, min(high, axis_end)], [place, place], marker="|", **_WHISKER_STYLE)
+    if high > axis_end:
+        ax.plot(axis_end, place, marker=">", **_WHISKER_STYLE)
 
 
-def _with_room_for_texts(marks: pd.DataFrame, end: float) -> float:
+def _set_axes(ax: Axes, marks: pd.DataFrame, axis_end: float) -> None:
+    ax.set_yticks(marks["place"], list(marks["name"]), parse_math=False)
+    ax.tick_params(axis="y", length=0)
+    last_place = max(marks["place"], default=0)
+    ax.set_ylim(last_place + 0.6, -0.6)  # The first row is at the top.
+    ax.set_xlim(min([0, *marks["width"]]), _with_room_for_texts(marks, axis_end))
+    are_whole_numbers = bool((marks["width"] % 1 == 0).all())
+    ax.locator_params(axis="x", integer=are_whole_numbers)
+    ax.grid(axis="x", color="0.9")
+
+
+def _with_room_for_texts(marks: pd.DataFrame, axis_end: float) -> float:
     """The right end of an axis on which every bar's text fits."""
-    ends = [1.04 * end]
-    for width, text in zip(marks["y"].fillna(0), marks["text"], strict=True):
-        ends.append(width / max(1 - _LETTER * (len(text) + 1), 0.55))
+    ends = [1.04 * axis_end]
+    for width, text in zip(marks["width"], marks["text"], strict=True):
+        text_share = _LETTER_WIDTH * (len(text) + 1)
+        bar_share = max(1 - text_share, _LEAST_ROOM_FOR_A_BAR)
+        ends.append(width / bar_share)
     return max(ends) or 1

@@ -8,9 +8,13 @@ from benchbook._report import units
 
 def rate(row: Mapping[str, Any], amount: float, name: str) -> dict[str, float | None]:
     """The columns for ``amount`` over a row's time, such as its operations a second."""
-    time, low, high = _with_ends(row, "median_s")
-    values = (amount / each if each else None for each in (time, high, low))
-    return dict(zip((name, *units.interval_columns(name)), values, strict=True))
+    time, shortest, longest = _time_and_interval(row, "median_s")
+    low_column, high_column = units.interval_columns(name)
+    return {
+        name: _quotient(amount, time),
+        low_column: _quotient(amount, longest),
+        high_column: _quotient(amount, shortest),
+    }
 
 
 def speedup(
@@ -22,11 +26,23 @@ def speedup(
 
     Its interval sets the ends of one time's against the other's, and so is wide on purpose.
     """
-    (time, low, high), theirs = _with_ends(row, columns[1]), _with_ends(baseline, columns[0])
-    values = (a / b if a and b else None for a, b in zip(theirs, (time, high, low), strict=True))
-    return dict(zip(("speedup", "speedup_low", "speedup_high"), values, strict=True))
+    baseline_column, row_column = columns
+    baseline_time, baseline_low, baseline_high = _time_and_interval(baseline, baseline_column)
+    time, low, high = _time_and_interval(row, row_column)
+    return {
+        "speedup": _quotient(baseline_time, time),
+        "speedup_low": _quotient(baseline_low, high),
+        "speedup_high": _quotient(baseline_high, low),
+    }
 
 
-def _with_ends(row: Mapping[str, Any], column: str) -> list[float | None]:
-    values = (row.get(name) for name in (column, *units.interval_columns(column)))
+def _time_and_interval(row: Mapping[str, Any], column: str) -> list[float | None]:
+    """A row's time and its interval's ends, with None for each that is not a positive number."""
+    values = [row.get(name) for name in (column, *units.interval_columns(column))]
     return [value if value is not None and value > 0 else None for value in values]
+
+
+def _quotient(amount: float | None, time: float | None) -> float | None:
+    if amount is None or time is None:
+        return None
+    return amount / time

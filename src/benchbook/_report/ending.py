@@ -8,16 +8,16 @@ from benchbook._report import outlets
 
 
 def explain(error: Unavailable) -> None:
-    """The reason becomes the study's answer, unless it already has one."""
-    outlet = outlets.current()
-    if outlet.answered:
-        outlet.remark(error.as_sentence("Nothing more"))
+    """Show the reason as the study's answer, or as a remark if it already has an answer."""
+    display = outlets.current()
+    if display.answered:
+        display.remark(error.as_sentence("Nothing more"))
     else:
-        outlet.answer(error.as_sentence("Nothing"))
+        display.answer(error.as_sentence("Nothing"))
 
 
 def handle_in_scripts() -> None:
-    """A script that ends so has done all that it can here, and exits with status 0."""
+    """Have a script that raises Unavailable exit with status 0, as it has done all that it can."""
     usual_hook = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

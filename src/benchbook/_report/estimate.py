@@ -35,8 +35,8 @@ class Estimate(float):
     def __repr__(self) -> str:
         if math.isnan(self):
             return "not measured"
-        parts = units.write_interval(self._column, float(self), self.low, self.high)
-        return " ".join(parts).strip()
+        value, interval = units.write_interval(self._column, float(self), self.low, self.high)
+        return f"{value} {interval}".strip()
 
     def __format__(self, specification: str) -> str:
         return format(float(self), specification) if specification else repr(self)
@@ -49,4 +49,4 @@ def from_row(row: dict[str, Any], column: str) -> Estimate:
     if row[column] is None:
         return Estimate(math.nan)
     low, high = units.interval_columns(column)
-    return Estimate(row[column], row.get(low), row.get(high), column)
+    return Estimate(row[column], low=row.get(low), high=row.get(high), column=column)

@@ -24,23 +24,14 @@ class Latencies(Sweep):
 
         ``limit`` is in seconds, and replaces the one that was given to :func:`under_load`.
         """
-        return [row["candidate"] for row in self._best_rows(limit)]
-
-    def _best_rows(self, limit: float | None) -> list[Row]:
-        """The lowest latency comes first, and a row whose latency is surely higher is left out."""
-        limit = limit or self._limit()
-        if limit is None:
-            raise ValueError("there is no latency limit; pass one in seconds, such as limit=0.05")
-        within = [row for row in self.rows() if is_within(row, limit)]
-        highest_rate = max((row["requests_per_s"] for row in within), default=None)
-        best = [row for row in within if row["requests_per_s"] == highest_rate]
-        best.sort(key=lambda row: row["p99_s"])
-        return [row for row in best if row["p99_low_s"] <= best[0]["p99_high_s"]]
+        best_rows = self._best_rows(self._required_limit(limit))
+        return [row["candidate"] for row in best_rows]
 
     def summary(self, limit: float | None = None) -> str:
         """Name the best layout within the limit, with its rate and its latency."""
+        limit = self._required_limit(limit)
         leaders = self._best_rows(limit)
-        goal = f"a p99 latency of {units.duration(limit or self._limit() or 0)}"
+        goal = f"a p99 latency of {units.duration(limit)}"
         if not leaders:
             return f"No layout is surely within {goal} at any rate that was tried."
         best, *tied = leaders
@@ -56,12 +47,34 @@ class Latencies(Sweep):
 
     def plot(self, y: str = "p99_s", x: str | None = "requests_per_s", **options: Any) -> Axes:
         """Draw the 99th percentile against the rate, with the limit."""
-        if y == "p99_s" and (limit := self._limit()):
+        limit = self._limit()
+        if y == "p99_s" and limit:
             options.setdefault("limits", {"the limit": limit})
         return super().plot(y, x, **options)
 
+    def _best_rows(self, limit: float) -> list[Row]:
+        """The rows at the highest rate that is within the limit, with the lowest latency first.
+
+        A row whose latency is surely higher than the first's is left out.
+        """
+        within = [row for row in self.rows() if is_within(row, limit)]
+        if not within:
+            return []
+        highest_rate = max(row["requests_per_s"] for row in within)
+        best = [row for row in within if row["requests_per_s"] == highest_rate]
+        best.sort(key=lambda row: row["p99_s"])
+        return [row for row in best if row["p99_low_s"] <= best[0]["p99_high_s"]]
+
+    def _required_limit(self, given: float | None) -> float:
+        limit = given or self._limit()
+        if limit is None:
+            raise ValueError("there is no latency limit; pass one in seconds, such as limit=0.05")
+        return limit
+
     def _limit(self) -> float | None:
-        return next((row.get("limit_s") for row in self._rows()), None)
+        """The limit that was given to ``under_load``, which every row has."""
+        rows = self._rows()
+        return rows[0].get("limit_s") if rows else None
 
 
 def is_within(row: Row, limit: float) -> bool:

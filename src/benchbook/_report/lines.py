@@ -9,74 +9,95 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from benchbook._report.marks import LIMIT, PREDICTION, Label, label_points, reach
+from benchbook._report.marks import LIMIT, PREDICTION, Label, highest_shown, label_points
 
 _LABEL_LETTERS = 16
+# Up to this many whole numbers on the x axis get a tick each.
+_MOST_OWN_TICKS = 10
 
 
 def draw(
-    ax: Axes, marks: pd.DataFrame, limits: Mapping[str, float], prediction: str, log: str
+    ax: Axes, marks: pd.DataFrame, limits: Mapping[str, float], prediction_label: str, log: str
 ) -> None:
-    """``marks`` has each point's name, colour, text, x, y, low, high and predicted."""
-    marks, continuous = _place_on_x_axis(ax, marks, log)
-    top = reach(marks, limits.values())
-    labels, missing = [], []
-    for name, points in marks.groupby("name", sort=False):
-        points = points.sort_values("x")
-        measured = points.dropna(subset="y")
-        if measured.empty:
-            missing.append((str(name), points["text"].iloc[0]))
-            continue
-        joined = continuous and not points["x"].duplicated().any()
-        _draw_line(ax, points, top, joined)
-        last = measured.iloc[-1]
-        labels.append(Label(last["x"], last["y"], str(name), last["colour"]))
-        if not (predicted := points.dropna(subset="predicted")).empty:
-            ax.plot(predicted["x"], predicted["predicted"], ls="--", lw=1, **PREDICTION)
-            last = predicted.iloc[-1]
-            labels.append(Label(last["x"], last["predicted"], prediction, "0.15"))
+    """Draw the lines. ``marks`` has each point's name, colour, text, x, y, low, high, predicted."""
+    x_is_numeric = _is_numeric(marks["x"])
+    if not x_is_numeric:
+        marks = marks.assign(x=_place_categories(ax, marks["x"]))
+    elif "x" not in log:
+        _tick_few_whole_numbers(ax, marks["x"])
+    top = highest_shown(marks, limits.values())
+
+    labels = []
+    unmeasured = []
+    for name, unordered in marks.groupby("name", sort=False):
+        points = unordered.sort_values("x")
+        if points["y"].notna().any():
+            is_joined = x_is_numeric and points["x"].is_unique
+            labels.append(_draw_line(ax, points, top, is_joined))
+            if points["predicted"].notna().any():
+                labels.append(_draw_prediction(ax, points, prediction_label))
+        elif name:  # A point that failed as a whole has no candidate, and so no name.
+            unmeasured.append(f"{name!s}: {points['text'].iloc[0]}")
 
     for value in limits.values():
         ax.axhline(value, **LIMIT)
     _set_scales(ax, marks, limits, top, log)
-    bottom, right = ax.get_ylim()[0], ax.get_xlim()[1]
-    labels += [Label(right, value, name, "none") for name, value in limits.items()]
-    # A point that failed as a whole has no candidate, and so no name.
-    labels += [Label(right, bottom, f"{name}: {why}", "none") for name, why in missing if name]
+    bottom, _ = ax.get_ylim()
+    _, right = ax.get_xlim()
+    labels += [Label(right, value, name, colour="none") for name, value in limits.items()]
+    labels += [Label(right, bottom, text, colour="none") for text in unmeasured]
     last_x = marks.dropna(subset="y")["x"].max()
     label_points(ax, [_placed(label, last_x) for label in labels if label.text])
     ax.grid(axis="y", color="0.9")
 
 
 def _placed(label: Label, last_x: float) -> Label:
-    """A line that ends early is labelled there, since a leader would look like more of it."""
+    """The label, wrapped and sent to the margin.
+
+    A line that ends early is labelled there, since a line to the margin would look like more of it.
+    """
     ends_early = label.x < last_x
     return label._replace(text=textwrap.fill(label.text, _LABEL_LETTERS), in_margin=not ends_early)
 
 
-def _place_on_x_axis(ax: Axes, marks: pd.DataFrame, log: str) -> tuple[pd.DataFrame, bool]:
-    """Numbers keep their places, and anything else gets a tick each. Says if they are numbers."""
-    x = marks["x"]
-    if pd.api.types.is_numeric_dtype(x) and not pd.api.types.is_bool_dtype(x):
-        ticks = x.dropna().unique()
-        if "x" not in log and len(ticks) <= 10 and all(ticks % 1 == 0):
-            ax.set_xticks(ticks)
-        return marks, True
+def _is_numeric(x: pd.Series) -> bool:
+    return pd.api.types.is_numeric_dtype(x) and not pd.api.types.is_bool_dtype(x)
+
+
+def _tick_few_whole_numbers(ax: Axes, x: pd.Series) -> None:
+    values = x.dropna().unique()
+    if len(values) <= _MOST_OWN_TICKS and all(values % 1 == 0):
+        ax.set_xticks(values)
+
+
+def _place_categories(ax: Axes, x: pd.Series) -> pd.Series:
+    """Give each value a tick of its own, and return every point's place on the axis."""
     names = x.map(str, na_action="ignore")
     places = {name: place for place, name in enumerate(names.dropna().unique())}
     ax.set_xticks(list(places.values()), list(places), parse_math=False)
-    return marks.assign(x=names.map(places.get)), False
+    return names.map(places.get)
 
 
-def _draw_line(ax: Axes, points: pd.DataFrame, top: float, joined: bool) -> None:
+def _draw_line(ax: Axes, points: pd.DataFrame, top: float, is_joined: bool) -> Label:
+    """Draw a candidate's points with their whiskers, and return the label for the last one."""
     colour = points["colour"].iloc[0]
     below = points["y"] - points["low"]
     above = points["high"].clip(upper=top) - points["y"]
     whiskers = np.nan_to_num([below, above]).clip(min=0)
-    style = "-" if joined else "none"
+    style = "-" if is_joined else "none"
     ax.errorbar(points["x"], points["y"], whiskers, color=colour, marker="o", ls=style, capsize=3)
-    cut = points[points["high"] > top]
-    ax.plot(cut["x"], [top] * len(cut), color=colour, marker="^", ls="none")
+    cut_off = points[points["high"] > top]
+    ax.plot(cut_off["x"], [top] * len(cut_off), color=colour, marker="^", ls="none")
+    last = points.dropna(subset="y").iloc[-1]
+    return Label(last["x"], last["y"], last["name"], colour)
+
+
+def _draw_prediction(ax: Axes, points: pd.DataFrame, text: str) -> Label:
+    """Draw a candidate's predictions as a dashed line, and return the label for its end."""
+    predicted = points.dropna(subset="predicted")
+    ax.plot(predicted["x"], predicted["predicted"], ls="--", lw=1, **PREDICTION)
+    last = predicted.iloc[-1]
+    return Label(last["x"], last["predicted"], text, PREDICTION["color"])
 
 
 def _set_scales(
@@ -85,13 +106,15 @@ def _set_scales(
     if "x" in log:
         ax.set_xscale("log")
         _set_log_ticks(ax.xaxis)
-    if "y" in log and top > 0:
+    if top <= 0:
+        return
+    if "y" in log:
         drawn = [*marks["y"], *marks["low"], *marks["predicted"], *limits.values()]
         bottom = min(value for value in drawn if value > 0)
         ax.set_yscale("log")
         ax.set_ylim(bottom / 1.2, 1.2 * top)
         _set_log_ticks(ax.yaxis)
-    elif top > 0 and marks["y"].min() >= 0:
+    elif marks["y"].min() >= 0:
         ax.set_ylim(0, 1.1 * top)
 
 

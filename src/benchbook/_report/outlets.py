@@ -16,19 +16,26 @@ from matplotlib.figure import Figure
 from benchbook._report import tables
 from benchbook._report.result import _Result
 
+_LINE_WIDTH = 100
+
 
 class Outlet(ABC):
+    """A place that shows what a study gives to ``page``."""
+
     #: Whether the study has given its answer.
     answered = False
 
     @abstractmethod
-    def block(self, text: str, markup: str) -> None: ...
+    def block(self, text: str, markup: str) -> None:
+        """Show one block, which is given both as plain text and as HTML."""
 
     @abstractmethod
-    def figure(self, figure: Figure, headline: bool) -> None: ...
+    def figure(self, figure: Figure, headline: bool) -> None:
+        """Show a plot. The ``headline`` is the one that shows the study's answer."""
 
     @abstractmethod
-    def file(self, name: str, content: bytes) -> None: ...
+    def file(self, name: str, content: bytes) -> None:
+        """Offer a file to the reader."""
 
     def table(self, shown: _Result | pd.DataFrame) -> None:
         if isinstance(shown, _Result):
@@ -38,12 +45,12 @@ class Outlet(ABC):
 
     def remark(self, text: str) -> None:
         markup = f'<p class="bb-aside tex2jax_ignore">{html.escape(text)}</p>'
-        self.block(textwrap.fill(text, 100), markup)
+        self.block(textwrap.fill(text, _LINE_WIDTH), markup)
 
     def answer(self, text: str, busy: bool = False) -> None:
         self.answered = True
         text = warn_if_busy(text, busy)
-        self.block(textwrap.fill(text, 100), answer_markup(text))
+        self.block(textwrap.fill(text, _LINE_WIDTH), answer_markup(text))
 
 
 def warn_if_busy(answer: str, busy: bool) -> str:
@@ -55,14 +62,14 @@ def warn_if_busy(answer: str, busy: bool) -> str:
 
 def answer_markup(text: str) -> str:
     """A paragraph whose first sentence is bold."""
-    first, stop, rest = html.escape(text).partition(". ")
-    return f'<p class="bb-finding tex2jax_ignore"><strong>{first}{stop}</strong>{rest}</p>'
+    first_sentence, stop, rest = html.escape(text).partition(". ")
+    return f'<p class="bb-finding tex2jax_ignore"><strong>{first_sentence}{stop}</strong>{rest}</p>'
 
 
 class Terminal(Outlet):
     """Prints, and keeps files in a new temporary folder, away from the study's source."""
 
-    _figures = 0
+    _figure_count = 0
 
     @cached_property
     def _folder(self) -> Path:
@@ -72,15 +79,16 @@ class Terminal(Outlet):
         print(text, end="\n\n", flush=True)
 
     def figure(self, figure: Figure, headline: bool) -> None:
-        self._figures += 1
-        path = self._folder / f"plot-{self._figures}.png"
+        self._figure_count += 1
+        path = self._folder / f"plot-{self._figure_count}.png"
         figure.savefig(path, dpi=150)
         plt.close(figure)
         print(f"Plot: {path}", end="\n\n", flush=True)
 
     def file(self, name: str, content: bytes) -> None:
-        (self._folder / name).write_bytes(content)
-        print(f"Results: {self._folder / name}", flush=True)
+        path = self._folder / name
+        path.write_bytes(content)
+        print(f"Results: {path}", flush=True)
 
 
 class Notebook(Outlet):
@@ -106,5 +114,13 @@ gallery: Outlet | None = None
 
 
 def current() -> Outlet:
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return gallery or (Notebook() if hasattr(shell, "kernel") else _terminal)
+    """The gallery's page while a site is built, a notebook's cell in one, or else the terminal."""
+    if gallery is not None:
+        return gallery
+    return Notebook() if _is_in_a_notebook() else _terminal
+
+
+def _is_in_a_notebook() -> bool:
+    # A notebook has imported IPython already. IPython's shell in a terminal has no kernel.
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython is not None and hasattr(get_ipython(), "kernel")

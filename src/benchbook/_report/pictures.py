@@ -5,101 +5,161 @@ import copy
 import html
 import io
 import textwrap
-from typing import Any
+from typing import cast
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 DPI = 200
+_CSS_PIXELS_PER_INCH = 100
 # In inches: a phone's column, a character, and a line of a legend or a label.
-_NARROW, _LETTER, _LINE = 3.7, 0.09, 0.22
-_LETTERS_IN_A_LINE = 22
+_PHONE_WIDTH = 3.7
+_LETTER_WIDTH = 0.09
+_LINE_HEIGHT = 0.22
+# The letters that fit on a line of each kind of text, on a phone.
+_TEXT_LETTERS = 22
+_AXIS_LABEL_LETTERS = 26
+_X_TICK_LETTERS = 10
+_Y_TICK_LETTERS = 17
+_DESCRIPTION_LETTERS = 700
 
 
 def wide(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=DPI)
+    """The figure as a PNG file, at its own size."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=DPI)
     return buffer.getvalue()
 
 
 def narrow(figure: Figure) -> bytes | None:
-    """Laid out again with text of the same size. A grid of plots would not fit."""
-    if len(figure.axes) != 1 or figure.get_figwidth() <= _NARROW:
+    """The figure as a PNG file for a phone, laid out again with text of the same size.
+
+    It is None for a figure that is narrow already, and for a grid of plots, which would not fit.
+    """
+    if len(figure.axes) != 1 or figure.get_figwidth() <= _PHONE_WIDTH:
         return None
     figure = copy.deepcopy(figure)
     try:
-        (ax,) = figure.axes
-        figure.set_size_inches(_NARROW, figure.get_figheight() + _LINE * _rearrange(ax))
+        ax = figure.axes[0]
+        added_lines = _rearrange(ax)
+        figure.set_size_inches(_PHONE_WIDTH, figure.get_figheight() + _LINE_HEIGHT * added_lines)
         figure.set_layout_engine("constrained")
-        figure.draw_without_rendering()
-        room = int(_NARROW * (1 - ax.get_position().x0) / _LETTER)
-        for place in ("left", "center"):
-            if title := ax.get_title(place):
-                ax.set_title(textwrap.fill(title, max(room - 2, 10)), loc=place, parse_math=False)
+        figure.draw_without_rendering()  # The room for a title is known only after the layout.
+        _wrap_titles(ax)
         return wide(figure)
     finally:
         plt.close(figure)
 
 
 def description(figure: Figure) -> str:
-    """Its titles and axes, and then its values, which ``plot`` keeps in the axes' label."""
+    """The figure's alternative text: its titles and axes, and then its values."""
     parts = []
     for ax in figure.axes:
-        axes = " against ".join(filter(None, [ax.get_ylabel(), ax.get_xlabel()]))
-        keys = [text.get_text() for text in legend.get_texts()] if (legend := ax.legend_) else []
-        parts += [
-            ax.get_title("left"),
-            ax.get_title(),
-            axes,
-            str(ax.get_label()) or ", ".join(keys),
-        ]
-    return textwrap.shorten(f"Plot: {'. '.join(filter(None, parts)) or 'untitled'}.", 700)
+        axis_labels = [label for label in (ax.get_ylabel(), ax.get_xlabel()) if label]
+        parts += [ax.get_title("left"), ax.get_title(), " against ".join(axis_labels), _values(ax)]
+    text = ". ".join(part for part in parts if part) or "untitled"
+    return textwrap.shorten(f"Plot: {text}.", _DESCRIPTION_LETTERS)
 
 
 def opening(small: bytes | None, width: int) -> str:
-    """What comes before the ``img`` in a ``picture``. The width is the wide image's, in pixels."""
-    phone = f'<source media="(max-width: 36em)" srcset="{_address(small)}">' if small else ""
-    return f'<picture class="bb-plot" style="max-width: {100 * width // DPI}px">{phone}'
+    """The HTML that comes before the ``img`` in a ``picture``.
+
+    ``small`` is the image for a phone, and ``width`` is that of the wide image, in pixels.
+    """
+    css_width = _CSS_PIXELS_PER_INCH * width // DPI
+    markup = f'<picture class="bb-plot" style="max-width: {css_width}px">'
+    if small:
+        markup += f'<source media="(max-width: 36em)" srcset="{_data_url(small)}">'
+    return markup
 
 
 def image(ax: Axes) -> str:
-    """For a page that loads nothing else."""
-    figure: Any = ax.figure
-    tag = f'<img alt="{html.escape(description(figure))}" src="{_address(wide(figure))}">'
-    return f"{opening(narrow(figure), int(figure.get_figwidth() * DPI))}{tag}</picture>"
+    """A plot as HTML that holds its own images, for a page that loads nothing else."""
+    figure = cast(Figure, ax.figure)
+    tag = f'<img alt="{html.escape(description(figure))}" src="{_data_url(wide(figure))}">'
+    width = int(figure.get_figwidth() * DPI)
+    return f"{opening(narrow(figure), width)}{tag}</picture>"
 
 
-def _address(png: bytes) -> str:
+def _data_url(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
+def _values(ax: Axes) -> str:
+    """The values that ``plot`` keeps in the axes' label, or else the names in the legend."""
+    values = str(ax.get_label())
+    legend = ax.get_legend()
+    if values or legend is None:
+        return values
+    return ", ".join(text.get_text() for text in legend.get_texts())
+
+
 def _rearrange(ax: Axes) -> float:
-    """Break the long labels, and move the legend above. Returns the lines that this takes."""
-    lines = 1.0
-    for axis, letters in ((ax.xaxis, 10), (ax.yaxis, 17)):
-        parts = axis.label.get_text().replace(" (", "\n(").split("\n")
-        axis.label.set_text("\n".join(textwrap.fill(part, 26) for part in parts))
-        names = [text.get_text() for text in axis.get_ticklabels()]
-        if any(len(name) > letters and not name.startswith("$\\math") for name in names):
-            broken = [
-                "\n".join(textwrap.fill(part, letters) for part in name.split("\n"))
-                for name in names
-            ]
-            axis.set_ticks(axis.get_ticklocs(), broken, parse_math=False)
-            most = max(name.count("\n") for name in broken)
-            lines += max(0.8 * most - 0.6, 0) * len(names) if axis is ax.yaxis else most
-    if legend := ax.get_legend():
-        legend.set_loc("lower left")
-        legend.set_bbox_to_anchor((0, 1.0 + 0.1 * bool(ax.get_title("left") or ax.get_title())))
-        lines += len(legend.get_texts()) - 2
-        lines += sum(_wrap(text) for text in legend.get_texts())
-    beside_marks = [text for text in ax.texts if text.get_fontweight() != "bold"]
-    return lines + sum(_wrap(text) for text in beside_marks)
+    """Break the long labels, move the legend above, and return the lines that this adds."""
+    _wrap_axis_label(ax.xaxis)
+    _wrap_axis_label(ax.yaxis)
+    added_lines = 1.0 + _wrap_ticks(ax.xaxis, _X_TICK_LETTERS)
+    # Every bar's row grows for the name with the most breaks, less the room that a row has spare.
+    y_breaks = _wrap_ticks(ax.yaxis, _Y_TICK_LETTERS)
+    added_lines += max(0.8 * y_breaks - 0.6, 0) * len(ax.yaxis.get_ticklabels())
+    added_lines += _move_legend_above(ax)
+    for text in ax.texts:
+        is_heading = text.get_fontweight() == "bold"
+        if not is_heading:
+            added_lines += _wrap_text(text)
+    return added_lines
 
 
-def _wrap(text: Text) -> int:
+def _wrap_axis_label(axis: Axis) -> None:
+    label = axis.label.get_text().replace(" (", "\n(")
+    axis.label.set_text(_wrapped(label, _AXIS_LABEL_LETTERS))
+
+
+def _wrap_ticks(axis: Axis, letters: int) -> int:
+    """Break the ticks' names if one is too long, and return the most breaks in any of them."""
+    names = [text.get_text() for text in axis.get_ticklabels()]
+    # Matplotlib's own labels on a logarithmic axis are long only as markup.
+    plain_names = [name for name in names if not name.startswith("$\\math")]
+    if all(len(name) <= letters for name in plain_names):
+        return 0
+    broken = [_wrapped(name, letters) for name in names]
+    axis.set_ticks(axis.get_ticklocs(), broken, parse_math=False)
+    return max(name.count("\n") for name in broken)
+
+
+def _move_legend_above(ax: Axes) -> int:
+    """Put the legend above the axes and their title, and return the lines that this adds."""
+    legend = ax.get_legend()
+    if legend is None:
+        return 0
+    has_title = ax.get_title("left") or ax.get_title()
+    legend.set_loc("lower left")
+    legend.set_bbox_to_anchor((0, 1.1 if has_title else 1.0))
+    texts = legend.get_texts()
+    breaks = sum(_wrap_text(text) for text in texts)
+    return len(texts) + breaks - 2
+
+
+def _wrap_titles(ax: Axes) -> None:
+    room = _PHONE_WIDTH * (1 - ax.get_position().x0)
+    letters = max(int(room / _LETTER_WIDTH) - 2, 10)
+    for place in ("left", "center"):
+        title = ax.get_title(place)
+        if title:
+            ax.set_title(textwrap.fill(title, letters), loc=place, parse_math=False)
+
+
+def _wrap_text(text: Text) -> int:
     """Break a text that is too long for a phone, and return the lines that this adds."""
-    before = text.get_text().split("\n")
-    text.set_text("\n".join(textwrap.fill(line, _LETTERS_IN_A_LINE) for line in before))
-    return len(text.get_text().split("\n")) - len(before)
+    before = text.get_text()
+    after = _wrapped(before, _TEXT_LETTERS)
+    text.set_text(after)
+    return after.count("\n") - before.count("\n")
+
+
+def _wrapped(text: str, letters: int) -> str:
+    """The text in lines of at most so many letters. It keeps the breaks that it has."""
+    return "\n".join(textwrap.fill(line, letters) for line in text.split("\n"))

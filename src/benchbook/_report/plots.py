@@ -7,24 +7,37 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 
+from benchbook._core.records import Row
 from benchbook._report import bars, lines, tables, units
+from benchbook._report.marks import NO_CHANGE
 from benchbook._report.rows import RESULT_COLUMN, Rows, as_dicts, as_frame
 
 # Distinguishable with the common kinds of colour blindness.
 _PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#777777", "#332288")
 _NEUTRAL = "#5b7c99"
-_colours: dict[str, str] = {}
+_MOST_ROWS_DESCRIBED = 30
+# The colour that each name was first given, so that it is the same in all of a site's plots.
+_colour_by_name: dict[str, str] = {}
 
 
 def colours(names: list[str]) -> list[str]:
     """A colour for each name. A name keeps its own, unless another in this plot has it."""
+    distinct = dict.fromkeys(names)
+    known = [name for name in distinct if name in _colour_by_name]
+    new = [name for name in distinct if name not in _colour_by_name]
     chosen: dict[str, str] = {}
-    for name in sorted(dict.fromkeys(names), key=lambda name: name not in _colours):
-        taken, used = Counter(chosen.values()), Counter(_colours.values())
-        free = min(_PALETTE, key=lambda colour: (taken[colour], used[colour]))
-        own = _colours.setdefault(name, free)
-        chosen[name] = free if taken[own] else own
+    for name in known + new:
+        free = _least_used_colour(chosen)
+        own = _colour_by_name.setdefault(name, free)
+        chosen[name] = free if own in chosen.values() else own
     return [chosen[name] for name in names]
+
+
+def _least_used_colour(chosen: dict[str, str]) -> str:
+    """The colour that is rarest in this plot, and among those the rarest in all plots."""
+    uses_here = Counter(chosen.values())
+    uses_anywhere = Counter(_colour_by_name.values())
+    return min(_PALETTE, key=lambda colour: (uses_here[colour], uses_anywhere[colour]))
 
 
 def plot(
@@ -57,24 +70,21 @@ def plot(
     :param log: For lines, the axes that are logarithmic: ``"x"``, ``"y"`` or ``"xy"``.
     :param label: The axis label, if the column's name will not do.
     """
-    if group is None and isinstance(table, Mapping):
-        group = RESULT_COLUMN
-    groups = [group] if isinstance(group, str) else list(group or ())
+    groups = _group_columns(table, group)
     table = as_frame(table).reset_index(drop=True)
     for column in (y, x, predicted, note, *groups):
         if column is not None and column not in table:
             raise ValueError(f"there is no column {column!r} to plot; choose from {list(table)}")
 
-    size, unit = _unit(table, y)
-    marks = _marks(table, y, predicted) / size
-    names = table[by].fillna("").astype(str) if by in table else pd.Series("", index=table.index)
-    marks["name"] = names
-    marks["colour"] = colours(list(names)) if by == "candidate" or x else _NEUTRAL
-    marks["heading"] = [_heading(row, groups) for row in as_dicts(table)]
-    marks["text"] = [_text(row, y, note) for row in as_dicts(table)]
-    scaled_limits = {name: value / size for name, value in (limits or {}).items()}
-    label = _axis_label(label or units.heading(y), y, unit)
-
+    unit_size, unit_name = _unit(table, y)
+    rows = as_dicts(table)
+    marks = _marks(table, y, predicted) / unit_size
+    marks["name"] = table[by].fillna("").astype(str) if by in table else ""
+    marks["colour"] = colours(list(marks["name"])) if by == "candidate" or x else _NEUTRAL
+    marks["heading"] = [_heading(row, groups) for row in rows]
+    marks["text"] = [_text(row, y, note) for row in rows]
+    scaled_limits = {name: value / unit_size for name, value in (limits or {}).items()}
+    value_label = _axis_label(label or units.heading(y), y, unit_name)
     prediction_label = units.heading(predicted or "")
 
     if ax is None:
@@ -82,31 +92,43 @@ def plot(
         _, ax = plt.subplots(figsize=(7, height), layout="constrained")
     if x is None:
         bars.draw(ax, marks, scaled_limits, prediction_label)
-        ax.set_xlabel(label, parse_math=False)
+        ax.set_xlabel(value_label, parse_math=False)
     else:
         lines.draw(ax, marks.assign(x=table[x]), scaled_limits, prediction_label, log)
         ax.set_xlabel(_x_label(x), parse_math=False)
-        ax.set_ylabel(label, parse_math=False)
+        ax.set_ylabel(value_label, parse_math=False)
     if y.endswith("speedup"):
-        no_change = ax.axhline if x else ax.axvline
-        no_change(1, color="0.4", linewidth=0.8, linestyle="--", zorder=0.9)
+        draw_line_across = ax.axhline if x else ax.axvline
+        draw_line_across(1, zorder=0.9, **NO_CHANGE)
     if title:
         ax.set_title(title, loc="left", parse_math=False)
-    described = table.assign(name=(marks["heading"] + " " + names).str.strip())
-    ax.set_label(description(described, *filter(None, [x]), y))
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
+
+    # A page takes the plot's alternative text from the axes' label.
+    full_names = (marks["heading"] + " " + marks["name"]).str.strip()
+    described_columns = [x, y] if x else [y]
+    ax.set_label(description(table.assign(name=full_names), *described_columns))
     return ax
 
 
 def description(table: pd.DataFrame, *columns: str, by: str = "name") -> str:
-    """What a plot shows, for those who cannot see it."""
-    entries = []
-    for row in as_dicts(table.head(30)):
+    """What a plot shows, for those who cannot see it. A row needs a value in the last column."""
+    descriptions: list[str] = []
+    for row in as_dicts(table.head(_MOST_ROWS_DESCRIBED)):
         if pd.notna(row[columns[-1]]):
             cells = ", ".join(tables.cell(row, column) for column in columns)
-            entries.append(f"{row[by]} {cells}")
-    return "; ".join(entries)
+            descriptions.append(f"{row[by]} {cells}")
+    return "; ".join(descriptions)
+
+
+def _group_columns(table: Rows, group: str | Sequence[str] | None) -> list[str]:
+    """The columns that group the bars. Several results are grouped by their names by default."""
+    if isinstance(group, str):
+        return [group]
+    if group is not None:
+        return list(group)
+    return [RESULT_COLUMN] if isinstance(table, Mapping) else []
 
 
 def _unit(table: pd.DataFrame, y: str) -> tuple[float, str]:
@@ -128,20 +150,23 @@ def _marks(table: pd.DataFrame, y: str, predicted: str | None) -> pd.DataFrame:
     return marks
 
 
-def _heading(row: dict[str, object], groups: list[str]) -> str:
+def _heading(row: Row, groups: list[str]) -> str:
+    """The heading of a row's group. A single text speaks for itself, with no column's name."""
     if len(groups) == 1 and isinstance(row[groups[0]], str):
         return tables.words(row[groups[0]])
     return ", ".join(f"{units.heading(name)}: {tables.words(row[name], name)}" for name in groups)
 
 
-def _text(row: dict[str, object], y: str, note: str | None) -> str:
+def _text(row: Row, y: str, note: str | None) -> str:
     """A row's value, or why it has none, and then its note."""
     text = tables.words(row[y], y)
     if not text:
         status = tables.words(row.get("status"))
         text = "no figure" if status in ("", "ok") else status
-    if note and (noted := tables.words(row[note], note)):
-        text += f", {units.heading(note)} {noted}"
+    if note:
+        note_text = tables.words(row[note], note)
+        if note_text:
+            text += f", {units.heading(note)} {note_text}"
     return text
 
 
@@ -155,4 +180,5 @@ def _axis_label(name: str, y: str, unit: str) -> str:
 
 
 def _x_label(x: str) -> str:
+    """The x axis is not scaled, so its label keeps the unit that ends the column's name."""
     return units.heading(x) if x.endswith("_per_s") else x.replace("_", " ")

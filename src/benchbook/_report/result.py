@@ -10,22 +10,25 @@ import html
 import os
 import textwrap
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from benchbook._core import files
 from benchbook._core.machine import Machine
-from benchbook._core.records import COLUMNS, DETAILS, ComparisonRecord, Row, plain
+from benchbook._core.plain_values import plain
+from benchbook._core.records import COLUMNS, DETAILS, ComparisonRecord, Row
 from benchbook._report import estimate, own_columns, units
 from benchbook._report.estimate import Estimate
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# In the table, but too much for a page.
+#: The columns that are in the table, but too much for a page.
 HIDDEN = ("median_low_s", "median_high_s", *DETAILS)
-_TEXT = ("candidate", "status", "message", "verdict", "placement", "continuation")
+_TEXT_COLUMNS = ("candidate", "status", "message", "verdict", "placement", "continuation")
+# A page's caption explains each of these columns that it shows.
 _TERMS = {
     "error": "Error is how far an output lies from the reference, as its check measures it.",
     "first_call_s": "The first call includes any warm-up, and is not in the time per call.",
@@ -34,7 +37,10 @@ _TERMS = {
 
 
 class _Result(ABC):
+    """A view of a saved record, which a subclass turns into rows."""
+
     _record: Any
+    #: The result's key in ``kinds.KINDS``, which is also the format of its file.
     _kind: str
     #: The columns that a rendering is limited to, if any were selected.
     _selected: tuple[str, ...] = ()
@@ -53,7 +59,9 @@ class _Result(ABC):
         import pandas as pd
 
         table = pd.DataFrame(self._rows(), columns=self._columns())
-        empty = [name for name in table if name not in _TEXT and table[name].isna().all()]
+        # pandas would give a column of figures that are all missing the type object.
+        figures = [name for name in table if name not in _TEXT_COLUMNS]
+        empty = [name for name in figures if table[name].isna().all()]
         return table.astype(dict.fromkeys(empty, float))
 
     def rows(self, **values: object) -> list[Row]:
@@ -61,20 +69,22 @@ class _Result(ABC):
 
         Each also has ``measured_at``, and the machine's description as ``measured_on``.
         """
+        self._require_columns(values)
+        wanted = {name: plain(value) for name, value in values.items()}
         blank = dict.fromkeys(self._columns())
-        if unknown := [name for name in values if name not in blank and name not in COLUMNS]:
-            raise ValueError(f"there is no column {unknown[0]!r}; choose from {list(blank)}")
-        rows = (
-            blank | row | {"measured_at": when, "measured_on": str(machine)}
-            for row, (machine, when) in zip(self._rows(), self._origins(), strict=True)
-        )
-        return [row for row in rows if all(row.get(n) == plain(v) for n, v in values.items())]
+        matches = []
+        for cells, (machine, measured_at) in zip(self._rows(), self._origins(), strict=True):
+            row = blank | cells | {"measured_at": measured_at, "measured_on": str(machine)}
+            if all(row.get(name) == value for name, value in wanted.items()):
+                matches.append(row)
+        return matches
 
     def row(self, **values: object) -> Row:
         """The one row that has these values, such as ``row(candidate="int8")``."""
-        if len(found := self.rows(**values)) != 1:
-            raise ValueError(f"{len(found)} rows have {values}, where one was expected")
-        return found[0]
+        matches = self.rows(**values)
+        if len(matches) != 1:
+            raise ValueError(f"{len(matches)} rows have {values}, where one was expected")
+        return matches[0]
 
     def value(self, column: str, **values: object) -> Estimate:
         """A number from the one row that has these values: ``value("error", candidate="int8")``."""
@@ -85,10 +95,8 @@ class _Result(ABC):
 
         Its rows, its file and its download stay whole.
         """
-        known = self._columns()
-        unknown = [name for name in columns if name not in known and name not in COLUMNS]
-        if unknown and self.rows(status="ok"):
-            raise ValueError(f"there is no column {unknown[0]!r}; choose from {known}")
+        if self.rows(status="ok"):  # A sweep that measured nothing lacks its study's columns.
+            self._require_columns(columns)
         selected = copy.copy(self)
         selected._selected = columns
         return selected
@@ -98,19 +106,30 @@ class _Result(ABC):
         files.write(path, self._kind, self._record)
 
     @abstractmethod
-    def _rows(self) -> list[Row]: ...
+    def _rows(self) -> list[Row]:
+        """The table's rows. A row may lack some of the columns."""
 
     @abstractmethod
-    def _columns(self) -> list[str]: ...
+    def _columns(self) -> list[str]:
+        """The names of the table's columns, in order."""
 
     @abstractmethod
-    def _comparisons(self) -> list[ComparisonRecord]: ...
+    def _comparisons(self) -> list[ComparisonRecord]:
+        """The comparisons that the result's notes and warnings come from."""
 
     @abstractmethod
-    def _shown(self) -> pd.DataFrame: ...
+    def _shown(self) -> pd.DataFrame:
+        """The part of the table that a rendering shows, unless columns were selected."""
 
     @abstractmethod
-    def _caption(self) -> str: ...
+    def _caption(self) -> str:
+        """The sentences on how, when and where the result was measured."""
+
+    def _require_columns(self, names: Iterable[str]) -> None:
+        known = self._columns()
+        unknown = [name for name in names if name not in known and name not in COLUMNS]
+        if unknown:
+            raise ValueError(f"there is no column {unknown[0]!r}; choose from {known}")
 
     def _keys(self) -> list[str]:
         """The columns that name a row."""
@@ -120,7 +139,7 @@ class _Result(ABC):
         """The selected columns with their intervals, or else the usual ones."""
         if not self._selected:
             return self._shown()
-        names = [*self._keys()]
+        names = list(self._keys())
         if (self.table["status"] != "ok").any():
             names.append("status")
         for column in self._selected:
@@ -138,60 +157,80 @@ class _Result(ABC):
         return [(record.machine, record.measured_at)] * len(self.table)
 
     def _is_model(self) -> bool:
+        """Whether the candidates are engines that ran a model."""
         return any(record.model for record in self._comparisons())
 
     def _lacks_p99(self) -> pd.Series[bool]:
+        """Which rows were timed, but in too few calls for a 99th percentile."""
         return (self.table["status"] == "ok") & self.table["p99_s"].isna()
 
     def _for_a_page(self, hidden: set[str], first: list[str]) -> pd.DataFrame:
+        """The table without the ``hidden`` columns, and with those that matter most in front."""
         table = self.table
-        deciding = ["candidate", "status", "median_s", "speedup", "verdict", "error"]
+        hidden = set(hidden)
+        leading = [*first, "candidate", "status", "median_s", "speedup", "verdict", "error"]
         if self._is_model():  # Whoever deploys it needs its tail latency and its memory too.
-            hidden = hidden - {"p99_s", "peak_memory_bytes"}
-            deciding += ["p99_s", "slowest_s"]
-            if (lacking := self._lacks_p99()).any():
-                hidden -= {"slowest_s"}
-                table = table.assign(p99_s=table["p99_s"].astype(object).mask(lacking, "too few"))
+            hidden -= {"p99_s", "peak_memory_bytes"}
+            leading += ["p99_s", "slowest_s"]
+            lacks_p99 = self._lacks_p99()
+            if lacks_p99.any():
+                hidden.discard("slowest_s")
+                p99_or_reason = table["p99_s"].astype(object).mask(lacks_p99, "too few")
+                table = table.assign(p99_s=p99_or_reason)
         if (table["status"] == "ok").all():
-            hidden = hidden | {"status"}
-        if self._comparisons() and not self._busy():
-            hidden = hidden | {"busy_share"}
-        order = dict.fromkeys([*first, *deciding, *table.columns.drop("message"), "message"])
+            hidden.add("status")
+        if self._comparisons() and not self.busy:
+            hidden.add("busy_share")
+        order = dict.fromkeys([*leading, *table.columns.drop("message"), "message"])
         return table[[name for name in order if name in table and name not in hidden]]
 
     def _busy(self) -> list[str]:
-        """The warning of the busiest comparison, if any has one."""
-        records = sorted(self._comparisons(), key=lambda record: -(record.busy_share or 0))
-        return [text for record in records if (text := record.busy_warning())][:1]
+        """A list with the warning of the busiest comparison, or an empty one if none was busy."""
+        busy = [record for record in self._comparisons() if record.busy]
+        if not busy:
+            return []
+        busiest = max(busy, key=lambda record: record.busy_share or 0)
+        warning = busiest.busy_warning()
+        return [warning] if warning else []
 
     def _notes(self) -> list[str]:
-        notes = list(dict.fromkeys(n for record in self._comparisons() for n in record.notes))
+        """The notes of all comparisons, each of them once."""
+        all_notes = [note for record in self._comparisons() for note in record.notes]
+        notes = list(dict.fromkeys(all_notes))
         if self._is_model() and not self._selected and self._lacks_p99().any():
             notes.append("A p99 needs 500 calls, which a long enough --budget gives.")
         return notes
 
+    def _terms(self, shown: pd.DataFrame) -> list[str]:
+        """The sentences that explain the columns that are shown."""
+        if not self._comparisons():  # Then the columns are a study's own, whatever their names.
+            return []
+        filled = [name for name in _TERMS if name in shown and shown[name].notna().any()]
+        return [_TERMS[name] for name in filled]
+
     def __repr__(self) -> str:
         from benchbook._report.tables import as_text
 
-        lines = (
-            textwrap.fill(
-                text, 100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
-            )
-            for text in [*self._busy(), *self._notes(), self._caption()]
+        wrapper = textwrap.TextWrapper(
+            width=100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
         )
-        return "\n".join([as_text(self._rendered()), "", *lines])
+        remarks = [*self._busy(), *self._notes(), self._caption()]
+        paragraphs = [wrapper.fill(remark) for remark in remarks]
+        return "\n".join([as_text(self._rendered()), "", *paragraphs])
 
     def _repr_html_(self) -> str:
         from benchbook._report.tables import as_html
 
-        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self._notes())
-        notes = notes and f'<ul class="bb-notes">{notes}</ul>'
-        caption = html.escape(self._caption())
-        busy = "".join(f'<p class="bb-busy"><strong>{text}</strong></p>' for text in self._busy())
-        table = as_html(shown := self._rendered())
-        terms = [text for name, text in _TERMS.items() if name in shown and shown[name].count()]
-        caption = " ".join([*terms * bool(self._comparisons()), caption])
-        return f'{table}{busy}{notes}<p class="bb-caption"><small>{caption}</small></p>'
+        shown = self._rendered()
+        markup = as_html(shown)
+        for warning in self._busy():
+            markup += f'<p class="bb-busy"><strong>{warning}</strong></p>'
+        notes = self._notes()
+        if notes:
+            items = "".join(f"<li>{html.escape(note)}</li>" for note in notes)
+            markup += f'<ul class="bb-notes">{items}</ul>'
+        caption = " ".join([*self._terms(shown), html.escape(self._caption())])
+        return f'{markup}<p class="bb-caption"><small>{caption}</small></p>'
 
 
 class _Extensible(_Result):
@@ -213,7 +252,7 @@ class _Extensible(_Result):
     def with_rate(self, column: str, amount: Any) -> Self:
         """A copy with a column for ``amount`` over the time per call, with its interval.
 
-        ``amount`` is the work in one call, in any form that :meth:`with_columns` takes.
+        ``amount`` is the work in one call, given in any way that :meth:`with_columns` takes.
         """
         rows = self.rows()
         amounts = own_columns.values_by_row(column, amount, rows)
@@ -221,13 +260,15 @@ class _Extensible(_Result):
         return self._with_values({column: rates})
 
     def _with_values(self, columns: dict[str, list[Any]]) -> Self:
+        """A copy with these columns, each of which replaces a study's own column of its name."""
         own = dict(self._record.columns)
         measured = {*self._columns(), *COLUMNS, "measured_at", "measured_on"} - set(own)
         for name, values in columns.items():
             for outdated in units.interval_columns(name):
                 own.pop(outdated, None)
             own |= own_columns.as_columns(name, values)
-        if taken := sorted(measured & set(own)):
+        taken = sorted(measured & set(own))
+        if taken:
             raise ValueError(f"the result has its own column {taken[0]!r}; choose another name")
         return type(self)(replace(self._record, columns=own))
 
@@ -235,4 +276,5 @@ class _Extensible(_Result):
 def _rate(amount: float | None, row: Row) -> Estimate | None:
     if amount is None or row.get("median_s") is None:
         return None
-    return estimate.from_row(row, "median_s").map(lambda seconds: amount / seconds)
+    time_per_call = estimate.from_row(row, "median_s")
+    return time_per_call.map(lambda seconds: amount / seconds)

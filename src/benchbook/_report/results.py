@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from benchbook._core import files, stats
 from benchbook._core.errors import Unavailable
 from benchbook._core.machine import Machine
-from benchbook._core.records import CandidateRecord, ComparisonRecord, Row, SweepRecord, plain
+from benchbook._core.plain_values import plain
+from benchbook._core.records import CandidateRecord, ComparisonRecord, Row, SweepRecord
 from benchbook._report import captions, kinds, units
 from benchbook._report.estimate import Estimate
 from benchbook._report.result import HIDDEN, _Extensible

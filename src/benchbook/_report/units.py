@@ -22,9 +22,11 @@ def number(value: float, more_digits: int = 0) -> str:
     if abs(value) < 1000:
         value = rounded(value, digits)
     if not 1e-3 <= abs(value) < 1e12:
-        return f"{value:.{digits - 2}e}".replace("e-0", "e-")
+        scientific = f"{value:.{digits - 2}e}"
+        return scientific.replace("e-0", "e-")
     whole_digits = math.floor(math.log10(abs(value))) + 1
-    return f"{value:,.{max(0, digits - whole_digits)}f}"
+    decimals = max(0, digits - whole_digits)
+    return f"{value:,.{decimals}f}"
 
 
 def quantity(value: float, more_digits: int = 0) -> str:
@@ -35,10 +37,10 @@ def quantity(value: float, more_digits: int = 0) -> str:
 
 
 def time_unit(seconds: float) -> tuple[float, str]:
-    """The unit that suits a duration, and its length in seconds."""
-    rounded = abs(float(f"{seconds:.3g}"))
+    """The unit that suits a duration: its length in seconds, and its name."""
+    as_written = abs(rounded(seconds))  # So 0.9996 ms is 1.00 ms, and not 1,000 µs.
     for size, name in ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs")):
-        if rounded >= size or rounded == 0:
+        if as_written >= size or as_written == 0:
             return size, name
     return 1e-9, "ns"
 
@@ -50,10 +52,12 @@ def duration(seconds: float, more_digits: int = 0) -> str:
 
 
 def moment(iso: str) -> str:
+    """An ISO 8601 time, to the minute and in UTC."""
     return f"{datetime.fromisoformat(iso).astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def memory(size: float) -> str:
+    """A number of bytes with its unit, such as ``1.50 MiB``."""
     for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
         if size >= 2**power:
             return f"{number(size / 2**power)} {unit}"
@@ -61,12 +65,14 @@ def memory(size: float) -> str:
 
 
 def ratio(value: float, more_digits: int = 0) -> str:
+    """A factor, such as ``2.90×``."""
     if 0.1 <= value < 10:
         return f"{value:.{2 + more_digits}f}×"
     return f"{number(value, more_digits)}×"
 
 
 def share(value: float, more_digits: int = 0) -> str:
+    """A share as a percentage, to three figures."""
     return f"{number(100 * value, more_digits)}%"
 
 
@@ -92,12 +98,16 @@ def write_interval(column: str, value: float, low: float, high: float) -> tuple[
     more_digits = 0
     while more_digits < 2 and write(column, low, more_digits) == write(column, high, more_digits):
         more_digits += 1
-    middle, first, last = (write(column, each, more_digits) for each in (value, low, high))
-    return middle, f"({first} to {last})"
+    low_text = write(column, low, more_digits)
+    high_text = write(column, high, more_digits)
+    return write(column, value, more_digits), f"({low_text} to {high_text})"
 
 
 def pace(speedup: float, low: float, high: float) -> str:
-    """Few can read a small fraction of a speed, so that is written as a multiple of the time."""
+    """A speed-up as a phrase, such as ``at 2.00× the speed (1.90× to 2.10×)``.
+
+    Few can read a small fraction of a speed, so that is written as a multiple of the time.
+    """
     if speedup < 0.5:
         return f"taking {ratio(1 / speedup)} as long ({ratio(1 / high)} to {ratio(1 / low)})"
     return f"at {ratio(speedup)} the speed ({ratio(low)} to {ratio(high)})"
@@ -109,9 +119,11 @@ def rounded(value: float, digits: int = 3) -> float:
 
 
 def percent(share: float) -> str:
-    """Rounded down, so that a share short of a goal never reads as that goal."""
-    places = 100 if share > 0.999 else 10
-    return f"{math.floor(100 * places * share + 1e-9) / places:g}%"
+    """A share as a percentage, rounded down so that one short of a goal never reads as the goal."""
+    steps_per_percent = 100 if share > 0.999 else 10
+    # The small addition keeps a float's error from taking an exact share a step down.
+    steps = math.floor(100 * steps_per_percent * share + 1e-9)
+    return f"{steps / steps_per_percent:g}%"
 
 
 def is_time(column: str) -> bool:
@@ -120,7 +132,8 @@ def is_time(column: str) -> bool:
 
 def interval_columns(column: str) -> tuple[str, str]:
     """Where a column's interval is kept: ``x_low`` for ``x``, ``x_low_s`` for ``x_s``."""
-    stem, unit = (column[:-2], "_s") if is_time(column) else (column, "")
+    unit = "_s" if is_time(column) else ""
+    stem = column.removesuffix(unit)
     return f"{stem}_low{unit}", f"{stem}_high{unit}"
 
 
@@ -135,5 +148,5 @@ def heading(column: str) -> str:
 
 
 def printable(text: str) -> str:
-    """A user's text must not steer the terminal."""
+    """The text with a space for each character that could steer a terminal."""
     return "".join(character if character.isprintable() else " " for character in text)

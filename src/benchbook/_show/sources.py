@@ -11,8 +11,9 @@ import pandas as pd
 from benchbook._core import files
 from benchbook._core.errors import BadInput
 from benchbook._core.machine import Machine
+from benchbook._core.plain_values import plain
 from benchbook._core.privacy import redacted
-from benchbook._core.records import ComparisonRecord, Row, SweepRecord, joint_digest, plain
+from benchbook._core.records import ComparisonRecord, Row, SweepRecord, joint_digest
 from benchbook._core.site_records import SiteRecord, StudyRecord, TableRecord
 from benchbook._measure.sweep.point import Outcome
 from benchbook._measure.sweep.store import read_point
