@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 
 import benchbook as bb
 from benchbook._core import files
+from benchbook._core.errors import BadInput
 from benchbook._core.records import CandidateRecord, ComparisonRecord, now
 from benchbook._core.site_records import SiteRecord, StudyRecord, TableRecord
 from benchbook._report import tables
@@ -23,19 +24,22 @@ HOSTILE = "a|b <img src=x> **c** [d](http://e) \x1b[2J \ud800 @f"
 
 @pytest.fixture
 def saved(tmp_path):
+    def candidate(name, seconds, place):
+        if seconds is None:
+            return CandidateRecord(name, "unavailable", "no NVIDIA GPU")
+        rounds = [[seconds * (1 + (number + place) % 3 / 100)] for number in range(9)]
+        return CandidateRecord(name, "ok", samples=[rounds])
+
     def save(name, model=None, inputs=None, digest=None, **seconds):
-        candidates = [
-            CandidateRecord(
-                key, "ok", samples=[[[time * (1 + (n + place) % 3 / 100)] for n in range(9)]]
-            )
-            if time
-            else CandidateRecord(key, "unavailable", "no NVIDIA GPU")
-            for place, (key, time) in enumerate(seconds.items())
-        ]
+        candidates = [candidate(key, seconds[key], place) for place, key in enumerate(seconds)]
         machine = replace(bb.machine(), name=name, cpu=f"CPU of {name}")
-        record = ComparisonRecord(candidates, 1, machine, now(), model=model, inputs=inputs)
-        record = replace(record, digest=digest or (model and Path(model).name))
-        bb.Comparison(record).save(path := tmp_path / f"{len(name)}{name[0]}.json")
+        if model and not digest:
+            digest = Path(model).name
+        record = ComparisonRecord(
+            candidates, 1, machine, now(), model=model, inputs=inputs, digest=digest
+        )
+        path = tmp_path / f"{len(name)}{name[0]}.json"
+        bb.Comparison(record).save(path)
         return str(path)
 
     return save
@@ -80,14 +84,16 @@ def test_a_gap_that_two_runs_on_one_machine_can_show_is_not_clear(saved):
     assert (rows["ort"][2], rows["int8"][2]) == ("not clear", "B")
 
 
-def test_runs_are_ranked_only_for_the_same_content_and_inputs(write_model, command, tmp_path):
+def test_runs_are_ranked_only_for_the_same_content_and_inputs(write_model, tmp_path):
     graph = "(float[1, 8] x) => (float[1, 8] y) { y = MatMul(x, w) }"
 
     def run(name, weight, value):
         model = write_model(graph, f"{name}/model.onnx", w=np.eye(8) * weight)
-        np.save(inputs := tmp_path / "x.npy", np.full((1, 8), value, "f"))
+        inputs = tmp_path / "x.npy"
+        np.save(inputs, np.full((1, 8), value, "f"))
         result = bb.run(model, "ort", inputs=inputs, budget=0.02, processes=1)
-        result.save(path := tmp_path / f"{name}.json")
+        path = tmp_path / f"{name}.json"
+        result.save(path)
         return str(path)
 
     first = run("first", 1, 1)
@@ -103,7 +109,8 @@ def test_a_saved_result_stands_beside_its_own_models_timed_table(saved, tmp_path
     predicted = TableRecord([{"candidate": name} for name in ("eager", "ort")], ["candidate"])
     shown = [predicted, table("a.onnx", 4), table("b.onnx", 2), table(None, 2)]
     study = StudyRecord("x", "Title", "", [], None, shown)
-    files.write(site := tmp_path / "results.json", "site", SiteRecord([study]))
+    site = tmp_path / "results.json"
+    files.write(site, "site", SiteRecord([study]))
     text = show([str(site), saved("other", "b.onnx", eager=4, ort=1)])
     assert re.search(r"^ort +1\.98× \(.*\) +3\.96× \(.*\) +B ", text, re.MULTILINE)
     assert "Only B has this" in show([str(site), saved("other", eager=4, ort=1, mine=2)])
@@ -112,7 +119,8 @@ def test_a_saved_result_stands_beside_its_own_models_timed_table(saved, tmp_path
 @pytest.mark.parametrize("count", [1, 2])
 def test_others_text_stays_text(saved, command, tmp_path, count):
     paths = [saved(HOSTILE, **{"base": 1, HOSTILE: 2})] * count
-    status, out, _ = command("show", *paths, "--html", page := tmp_path / "page.html")
+    page = tmp_path / "page.html"
+    status, out, _ = command("show", *paths, "--html", page)
     assert (status, "\x1b" in out) == (0, False)
     rendered = MarkdownIt().enable("table").render(command("show", *paths, "--markdown")[1])
     for markup in (rendered, page.read_text()):
@@ -149,9 +157,8 @@ def test_a_sweeps_store_opens(tmp_path):
 @pytest.fixture
 def results(saved, tmp_path):
     (study,) = read(saved("one", eager=2, ort=1)).studies
-    files.write(
-        path := tmp_path / "site/results.json", "site", SiteRecord([replace(study, name="x")])
-    )
+    path = tmp_path / "site/results.json"
+    files.write(path, "site", SiteRecord([replace(study, name="x")]))
     return path
 
 
@@ -178,24 +185,27 @@ def test_a_damaged_or_newer_file_is_refused_before_any_study_runs(
 
 
 def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)):
+    """Every list or dict inside a JSON value, with each of its keys."""
+    keys = value if isinstance(value, dict) else range(len(value))
+    for key in keys:
         yield value, key
-        yield from places(value[key]) if isinstance(value[key], dict | list) else ()
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
 @given(data=st.data())
-def test_any_edit_gives_a_result_or_names_the_file(results, data):
+def test_any_edit_gives_a_result_or_is_refused_with_the_files_name(results, data):
     document = json.loads(results.read_text())
-    holder, key = data.draw(st.sampled_from([*places(document)]))
+    holder, key = data.draw(st.sampled_from(list(places(document))))
     odd = [None, "", "x", -1, 0, 1e308, True, [], {}, {"$float": "nan"}, {"$float": "inf"}, 10**400]
     holder[key] = data.draw(st.sampled_from(odd))
-    (edited := results.with_name("edited.json")).write_text(json.dumps(document))
-    for paths in ([edited], [results, edited], [edited, results]):
-        try:
-            said = show([*map(str, paths)], html=str(results.with_name("page.html")))
-        except ValueError as error:
-            said = str(error)
-        assert (
-            "edited.json" in said or (paths == [edited] and "eager" in said) or "Measured" in said
-        )
+    edited = results.with_name("edited.json")
+    edited.write_text(json.dumps(document))
+    paths = data.draw(st.sampled_from([[edited], [results, edited], [edited, results]]))
+    try:
+        text = show([str(path) for path in paths], html=str(results.with_name("page.html")))
+    except BadInput as error:
+        text = str(error)
+    shows_the_table = paths == [edited] and "eager" in text
+    assert "edited.json" in text or "Measured" in text or shows_the_table

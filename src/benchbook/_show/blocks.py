@@ -10,8 +10,18 @@ import pandas as pd
 from benchbook._core.privacy import redacted
 from benchbook._report import tables, units
 
+_LINE_WIDTH = 100
+_MARKDOWN_TEMPLATES = {"heading": "### {}", "finding": "{}", "caption": "<sub>{}</sub>"}
+_HTML_TEMPLATES = {
+    "heading": '<h2 class="tex2jax_ignore">{}</h2>',
+    "finding": '<p class="bb-finding tex2jax_ignore">{}</p>',
+    "caption": '<p class="bb-caption tex2jax_ignore"><small>{}</small></p>',
+}
+
 
 class Words(NamedTuple):
+    """A heading or a paragraph."""
+
     text: str
     #: ``heading``, ``finding`` or ``caption``.
     kind: str = "caption"
@@ -21,41 +31,42 @@ Block = Words | pd.DataFrame
 
 
 def as_text(blocks: Iterable[Block]) -> str:
-    def write(block: Block) -> str:
-        if not isinstance(block, Words):
-            return tables.as_text(block)
-        text = textwrap.fill(block.text, 100, break_on_hyphens=False)
-        return f"{text}\n{'=' * min(len(text), 100)}" if block.kind == "heading" else text
-
-    return harmless("\n\n".join(map(write, blocks)))
+    return printable_lines("\n\n".join(_text_of(block) for block in blocks))
 
 
 def as_markdown(blocks: Iterable[Block]) -> str:
-    forms = {"heading": "### {}", "finding": "{}", "caption": "<sub>{}</sub>"}
-    parts = (
-        forms[block.kind].format(tables.markdown(units.printable(block.text)))
-        if isinstance(block, Words)
-        else tables.as_markdown(block)
-        for block in blocks
-    )
-    return harmless("\n\n".join(parts))
+    return printable_lines("\n\n".join(_markdown_of(block) for block in blocks))
 
 
-def as_html(blocks: Iterable[Block], level: int = 2) -> str:
-    forms = {
-        "heading": f'<h{level} class="tex2jax_ignore">{{}}</h{level}>',
-        "finding": '<p class="bb-finding tex2jax_ignore">{}</p>',
-        "caption": '<p class="bb-caption tex2jax_ignore"><small>{}</small></p>',
-    }
-    parts = (
-        forms[b.kind].format(html.escape(b.text)) if isinstance(b, Words) else tables.as_html(b)
-        for b in blocks
-    )
-    return harmless(redacted("".join(parts)))
+def as_html(blocks: Iterable[Block]) -> str:
+    markup = "".join(_html_of(block) for block in blocks)
+    return printable_lines(redacted(markup))
 
 
-def harmless(text: str) -> str:
-    """Others' text must not steer a terminal, or fail to encode."""
-    return "\n".join(
-        "\u2060".join(map(units.printable, line.split("\u2060"))) for line in text.split("\n")
-    )
+def printable_lines(text: str) -> str:
+    """The text with a space for each character that could steer a terminal or fail to encode."""
+    kept = ("\n", tables.WORD_JOINER)
+    return "".join(char if char.isprintable() or char in kept else " " for char in text)
+
+
+def _text_of(block: Block) -> str:
+    if isinstance(block, pd.DataFrame):
+        return tables.as_text(block)
+    text = textwrap.fill(block.text, _LINE_WIDTH, break_on_hyphens=False)
+    if block.kind == "heading":
+        underline = "=" * min(len(text), _LINE_WIDTH)
+        return f"{text}\n{underline}"
+    return text
+
+
+def _markdown_of(block: Block) -> str:
+    if isinstance(block, pd.DataFrame):
+        return tables.as_markdown(block)
+    text = tables.markdown(units.printable(block.text))
+    return _MARKDOWN_TEMPLATES[block.kind].format(text)
+
+
+def _html_of(block: Block) -> str:
+    if isinstance(block, pd.DataFrame):
+        return tables.as_html(block)
+    return _HTML_TEMPLATES[block.kind].format(html.escape(block.text))

@@ -7,7 +7,7 @@ from benchbook._core.arguments import require_writable
 from benchbook._report import kinds
 from benchbook._report.document import document
 from benchbook._report.result import _Result
-from benchbook._show import beside, blocks
+from benchbook._show import beside, blocks, matching
 from benchbook._show.blocks import Block, Words
 from benchbook._show.sources import Source, read_all
 
@@ -25,13 +25,13 @@ def show(
     sources = read_all(paths, encoding=encoding, sheet=sheet)
     content = _content(sources) or [Words("There are no results.")]
     if html is not None:
-        page = blocks.harmless(_page(sources, content))
+        page = blocks.printable_lines(_page(sources, content))
         files.replace(html, page.encode())
     if markdown:
         return blocks.as_markdown(content)
     result = _only_result(sources)
     if result and kinds.KINDS[result._kind].prints_itself:
-        return blocks.harmless(repr(result))
+        return blocks.printable_lines(repr(result))
     return blocks.as_text(content)
 
 
@@ -41,7 +41,7 @@ def _only_result(sources: Sequence[Source]) -> _Result | None:
 
 
 def _content(sources: Sequence[Source]) -> list[Block]:
-    chapters = beside.chapters(sources)
+    chapters = matching.chapters(sources)
     content: list[Block] = []
     if not _only_result(sources):  # A result's own caption says where it was measured.
         content += beside.legend(sources, chapters)
@@ -53,7 +53,7 @@ def _content(sources: Sequence[Source]) -> list[Block]:
     return content
 
 
-def _heading(chapter: beside.Chapter, is_only_chapter: bool) -> str | None:
+def _heading(chapter: matching.Chapter, is_only_chapter: bool) -> str | None:
     study = next(iter(chapter.values()))
     # A saved result's title is its model, which need not be that of the results beside it.
     title_fits_all = bool(study.name) or len(chapter) == 1
@@ -64,7 +64,7 @@ def _heading(chapter: beside.Chapter, is_only_chapter: bool) -> str | None:
     return study.name or "Results of no study"
 
 
-def _chapter_body(chapter: beside.Chapter, has_several_sources: bool) -> list[Block]:
+def _chapter_body(chapter: matching.Chapter, has_several_sources: bool) -> list[Block]:
     letter, study = next(iter(chapter.items()))
     if not has_several_sources:
         return list(beside.whole(study))
