@@ -1,47 +1,96 @@
-"""Which of a model's engines to pick."""
+"""Say which of a model's engines to pick."""
 
 from benchbook._core import stats
 from benchbook._core.records import ComparisonRecord, Row
 from benchbook._report import units
 
 # An exact engine is allowed this much, so a smaller error is no reason to prefer another.
-_EXACT = 0.002
+_EXACT_ERROR = 0.002
 
 
 def pick(record: ComparisonRecord) -> str:
-    """The fastest, unless it is not surely faster than an exact one, or than the baseline."""
-    timed = [row for row in record.rows() if row["status"] == "ok"]
-    if len(timed) < 2:
-        return f"Only {timed[0]['candidate']} was timed." if timed else "Nothing was timed."
-    rounds = {candidate.name: candidate.rounds() for candidate in record.candidates}
+    """Advise the fastest engine, unless it is not surely ahead of an exact one or the baseline."""
+    engines = _TimedEngines(record)
+    if not engines.rows:
+        return "Nothing was timed."
+    if len(engines.rows) == 1:
+        return f"Only {engines.rows[0]['candidate']} was timed."
 
-    def beats(row: Row, other: Row) -> bool:
-        ratio = stats.speedup(rounds[other["candidate"]], rounds[row["candidate"]], record.risk)
-        return stats.verdict(ratio) == "faster"
-
-    def best(rows: list[Row]) -> Row:
-        fastest = max(rows, key=lambda row: row["speedup"])
-        close = [row for row in rows if not beats(fastest, row)]
-        return min(close, key=lambda row: (_lossy(row), row is not timed[0], -row["speedup"]))
-
-    def named(row: Row) -> str:
-        if row is timed[0]:
-            return f"{row['candidate']}, the baseline"
-        pace = units.pace(*(row[f"speedup{end}"] for end in ("", "_low", "_high")))
-        return f"{row['candidate']}, {pace} against {timed[0]['candidate']}"
-
-    chosen = best(timed)
-    sentences = [f"Pick {named(chosen)}."]
-    if close := [r["candidate"] for r in timed if r is not chosen and not beats(chosen, r)]:
-        sentences.append(f"It is not clearly apart from {' or '.join(close)}.")
-    if _lossy(chosen):
-        exact = [row for row in timed if not _lossy(row)]
-        other = f"; if that is too much, pick {named(best(exact))}" if exact else ""
-        sentences.append(f"Its error is {units.number(chosen['error'])}{other}.")
+    chosen = engines.best_of(engines.rows)
+    sentences = [f"Pick {engines.describe(chosen)}.", *_about_close_engines(engines, chosen)]
+    if _is_lossy(chosen):
+        sentences.append(_about_the_error(engines, chosen))
     if record.checked_apart:
         sentences.append("That is by speed alone, as these models were not checked by each other.")
     return " ".join(sentences)
 
 
-def _lossy(row: Row) -> bool:
-    return bool((row["error"] or 0) > _EXACT)
+class _TimedEngines:
+    """The rows that have times, the baseline's first, and the verdict between any two."""
+
+    def __init__(self, record: ComparisonRecord) -> None:
+        self.rows = [row for row in record.rows() if row["status"] == "ok"]
+        self.same_within = record.same_within
+        self._risk = record.risk
+        self._rounds = {candidate.name: candidate.rounds() for candidate in record.candidates}
+
+    def verdict(self, row: Row, over: Row) -> str:
+        rounds = self._rounds[row["candidate"]]
+        other_rounds = self._rounds[over["candidate"]]
+        speedup = stats.speedup(other_rounds, rounds, self._risk)
+        return stats.verdict(speedup, self.same_within)
+
+    def best_of(self, rows: list[Row]) -> Row:
+        """The row to prefer among the fastest and those that it does not surely beat."""
+        fastest = max(rows, key=lambda row: row["speedup"])
+        close = [row for row in rows if self.verdict(fastest, over=row) != "faster"]
+        return max(close, key=self._preference)
+
+    def _preference(self, row: Row) -> tuple[bool, bool, float]:
+        """To be exact counts most, then to be the baseline, and then speed."""
+        return not _is_lossy(row), row is self.rows[0], row["speedup"]
+
+    def describe(self, row: Row) -> str:
+        """An engine's name, and its speed against the baseline."""
+        baseline = self.rows[0]
+        if row is baseline:
+            return f"{row['candidate']}, the baseline"
+        pace = units.pace(row["speedup"], row["speedup_low"], row["speedup_high"])
+        return f"{row['candidate']}, {pace} against {baseline['candidate']}"
+
+
+def _about_close_engines(engines: _TimedEngines, chosen: Row) -> list[str]:
+    """Sentences that name the engines that the chosen one does not surely beat."""
+    stopped_when_close = engines.same_within > stats.BAND
+    surely_close = []
+    unclear = []
+    for row in engines.rows:
+        if row is chosen:
+            continue
+        verdict = engines.verdict(chosen, over=row)
+        if verdict == "same" and stopped_when_close:
+            surely_close.append(row["candidate"])
+        elif verdict != "faster":
+            unclear.append(row["candidate"])
+
+    sentences = []
+    if surely_close:
+        names = " and ".join(surely_close)
+        sentences.append(f"Its speed is surely within {engines.same_within:.0%} of {names}.")
+    if unclear:
+        sentences.append(f"It is not clearly apart from {' or '.join(unclear)}.")
+    return sentences
+
+
+def _about_the_error(engines: _TimedEngines, chosen: Row) -> str:
+    """A lossy engine's error, and the exact engine to pick in its place."""
+    error = f"Its error is {units.number(chosen['error'])}"
+    exact = [row for row in engines.rows if not _is_lossy(row)]
+    if not exact:
+        return f"{error}."
+    return f"{error}; if that is too much, pick {engines.describe(engines.best_of(exact))}."
+
+
+def _is_lossy(row: Row) -> bool:
+    error = row["error"] or 0
+    return bool(error > _EXACT_ERROR)

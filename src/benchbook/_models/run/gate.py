@@ -1,54 +1,90 @@
-"""``--fail-slower``: which rows are surely slower than their baseline by more than a margin."""
+"""``--fail-slower``: find the rows that are surely slower than their baseline by over a margin."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from benchbook._core import stats
 from benchbook._core.records import CandidateRecord, ComparisonRecord
 
 
+@dataclass(frozen=True)
+class _Slowdown:
+    """The interval of how much longer a candidate takes than its baseline."""
+
+    candidate: str
+    baseline: str
+    least_percent: float
+    most_percent: float
+
+    def __str__(self) -> str:
+        interval = f"{self.least_percent:.1f}% to {self.most_percent:.1f}%"
+        return f"{self.candidate} takes {interval} longer than {self.baseline}"
+
+
 def slower(record: ComparisonRecord, percent: float) -> list[str]:
-    """Why the gate fails. An engine that ran in the first interpreter and is lost in another,
-    as when CUDA stops starting, counts too."""
-    found, compared = [], False
-    for candidate, baseline in _pairs(record):
-        if baseline and candidate.status == "ok":
-            least, _, text = _longer(candidate, baseline, record.risk)
-            found += [f"{text}, beyond the {percent:g}% allowed"] if least > percent else []
-            compared = True
-        elif baseline and candidate.counterpart:
-            found.append(f"{candidate.name} no longer runs: {candidate.message}")
-    if not compared and not found:
-        found.append("--fail-slower compared nothing; name engines that run on this machine")
-    return found
+    """The reasons that the gate fails, if it does.
+
+    An engine that ran in the first interpreter and is lost in another, as when CUDA stops
+    starting, is such a reason too.
+    """
+    reasons = []
+    compared_any = False
+    for candidate, baseline in _with_baselines(record):
+        if baseline is None:
+            continue
+        if candidate.status == "ok":
+            compared_any = True
+            slowdown = _slowdown(candidate, baseline, record.risk)
+            if slowdown.least_percent > percent:
+                reasons.append(f"{slowdown}, beyond the {percent:g}% allowed")
+        elif candidate.counterpart:
+            reasons.append(f"{candidate.name} no longer runs: {candidate.message}")
+    if not compared_any and not reasons:
+        reasons.append("--fail-slower compared nothing; name engines that run on this machine")
+    return reasons
 
 
 def doubts(record: ComparisonRecord, percent: float) -> list[str]:
-    """What the gate's answer does not prove."""
-    found = []
-    for candidate, baseline in _pairs(record):
+    """Warnings of what the gate's answer does not prove."""
+    warnings = []
+    for candidate, baseline in _with_baselines(record):
         if baseline and candidate.status == "ok":
-            least, most, text = _longer(candidate, baseline, record.risk)
-            if least <= percent < most:
-                found.append(f"{text}, which may be beyond the {percent:g}% allowed")
-        elif not (baseline and candidate.counterpart):
+            slowdown = _slowdown(candidate, baseline, record.risk)
+            if slowdown.least_percent <= percent < slowdown.most_percent:
+                warnings.append(f"{slowdown}, which may be beyond the {percent:g}% allowed")
+        elif baseline and candidate.counterpart:
+            continue  # It no longer runs, which fails the gate and leaves no doubt.
+        else:
             cause = candidate.message or f"{candidate.counterpart} has no result"
-            found.append(f"{candidate.name} was not compared: {cause}")
-    return [*found, *filter(None, [record.busy_warning()])]
+            warnings.append(f"{candidate.name} was not compared: {cause}")
+    busy_warning = record.busy_warning()
+    if busy_warning:
+        warnings.append(busy_warning)
+    return warnings
 
 
-def _pairs(record: ComparisonRecord) -> Iterator[tuple[CandidateRecord, CandidateRecord | None]]:
-    """With several interpreters, each engine's baseline is its own row in the first."""
-    timed = {c.name: c for c in record.candidates if c.status == "ok"}
+def _with_baselines(
+    record: ComparisonRecord,
+) -> Iterator[tuple[CandidateRecord, CandidateRecord | None]]:
+    """Each candidate that is not its own baseline, with its baseline if that has times.
+
+    With several interpreters, an engine's baseline is its own row in the first interpreter.
+    """
+    timed = {
+        candidate.name: candidate for candidate in record.candidates if candidate.status == "ok"
+    }
+    first_timed = next(iter(timed), "")
     for candidate in record.candidates:
-        baseline = timed.get(candidate.counterpart or next(iter(timed), ""))
+        baseline = timed.get(candidate.counterpart or first_timed)
         if baseline is not candidate:
             yield candidate, baseline
 
 
-def _longer(
-    candidate: CandidateRecord, baseline: CandidateRecord, risk: float
-) -> tuple[float, float, str]:
-    ratio = stats.speedup(baseline.rounds(), candidate.rounds(), risk)
-    least, most = (100 * (1 / end - 1) for end in (ratio.high, ratio.low))
-    text = f"{candidate.name} takes {least:.1f}% to {most:.1f}% longer than {baseline.name}"
-    return least, most, text
+def _slowdown(candidate: CandidateRecord, baseline: CandidateRecord, risk: float) -> _Slowdown:
+    speedup = stats.speedup(baseline.rounds(), candidate.rounds(), risk)
+    return _Slowdown(
+        candidate=candidate.name,
+        baseline=baseline.name,
+        least_percent=100 * (1 / speedup.high - 1),
+        most_percent=100 * (1 / speedup.low - 1),
+    )

@@ -1,4 +1,7 @@
-"""Other Python interpreters, and how their libraries differ."""
+"""Find other Python interpreters, and say how their libraries differ.
+
+Those interpreters import this module, so it must load with only Python 3.10 and NumPy.
+"""
 
 import os
 import platform
@@ -8,52 +11,82 @@ from collections.abc import Sequence
 from benchbook._core.errors import BadInput, Failure
 from benchbook._core.machine import libraries
 
+#: One interpreter's version of each library, and of Python itself.
+_Versions = dict[str, str]
+
 
 def find(given: str | os.PathLike[str]) -> str:
     """An interpreter, by its name, its path or its environment's folder. ``.exe`` is optional."""
     path = os.path.expanduser(given)
-    within = (os.path.join(path, *folder, "python") for folder in (["bin"], ["Scripts"], []))
-    for place in (*within, path):
-        if found := shutil.which(place) or shutil.which(f"{place}.exe"):
-            return os.path.abspath(found)
+    places = [
+        os.path.join(path, "bin", "python"),
+        os.path.join(path, "Scripts", "python"),
+        os.path.join(path, "python"),
+        path,
+    ]
+    for place in places:
+        executable = shutil.which(place) or shutil.which(f"{place}.exe")
+        if executable:
+            return os.path.abspath(executable)
     raise BadInput(f"there is no interpreter {os.fspath(given)}")
 
 
 def describe(pythons: Sequence[str]) -> tuple[list[str], list[str]]:
     """A suffix for each interpreter's rows, and notes on their versions."""
-    found = [_ask(python) for python in pythons]
-    names = list(dict.fromkeys(name for versions in found for name in versions))
-    if len(found) == 1:
-        listed = ", ".join(f"{name} {version}" for name, version in found[0].items())
+    installed = [_versions_in(python) for python in pythons]
+    if len(pythons) == 1:
+        listed = ", ".join(f"{library} {version}" for library, version in installed[0].items())
         return [""], [f"The engines ran in {pythons[0]}, with {listed}."]
-    differing = [name for name in names if len({v.get(name) for v in found}) > 1]
-    shared = [name for name in differing if all(name in versions for versions in found)]
-    telling = [name for name in shared if name.startswith(("onnxruntime", "torch"))] or shared
-    labels = [
-        f" #{number}" + (f" ({telling[0]} {versions[telling[0]]})" if telling else "")
-        for number, versions in enumerate(found, 1)
-    ]
-    changes = "; ".join(
-        f"{name} {' → '.join(versions.get(name, 'absent') for versions in found)}"
-        for name in [*shared, *(name for name in differing if name not in shared)]
-    )
-    where = ", ".join(f"#{number} is {python}" for number, python in enumerate(pythons, 1))
-    return labels, [f"Interpreters: {where}.", f"Versions that differ: {changes or 'none'}."]
+
+    differing = _differing_libraries(installed)
+    in_all = [name for name in differing if all(name in versions for versions in installed)]
+    in_some = [name for name in differing if name not in in_all]
+    changes = "; ".join(_change(library, installed) for library in in_all + in_some)
+    numbered = ", ".join(f"#{number} is {python}" for number, python in enumerate(pythons, 1))
+    notes = [f"Interpreters: {numbered}.", f"Versions that differ: {changes or 'none'}."]
+    return _suffixes(installed, in_all), notes
 
 
-def _ask(python: str) -> dict[str, str]:
-    from benchbook._process.worker import call_once  # The other side has no need of it.
+def _differing_libraries(installed: list[_Versions]) -> list[str]:
+    """The libraries whose versions differ, which includes those that an interpreter lacks."""
+    names = dict.fromkeys(name for versions in installed for name in versions)
+    return [name for name in names if len({versions.get(name) for versions in installed}) > 1]
+
+
+def _change(library: str, installed: list[_Versions]) -> str:
+    """A library's version in each interpreter: ``numpy 2.1 → 2.2``."""
+    steps = [versions.get(library, "absent") for versions in installed]
+    return f"{library} {' → '.join(steps)}"
+
+
+def _suffixes(installed: list[_Versions], differing: list[str]) -> list[str]:
+    """Each interpreter's number, with its version of a differing library, at best a runtime."""
+    runtimes = [name for name in differing if name.startswith(("onnxruntime", "torch"))]
+    library = next(iter(runtimes or differing), None)
+    suffixes = []
+    for number, versions in enumerate(installed, 1):
+        suffix = f" #{number}"
+        if library:
+            suffix += f" ({library} {versions[library]})"
+        suffixes.append(suffix)
+    return suffixes
+
+
+def _versions_in(python: str) -> _Versions:
+    from benchbook._process.worker import call_once  # The other interpreter has no need of it.
 
     try:
-        versions: dict[str, str] = call_once(_versions, timeout=60, python=python)
+        versions: _Versions = call_once(_own_versions, timeout=60, python=python)
     except (Failure, OSError) as error:
         cause = error.message if isinstance(error, Failure) else error.strerror
         raise BadInput(f"{python} must be Python 3.10 or later, with NumPy: {cause}") from None
     return versions
 
 
-def _versions() -> dict[str, str]:
+def _own_versions() -> _Versions:
+    """The versions in the interpreter that runs this. It fails there if NumPy is missing."""
     import numpy  # noqa: F401
 
-    found = {name: version for name, version in libraries().items() if name != "benchbook"}
-    return found | {"Python": platform.python_version()}
+    versions = {name: version for name, version in libraries().items() if name != "benchbook"}
+    versions["Python"] = platform.python_version()
+    return versions

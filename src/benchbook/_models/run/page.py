@@ -2,6 +2,8 @@
 
 import html
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -14,53 +16,84 @@ from benchbook._report.plots import plot
 from benchbook._report.results import Comparison, Sweep
 from benchbook._report.tables import as_html
 
-_OPERATORS = 10
+_MOST_OPERATORS = 10
+_PROFILE_METHOD = (
+    "<p>From a profiled run after the timing. Profiling adds a cost to every "
+    "operator, so read the shares. Each engine has its own names for them. "
+    "CUDA has none, since its profile times the launches and not the kernels.</p>"
+)
 
 
 def run_page(result: Comparison | Sweep) -> str:
+    """The whole page, as HTML."""
     if isinstance(result, Comparison):
-        parts, body = [("", result)], ""
+        body = _comparison_sections(result, point="")
     else:
-        labels = [", ".join(f"{k}={v}" for k, v in p.point.items()) for p in result._record.points]
-        parts = [(label, c) for label, c in zip(labels, result.comparisons, strict=True) if c]
-        *others, x = result._parameters()
-        table = result.table
-        titles = pd.Series([", ".join(f"{n}={row[n]}" for n in others) for row in result.rows()])
-        plots = (_plots(rows, x, str(title)) for title, rows in table.groupby(titles, sort=False))
-        body = section("The sweep", result._repr_html_() + "".join(plots))
-    for label, comparison in parts:
-        finding = f'<p class="bb-finding">{html.escape(pick(comparison._record))}</p>'
-        finding += f"<p>{html.escape(comparison.summary())}</p>"
-        shown = "" if label else comparison._repr_html_()
-        body += section(label or "Results", finding + shown + _plots(comparison.table, None))
-        profiles = "".join(map(_operators, comparison._record.candidates))
-        if profiles:
-            method = (
-                "<p>From a profiled run after the timing. Profiling adds a cost to every "
-                "operator, so read the shares. Each engine has its own names for them. "
-                "CUDA has none, since its profile times the launches and not the kernels.</p>"
-            )
-            title = f"Where the time goes{f' at {label}' if label else ''}"
-            body += section(title, f'{method}<div class="grid">{profiles}</div>')
-    return document(f"benchbook run: {parts[0][1]._record.model}", body)
+        body = section("The sweep", result._repr_html_() + _sweep_plots(result))
+        for record, comparison in zip(result._record.points, result.comparisons, strict=True):
+            if comparison:
+                body += _comparison_sections(comparison, point=_label(record.point))
+    model = result._comparisons()[0].model
+    return document(f"benchbook run: {model}", body)
+
+
+def _label(parameters: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in parameters.items())
+
+
+def _sweep_plots(sweep: Sweep) -> str:
+    """Plots against the last parameter, for each setting of the other parameters."""
+    *others, x = sweep._parameters()
+    row_titles = [_label({name: row[name] for name in others}) for row in sweep.rows()]
+    groups = sweep.table.groupby(pd.Series(row_titles), sort=False)
+    return "".join(_plots(rows, x, title=str(title)) for title, rows in groups)
+
+
+def _comparison_sections(comparison: Comparison, point: str) -> str:
+    """One comparison's advice, plots and profiles. ``point`` is its label in a sweep, if any."""
+    record = comparison._record
+    content = f'<p class="bb-finding">{html.escape(pick(record))}</p>'
+    content += f"<p>{html.escape(comparison.summary())}</p>"
+    if not point:  # A point's rows are in the sweep's table.
+        content += comparison._repr_html_()
+    content += _plots(comparison.table, x=None)
+    sections = section(point or "Results", content)
+
+    profiles = "".join(_profile(candidate) for candidate in record.candidates)
+    if profiles:
+        title = f"Where the time goes at {point}" if point else "Where the time goes"
+        sections += section(title, f'{_PROFILE_METHOD}<div class="grid">{profiles}</div>')
+    return sections
 
 
 def _plots(table: pd.DataFrame, x: str | None, title: str = "") -> str:
+    """The times and the speed-ups, as lines against ``x`` or else as bars."""
+    timed_rows = table["median_s"].count()
+    columns = []
+    if timed_rows >= 1:
+        columns.append("median_s")
+    if timed_rows >= 2:
+        columns.append("speedup")
+
+    height = 3.4 if x else 1.2 + 0.35 * len(table)
     images = ""
-    for y in ("median_s", "speedup")[: min(2, table["median_s"].count())]:
-        size = (6, 3.4 if x else 1.2 + 0.35 * len(table))
-        ax = Figure(size, layout="constrained").subplots()
-        images += image(plot(table, y, x, title=title, ax=ax))
+    for column in columns:
+        ax = Figure((6, height), layout="constrained").subplots()
+        images += image(plot(table, column, x, title=title, ax=ax))
     return f'<div class="grid">{images}</div>'
 
 
-def _operators(candidate: CandidateRecord) -> str:
-    if not (total := sum(candidate.operators.values())):
+def _profile(candidate: CandidateRecord) -> str:
+    """A table of the operators that take most of a candidate's time, if it was profiled."""
+    total_s = sum(candidate.operators.values())
+    if not total_s:
         return ""
     ranked = Counter(candidate.operators).most_common()
-    rows: list[tuple[str, float]] = [*ranked[:_OPERATORS]]
-    if rest := ranked[_OPERATORS:]:
-        rows.append((f"{len(rest)} more", sum(seconds for _, seconds in rest)))
+    rows: list[tuple[str, float]] = list(ranked[:_MOST_OPERATORS])
+    rest = ranked[_MOST_OPERATORS:]
+    if rest:
+        rest_s = sum(seconds for _, seconds in rest)
+        rows.append((f"{len(rest)} more", rest_s))
     table = pd.DataFrame(rows, columns=["operator", "time_s"])
-    table["share"] = table["time_s"] / total
+    table["share"] = table["time_s"] / total_s
     return f"<div><h3>{html.escape(candidate.name)}</h3>{as_html(table)}</div>"
