@@ -2,8 +2,10 @@
 
 import html
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchbook._models.generate import continuations
 from benchbook._models.generate.result import Generation
 from benchbook._report.document import document, section
 from benchbook._report.pictures import image
@@ -11,14 +13,27 @@ from benchbook._report.result import _Result
 
 
 def generation_page(result: Generation) -> str:
-    plots = ""
-    if (result.table["status"] == "ok").any():
-        for draw in (result.tradeoff, lambda ax: result.plot("first_token_s", ax=ax)):
-            plots += image(draw(ax=Figure((6, 3.6), layout="constrained").subplots()))
-    if plots and result._record.prompt_tokens[1:]:
-        plots += image(result.plot(ax=Figure((6, 3.6), layout="constrained").subplots()))
+    """The whole page, as HTML."""
+    record = result._record
     finding = f'<p class="bb-finding">{html.escape(result.summary())}</p>'
-    body = section("Which to pick", f'{finding}<div class="grid">{plots}</div>')
-    body += section("Speed and quality", _Result._repr_html_(result))
-    body += section("What they write", written) if (written := result._written()) else ""
-    return document(f"benchbook generate: {result._record.timing.model}", body)
+    body = section("Which to pick", f'{finding}<div class="grid">{_plots(result)}</div>')
+    table_without_continuations = _Result._repr_html_(result)
+    body += section("Speed and quality", table_without_continuations)
+    if record.decoders:
+        body += section("What they write", continuations.as_html(record))
+    return document(f"benchbook generate: {record.timing.model}", body)
+
+
+def _plots(result: Generation) -> str:
+    """Speed against quality, the time to the first token, and speed by the prompt's length."""
+    if not (result.table["status"] == "ok").any():
+        return ""
+    images = image(result.tradeoff(ax=_new_axes()))
+    images += image(result.plot("first_token_s", ax=_new_axes()))
+    if len(result._record.prompt_tokens) > 1:
+        images += image(result.plot("tokens_per_s", ax=_new_axes()))
+    return images
+
+
+def _new_axes() -> Axes:
+    return Figure((6, 3.6), layout="constrained").subplots()

@@ -1,13 +1,16 @@
 """The page of ``benchbook tune --html``: what to ship, and speed against agreement."""
 
 import html
+from collections.abc import Hashable
 from itertools import cycle
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from benchbook._models.tune.record import TuningRecord
 from benchbook._models.tune.result import Tuning, changes_of
 from benchbook._report.document import document, section
 from benchbook._report.pictures import image
@@ -15,77 +18,111 @@ from benchbook._report.plots import colours, plot
 from benchbook._report.result import _Result
 from benchbook._report.tables import as_html
 
-_LAYERS = 12
+_MOST_LAYERS = 12
+_MARKERS = ("o", "s", "^", "D", "v")
 
 
 def tune_page(result: Tuning) -> str:
+    """The whole page, as HTML."""
     record = result._record
-    finding = f'<p class="bb-finding">{html.escape(result.summary())}</p>'
     # Without the user's own samples, a share of answers that stay would mean nothing.
     has_agreement = any(trial.held_out for trial in record.trials)
-    body = section("What to ship", finding + image((_plot if has_agreement else _speeds)(result)))
-    body += section("Everything that was tried", _Result._repr_html_(result))
-    lists = ""
-    for trial in sorted(record.trials, key=lambda trial: trial.name != record.chosen):
-        if trial.changes and has_agreement:
-            title = html.escape(f"{trial.name}: {trial.changed_samples:,}")
-            state = " open" * (trial.name == record.chosen)
-            lists += (
-                f"<details{state}><summary>{title}</summary>{as_html(changes_of(trial))}</details>"
-            )
-    body += section("Samples that change", lists) if lists else ""
-    if total := sum(record.harm.values()):
-        table = pd.DataFrame([*record.harm.items()][:_LAYERS], columns=["layer", "harm_share"])
-        table["harm_share"] /= total
-        method = (
-            f"<p>Each of the {len(record.harm)} layers was rounded to int8 alone. Its harm is the "
-            "squared error that this gives the outputs.</p>"
-        )
-        body += section("The layers that int8 hurts most", method + as_html(table))
+    ax = _plot_speed_against_agreement(result) if has_agreement else _plot_speed(result)
+    finding = f'<p class="bb-finding">{html.escape(result.summary())}</p>'
+
+    body = section("What to ship", finding + image(ax))
+    table_without_summary = _Result._repr_html_(result)
+    body += section("Everything that was tried", table_without_summary)
+    if has_agreement and any(trial.changes for trial in record.trials):
+        body += section("Samples that change", _changed_samples(record))
+    if sum(record.harm.values()):
+        body += section("The layers that int8 hurts most", _sensitive_layers(record.harm))
     return document(f"benchbook tune: {record.final.model}", body)
 
 
-def _speeds(result: Tuning) -> Axes:
+def _changed_samples(record: TuningRecord) -> str:
+    """A folding table for each trial that changes answers. The chosen one's is first, and open."""
+    chosen_first = sorted(record.trials, key=lambda trial: trial.name != record.chosen)
+    tables = ""
+    for trial in chosen_first:
+        if not trial.changes:
+            continue
+        opening_tag = "<details open>" if trial.name == record.chosen else "<details>"
+        title = html.escape(f"{trial.name}: {trial.changed_samples:,}")
+        tables += f"{opening_tag}<summary>{title}</summary>{as_html(changes_of(trial))}</details>"
+    return tables
+
+
+def _sensitive_layers(sensitivity: dict[str, float]) -> str:
+    most_sensitive = list(sensitivity.items())[:_MOST_LAYERS]
+    table = pd.DataFrame(most_sensitive, columns=["layer", "sensitivity_share"])
+    table["sensitivity_share"] /= sum(sensitivity.values())
+    method = (
+        f"<p>Each of the {len(sensitivity)} layers was rounded to int8 alone. Its sensitivity is "
+        "the squared error that this gives the outputs.</p>"
+    )
+    return method + as_html(table)
+
+
+def _plot_speed(result: Tuning) -> Axes:
     table = result._shown().dropna(subset="speedup")
     ax = Figure((7.5, 1.2 + 0.35 * len(table)), layout="constrained").subplots()
     return plot(table, "speedup", label="speed-up over the float model", ax=ax)
 
 
-def _plot(result: Tuning) -> Axes:
+def _plot_speed_against_agreement(result: Tuning) -> Axes:
+    record = result._record
     table = result.table.query("status == 'ok'").sort_values("speedup", ascending=False)
     ax = Figure((7.5, 4.4), layout="constrained").subplots()
-    palette, shapes = colours(list(table["candidate"])), cycle("os^Dv")
-    for row, colour, shape in zip(table.to_dict("records"), palette, shapes, strict=False):
-        x, y = (
-            [[row[name] - row[f"{name}_low"]], [row[f"{name}_high"] - row[name]]]
-            for name in ("agreement", "speedup")
-        )
-        look = (
-            {"marker": "*", "markersize": 17, "zorder": 3} if row["chosen"] else {"marker": shape}
-        )
-        label = row["candidate"] + " (chosen)" * row["chosen"]
-        ax.errorbar(
-            row["agreement"],
-            row["speedup"],
-            y,
-            x,
-            color=colour,
-            elinewidth=0.7,
-            ls="none",
-            label=label,
-            **look,
-        )
-    goal = result._record.goal
-    ax.axvline(goal, color="0.4", linewidth=0.8, linestyle=":", label="agreement asked for")
+    palette = colours(list(table["candidate"]))
+    for row, colour, marker in zip(table.to_dict("records"), palette, cycle(_MARKERS)):
+        _draw_trial(ax, row, colour, marker)
+    ax.axvline(record.goal, color="0.4", linewidth=0.8, linestyle=":", label="agreement asked for")
     ax.axhline(1, color="0.4", linewidth=0.8, linestyle="--")
-    # The intervals of rows that were dropped early would hide the differences among the rest.
-    span = 1.01 - min(goal, table["agreement"].min(), table["agreement_low"][table["chosen"]].min())
-    ax.set(xlim=(max(1 - 1.3 * span, -0.02), 1 + 0.05 * span), ylim=(0, None))
+
+    ax.set(xlim=_agreement_limits(table, record.goal), ylim=(0, None))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set_xlabel(f"{result._record.unit} that stay (higher is better)")
+    ax.set_xlabel(f"{record.unit} that stay (higher is better)")
     ax.set_ylabel("speed-up over the float model (higher is better)")
-    for text in ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
-        text.set_parse_math(False)
+    legend = ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    for label in legend.get_texts():
+        label.set_parse_math(False)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="0.92")
     return ax
+
+
+def _draw_trial(ax: Axes, row: dict[Hashable, Any], colour: str, marker: str) -> None:
+    """Draw a trial as a point with whiskers both ways. The chosen trial is a star."""
+    style: dict[str, Any] = {"label": row["candidate"], "marker": marker}
+    if row["chosen"]:
+        label = f"{row['candidate']} (chosen)"
+        style = {"label": label, "marker": "*", "markersize": 17, "zorder": 3}
+    ax.errorbar(
+        x=row["agreement"],
+        y=row["speedup"],
+        xerr=_whiskers(row, "agreement"),
+        yerr=_whiskers(row, "speedup"),
+        color=colour,
+        elinewidth=0.7,
+        linestyle="none",
+        **style,
+    )
+
+
+def _whiskers(row: dict[Hashable, Any], column: str) -> list[list[float]]:
+    """The distances from a value to the ends of its interval, as Matplotlib takes them."""
+    below = row[column] - row[f"{column}_low"]
+    above = row[f"{column}_high"] - row[column]
+    return [[below], [above]]
+
+
+def _agreement_limits(table: pd.DataFrame, goal: float) -> tuple[float, float]:
+    """The axis's ends, which hold the goal, every point, and the chosen trial's interval.
+
+    The intervals of rows that were dropped early would hide the differences among the rest.
+    """
+    chosen_low = table["agreement_low"][table["chosen"]].min()
+    lowest = min(goal, table["agreement"].min(), chosen_low)
+    span = 1.01 - lowest
+    return max(1 - 1.3 * span, -0.02), 1 + 0.05 * span

@@ -1,4 +1,4 @@
-"""What ``tune`` saves. These records are its file format."""
+"""The records that ``tune`` saves, which are its file format."""
 
 from dataclasses import dataclass, field
 
@@ -7,60 +7,82 @@ from benchbook._core.records import ComparisonRecord
 
 @dataclass(frozen=True)
 class Change:
-    """A sample whose answer changes: where it is, how it starts, and what becomes of it."""
+    """A sample whose answer changes."""
 
+    #: Where the sample is in the user's files, such as ``line 7``.
     place: str
+    #: The start of the sample, if it is a text.
     text: str
+    #: What becomes of its answer.
     change: str
     held_out: bool
 
 
 @dataclass(frozen=True)
 class TrialRecord:
-    """A configuration that was tried. A finalist has its times in the final, and so no heat."""
+    """A configuration that was tried."""
 
     name: str
+    #: Its screening run, in which it is the last candidate. A finalist's times are in the final,
+    #: and it has None here.
     heat: ComparisonRecord | None
     lossy: bool
+    #: The layers that it keeps in float.
     spared: list[str]
+    #: Why it did not reach the final, for people to read.
     dropped: str | None
-    #: The share of the answers that stay, and the ends of its interval.
+    #: The share of the answers that stay, and the low and the high end of its interval.
     agreement: list[float] = field(default_factory=list)
-    #: How many change, and of how many, in so many samples.
+    #: The number of answers that change, and the number of all answers.
     answers: list[int] = field(default_factory=list)
+    #: The number of samples that those figures come from, and whether they were held out.
     samples: int = 0
     held_out: bool = False
-    #: In either part. Only the first are kept.
+    #: The first of the samples that change, held out or not, and the number of all that do.
     changes: list[Change] = field(default_factory=list)
     changed_samples: int = 0
 
 
 @dataclass(frozen=True)
 class TuningRecord:
-    """A search. The float model comes first, in the final and among the trials."""
+    """A finished search. The float model comes first, in the final and among the trials."""
 
     final: ComparisonRecord
     trials: list[TrialRecord]
+    #: The name of the trial to ship.
     chosen: str
+    #: The folder to ship, and the files in it. There are none if it could not be written.
     folder: str
     files: list[str]
-    #: The share of the answers that must stay, and what those are.
+    #: The share of the answers that must stay, and what the answers are, such as ``labels``.
     goal: float
     unit: str
-    #: The squared error of the outputs with each layer alone in int8, the largest first.
+    #: Layer sensitivity: the outputs' squared error with each layer alone in int8, largest first.
     harm: dict[str, float]
-    #: What it would take to prove the goal, at the rate that was seen or else with no changes.
+    #: The number of samples that would prove the goal, at the rate of change that was seen or,
+    #: with ``if_none_change``, only if no answer changed.
     samples_needed: int | None = None
     if_none_change: bool = False
 
     def validate(self) -> None:
         """Raise ValueError if the parts of a record that was read do not fit together."""
-        finalists = [trial for trial in self.trials if not trial.heat]
-        whole = all((len(t.agreement), len(t.answers)) == (3, 2) for t in finalists)
-        names, first = {trial.name for trial in finalists}, self.final.candidates[0]
-        same = names == {candidate.name for candidate in self.final.candidates}
-        baselines = {c.name for c in self.final.candidates if c.status == "ok"}
-        heats = (trial.heat.candidates for trial in self.trials if trial.heat)
-        same = same and all(heat[0].name in baselines for heat in heats if heat[1:])
-        if not (whole and same and self.chosen in names and first.status == "ok"):
+        if not (self._finalists_match_the_final() and self._screening_baselines_were_timed()):
             raise ValueError("trials do not match the final")
+
+    def _finalists_match_the_final(self) -> bool:
+        finalists = [trial for trial in self.trials if not trial.heat]
+        if any(len(trial.agreement) != 3 or len(trial.answers) != 2 for trial in finalists):
+            return False
+        names = {trial.name for trial in finalists}
+        names_in_final = {candidate.name for candidate in self.final.candidates}
+        float_model = self.final.candidates[0]
+        return names == names_in_final and self.chosen in names and float_model.status == "ok"
+
+    def _screening_baselines_were_timed(self) -> bool:
+        """Whether the final has a time for each screening run's baseline, to scale that run by."""
+        timed = {candidate.name for candidate in self.final.candidates if candidate.status == "ok"}
+        for trial in self.trials:
+            candidates = trial.heat.candidates if trial.heat else []
+            if len(candidates) > 1 and candidates[0].name not in timed:
+                return False
+        return True

@@ -8,8 +8,9 @@ import textwrap
 from typing import TYPE_CHECKING
 
 from benchbook._core import stats
-from benchbook._core.records import ComparisonRecord, Row
+from benchbook._core.records import CandidateRecord, ComparisonRecord, Row
 from benchbook._models.tune.record import TrialRecord, TuningRecord
+from benchbook._models.tune.summary import sentences
 from benchbook._report import units
 from benchbook._report.result import _Result
 from benchbook._report.results import Comparison
@@ -17,8 +18,12 @@ from benchbook._report.results import Comparison
 if TYPE_CHECKING:
     import pandas as pd
 
-_LISTED = 10
-_SHOWN = (
+# Of the layers in float and of the samples that change, a rendering lists this many.
+_MOST_LISTED = 10
+_TIME_COLUMNS = ("median_s", "median_low_s", "median_high_s")
+_SPEEDUP_COLUMNS = ("speedup", "speedup_low", "speedup_high")
+_AGREEMENT_COLUMNS = ("agreement", "agreement_low", "agreement_high")
+_SHOWN_COLUMNS = (
     "candidate",
     "status",
     "median_s",
@@ -27,6 +32,10 @@ _SHOWN = (
     "samples",
     "size_bytes",
     "message",
+    "speedup_low",
+    "speedup_high",
+    "agreement_low",
+    "agreement_high",
 )
 
 
@@ -43,87 +52,47 @@ class Tuning(_Result):
 
     def summary(self) -> str:
         """What to ship, how much faster and smaller it is, and how many answers change."""
-        record, trial, rows = self._record, self._chosen, self._rows()
-        row = next(row for row in rows if row["chosen"])
-        is_float = row["verdict"] != "faster"
-        most_threads = max(other["threads"] or 0 for other in rows)
-        name = trial.name
-        if is_float:
-            on_fewer_threads = (row["threads"] or most_threads) < most_threads
-            name = f"the float model, as {name}" if on_fewer_threads else "the float model"
-        lead = f"Ship {record.folder} ({name})"
-        if not record.files:
-            lead = f"{record.folder} could not be written. The choice was {name}"
-        if is_float:
-            why = "nothing else is surely faster"
-            if row["verdict"] == "slower":
-                why = "fewer threads were faster, which may be due to other work"
-            elif trial.held_out:
-                why += f" and keeps {units.percent(record.goal)} of the {record.unit}"
-            return " ".join([f"{lead}: {why}.", *self._nearest(rows), *self._busy()])
-        size, before = row["size_bytes"], rows[0]["size_bytes"]
-        smaller = "about the same size"
-        if size and before and not 0.95 < size / before < 1.05:
-            word = "smaller" if size < before else "larger"
-            factor = units.ratio(max(size, before) / min(size, before))
-            smaller = f"{factor} {word} ({units.memory(size)})"
-        changed, counted = trial.answers
-        answers = f"changes {f'{changed:,}' if changed else 'none'} of {counted:,} held-out "
-        answers += record.unit
-        if not trial.held_out:
-            answers = row["message"] or "gives the same outputs, up to rounding"
-        sentence = f"{lead}: it runs at {_speed(row)}, is {smaller}, and {answers}."
-        return " ".join([sentence, *self._doubt(), *self._busy()])
+        advice = sentences(self._record, self._chosen, self._rows())
+        return " ".join([*advice, *self._busy()])
 
     @property
     def _chosen(self) -> TrialRecord:
         return next(trial for trial in self._record.trials if trial.name == self._record.chosen)
 
+    def _screened_out(self) -> list[CandidateRecord]:
+        """The outcome in its screening run of each trial that did not reach the final."""
+        return [trial.heat.candidates[-1] for trial in self._record.trials if trial.heat]
+
     def _failures(self) -> list[str]:
-        heats = (trial.heat.candidates[-1] for trial in self._record.trials if trial.heat)
-        return [text for c in [*self._record.final.candidates, *heats] if (text := c.surprise())]
-
-    def _nearest(self, rows: list[Row]) -> list[str]:
-        """What a lower goal would buy."""
-        faster = [r for r in rows if r["verdict"] == "faster" and r["agreement"] is not None]
-        short = [r for r in faster if r["agreement"] < self._record.goal]
-        if not (short and self._chosen.held_out):
-            return []
-        row = max(short, key=lambda row: (row["agreement"], row["speedup"]))
-        return [
-            f"The nearest, {row['candidate']}, keeps {units.percent(row['agreement'])} at "
-            f"{_speed(row)}; a lower --agree may admit it."
-        ]
-
-    def _doubt(self) -> list[str]:
-        record, trial = self._record, self._chosen
-        if not (trial.lossy and trial.held_out and trial.agreement[1] < record.goal):
-            return []
-        text = (
-            f"The samples are too few to prove {units.percent(record.goal)}, as the true share "
-            f"could be {units.percent(trial.agreement[1])}"
-        )
-        if not record.samples_needed:
-            return [f"{text}, and no number of them would."]
-        condition = "if none changed" if record.if_none_change else "at this rate"
-        return [f"{text}; about {record.samples_needed:,} samples in all would, {condition}."]
+        """A warning for each trial that failed, in the final or in its screening run."""
+        candidates = [*self._record.final.candidates, *self._screened_out()]
+        surprises = [candidate.surprise() for candidate in candidates]
+        return [surprise for surprise in surprises if surprise]
 
     def _rows(self) -> list[Row]:
-        finals = {row["candidate"]: row for row in self._record.final.rows()}
-        rows = []
-        for trial in self._record.trials:
-            *before, row = trial.heat.rows() if trial.heat else [finals[trial.name]]
-            if before and row["status"] == "ok":
-                _restate(row, before[0], finals[before[0]["candidate"]])
-            names = ("agreement", "agreement_low", "agreement_high")
-            row |= dict(itertools.zip_longest(names, trial.agreement))
-            row |= {"samples": trial.samples or None, "held_out": trial.held_out}
-            row |= {"finalist": not trial.heat, "chosen": trial.name == self._record.chosen}
-            row["spared"] = list(trial.spared)
-            dropped = trial.dropped and f"dropped: {trial.dropped}"
-            row["message"] = "; ".join(filter(None, [dropped, row["message"]])) or None
-            rows.append(row)
-        return rows
+        final_rows = {row["candidate"]: row for row in self._record.final.rows()}
+        return [self._row(trial, final_rows) for trial in self._record.trials]
+
+    def _row(self, trial: TrialRecord, final_rows: dict[str, Row]) -> Row:
+        if trial.heat:
+            row = _screening_row(trial.heat, final_rows)
+        else:
+            row = final_rows[trial.name]
+        # A trial that failed has no agreement, and gets None in those columns.
+        row.update(itertools.zip_longest(_AGREEMENT_COLUMNS, trial.agreement))
+        row["samples"] = trial.samples or None
+        row["held_out"] = trial.held_out
+        row["finalist"] = not trial.heat
+        row["chosen"] = trial.name == self._record.chosen
+        row["spared"] = list(trial.spared)
+
+        messages = []
+        if trial.dropped:
+            messages.append(f"dropped: {trial.dropped}")
+        if row["message"]:
+            messages.append(row["message"])
+        row["message"] = "; ".join(messages) or None
+        return row
 
     def _columns(self) -> list[str]:
         return list(self._rows()[0])
@@ -139,65 +108,86 @@ class Tuning(_Result):
     def _shared(self) -> pd.DataFrame:
         table = self.table.sort_values(["finalist", "speedup"], ascending=False, kind="stable")
         counts = zip(table["samples"], table["held_out"], strict=True)
-        table["samples"] = [
-            f"{n:,.0f}{' held out' * apart}" if n > 0 else None for n, apart in counts
-        ]
-        ends = [f"{name}_{end}" for name in ("speedup", "agreement") for end in ("low", "high")]
-        hidden = ["status"] if (table["status"] == "ok").all() else []
+        table["samples"] = [_samples_cell(count, held_out) for count, held_out in counts]
+        hidden = []
+        if (table["status"] == "ok").all():
+            hidden.append("status")
         if not table["held_out"].any():  # A few stock samples would say nothing.
-            hidden += ["agreement", "samples"]
-        return table[[name for name in (*_SHOWN, *ends) if not name.startswith(tuple(hidden))]]
+            hidden += [*_AGREEMENT_COLUMNS, "samples"]
+        return table[[name for name in _SHOWN_COLUMNS if name not in hidden]]
 
     def _notes(self) -> list[str]:
-        spared = self._chosen.spared
-        more = f" and {len(spared) - _LISTED} more" if spared[_LISTED:] else ""
-        left = [f"Left in float: {', '.join(spared[:_LISTED])}{more}."] if spared else []
-        return [*left, *dict.fromkeys(self._record.final.notes)]
+        notes = list(dict.fromkeys(self._record.final.notes))
+        float_layers = self._chosen.spared
+        if not float_layers:
+            return notes
+        listed = ", ".join(float_layers[:_MOST_LISTED])
+        if len(float_layers) > _MOST_LISTED:
+            listed += f" and {len(float_layers) - _MOST_LISTED} more"
+        return [f"Left in float: {listed}.", *notes]
 
     def _caption(self) -> str:
-        heats = "A dropped row has its time from a short run against the float model. The final:"
-        dropped = any(t.heat and t.heat.candidates[-1].status == "ok" for t in self._record.trials)
-        return f"{heats * dropped} {Comparison(self._record.final)._caption()}".strip()
+        caption = Comparison(self._record.final)._caption()
+        if any(candidate.status == "ok" for candidate in self._screened_out()):
+            return (
+                "A dropped row has its time from a short run against the float model. "
+                f"The final: {caption}"
+            )
+        return caption
 
     def __repr__(self) -> str:
+        parts = [super().__repr__()]
+        if self._chosen.changes and self._chosen.held_out:
+            parts.append(self._changes_as_text())
+        parts.append(textwrap.fill(self.summary(), 100, break_on_hyphens=False))
+        return "\n\n".join(parts)
+
+    def _changes_as_text(self) -> str:
         from benchbook._report.tables import as_text
 
-        parts, trial = [super().__repr__()], self._chosen
-        if trial.changes and trial.held_out:
-            more = f", the first {_LISTED} of {trial.changed_samples:,}" * (
-                trial.changed_samples > _LISTED
-            )
-            parts.append(f"Samples that change{more}:\n{as_text(self.changes.head(_LISTED))}")
-        return "\n\n".join([*parts, textwrap.fill(self.summary(), 100, break_on_hyphens=False)])
+        title = "Samples that change"
+        if self._chosen.changed_samples > _MOST_LISTED:
+            title += f", the first {_MOST_LISTED} of {self._chosen.changed_samples:,}"
+        return f"{title}:\n{as_text(self.changes.head(_MOST_LISTED))}"
 
     def _repr_html_(self) -> str:
         return f'<p class="bb-finding">{html.escape(self.summary())}</p>{super()._repr_html_()}'
 
 
 def changes_of(trial: TrialRecord) -> pd.DataFrame:
+    """A table of the samples whose answers a trial changes."""
     import pandas as pd
 
-    rows = [
-        [
-            units.printable(text) or None
-            for text in (c.place, "held out" if c.held_out else "search", c.change, c.text)
-        ]
-        for c in trial.changes
-    ]
+    rows = []
+    for change in trial.changes:
+        part = "held out" if change.held_out else "search"
+        cells = (change.place, part, change.change, change.text)
+        rows.append([units.printable(cell) or None for cell in cells])
     return pd.DataFrame(rows, columns=["sample", "part", "change", "text"])
 
 
-def _restate(row: Row, float_in_heat: Row, float_in_final: Row) -> None:
-    """Put a row from a short run in the final's terms, so that times divide to their speed-ups."""
-    for name in ("median_s", "median_low_s", "median_high_s"):
-        row[name] *= float_in_final["median_s"] / float_in_heat["median_s"]
+def _screening_row(screening: ComparisonRecord, final_rows: dict[str, Row]) -> Row:
+    """A screened trial's row in the final's terms, so that times divide to their speed-ups."""
+    rows = screening.rows()
+    row = rows[-1]
+    if len(rows) == 1 or row["status"] != "ok":
+        return row
+
+    float_in_screening = rows[0]
+    float_in_final = final_rows[float_in_screening["candidate"]]
+    time_scale = float_in_final["median_s"] / float_in_screening["median_s"]
+    for column in _TIME_COLUMNS:
+        row[column] *= time_scale
     # The final's baseline may be the float model on fewer threads.
-    ends = ("speedup", "speedup_low", "speedup_high")
-    for name in ends:
-        row[name] *= float_in_final[name]
-    row["verdict"] = stats.verdict(stats.Interval(*(row[name] for name in ends)))
+    for column in _SPEEDUP_COLUMNS:
+        row[column] *= float_in_final[column]
+    speedup = stats.Interval(row["speedup"], row["speedup_low"], row["speedup_high"])
+    row["verdict"] = stats.verdict(speedup)
+    return row
 
 
-def _speed(row: Row) -> str:
-    speed, low, high = (units.ratio(row[f"speedup{end}"]) for end in ("", "_low", "_high"))
-    return f"{speed} the float model's speed ({low} to {high})"
+def _samples_cell(count: float, held_out: bool) -> str | None:
+    """The number of samples that a trial was checked on. The table has NaN for none."""
+    if count > 0:
+        return f"{count:,.0f} held out" if held_out else f"{count:,.0f}"
+    return None
