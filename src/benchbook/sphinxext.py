@@ -9,23 +9,25 @@ from typing import Any
 
 from sphinx.application import Sphinx
 from sphinx.config import Config
+from sphinx.environment import BuildEnvironment
 from sphinx.errors import ConfigError
 from sphinx_gallery import gen_rst
 from sphinx_gallery.utils import get_md5sum
 
 from benchbook import page
-from benchbook._core.errors import ResultWarning, Unavailable
+from benchbook._core.errors import BadInput, ResultWarning, Unavailable
+from benchbook._core.log import logger
 from benchbook._core.privacy import redacted
 from benchbook._core.threads import default_threads
 from benchbook._report import ending, outlets
-from benchbook._site import answers, findings, order, search
+from benchbook._site import answers, findings, log_relay, order, search
 from benchbook._site.collector import Collector
 
 __all__ = ["setup"]
 
 # sphinx-gallery has no setting that lets a script end early and still count as a success.
-_RUN_BLOCK = gen_rst._exec_and_get_memory
-_GALLERY = {
+_ORIGINAL_RUN_BLOCK = gen_rst._exec_and_get_memory
+_GALLERY_DEFAULTS = {
     # The gallery's cache sees only a script's text, not the machine, libraries or mode.
     "run_stale_examples": True,
     "abort_on_example_error": True,
@@ -43,112 +45,169 @@ _GALLERY = {
     "inspect_global_variables": False,
     "show_signature": False,
 }
+_QUICK_BANNER = (
+    '<p class="bb-quick"><strong>Quick build.</strong> The studies ran at small sizes and '
+    "for a short time, to show that they work.</p>"
+)
+
+
+def setup(app: Sphinx) -> dict[str, Any]:
+    """Sphinx calls this once ``extensions`` has ``benchbook.sphinxext``.
+
+    Name the folders in ``sphinx_gallery_conf``.
+    """
+    app.setup_extension("sphinx_gallery.gen_gallery")
+    gen_rst._exec_and_get_memory = _run_block
+    app.connect("config-inited", _configure, priority=5)
+    app.connect("builder-inited", _redact_pages, priority=900)  # After the studies have run.
+    app.connect("html-page-context", _mark_quick)
+    app.connect("env-updated", _pages_to_write_again)
+    app.connect("html-page-context", search.add_script)
+    app.connect("doctree-read", answers.put_first, priority=400)  # Before images are collected.
+    app.connect("build-finished", answers.write_results)
+    app.connect("build-finished", search.write_paragraphs)
+    app.add_directive("benchbook-studies", answers.Studies)
+    app.add_directive("benchbook-plot", answers.Plot)
+    app.add_css_file("benchbook.css", priority=900)
+    return {"parallel_read_safe": True, "parallel_write_safe": True}
+
+
+def _configure(app: Sphinx, config: Config) -> None:
+    source = Path(app.srcdir)
+    gallery_conf = _GALLERY_DEFAULTS | config.sphinx_gallery_conf
+    try:
+        answers.read_others()
+        sections = _listed_sections(source, gallery_conf)
+    except (BadInput, OSError) as error:
+        raise ConfigError(str(error)) from None
+    if sections:
+        gallery_conf.setdefault("subsection_order", [*sections, "*"])
+
+    only = os.environ.get("BENCHBOOK_ONLY")
+    if only:
+        studies = [Path(only).stem, *_edited_studies(source, gallery_conf)]
+        any_study = "|".join(re.escape(name.removeprefix("plot_")) for name in studies)
+        gallery_conf["filename_pattern"] = rf"[\\/](plot_)?({any_study})\.py$"
+
+    config.sphinx_gallery_conf = gallery_conf
+    config.html_show_search_summary = False  # A browser cannot fetch summaries from file://.
+    config.html_static_path = [*config.html_static_path, str(Path(__file__).with_name("_static"))]
+
+
+def _folders(source: Path, setting: str | list[str]) -> list[Path]:
+    """The folders that one of sphinx-gallery's settings names, relative to the project."""
+    names = setting if isinstance(setting, list) else [setting]
+    return [(source / name).resolve() for name in names]
+
+
+def _listed_sections(source: Path, gallery_conf: dict[str, Any]) -> list[str]:
+    """The studies' folders in the order of ``contents.txt``, relative to the project."""
+    sections = []
+    for folder in _folders(source, gallery_conf.get("examples_dirs", [])):
+        for study in order.listed(folder):
+            section = os.path.relpath(folder / study.parent, source.resolve())
+            if section not in sections:
+                sections.append(section)
+    return sections
+
+
+def _edited_studies(source: Path, gallery_conf: dict[str, Any]) -> list[str]:
+    """Studies that changed since they ran. Unless they run too, their pages lose their results."""
+    script_folders = _folders(source, gallery_conf["examples_dirs"])
+    page_folders = _folders(source, gallery_conf["gallery_dirs"])
+    edited = []
+    for scripts, pages in zip(script_folders, page_folders, strict=True):
+        for checksum_file in pages.rglob("*.py.md5"):
+            script = scripts / checksum_file.relative_to(pages).with_suffix("")
+            if script.exists() and get_md5sum(script, mode="t") != checksum_file.read_text():
+                edited.append(script.stem)
+    return edited
 
 
 def _reset(gallery_conf: dict[str, Any], fname: str | None, when: str) -> None:
-    outlets.gallery = Collector() if when == "before" else None
-    warnings.simplefilter("error" if when == "before" else "default", ResultWarning)
-    if when == "before" and sys.stderr.isatty():
-        print(f"Running {fname}", file=sys.stderr)
-    # Two folders may each have a helper of the same name.
-    folders = _folders(Path(gallery_conf["src_dir"]), gallery_conf, "examples_dirs")
-    for name, module in list(sys.modules.items()):
-        file = Path(str(getattr(module, "__dict__", {}).get("__file__")))
-        if file.parent in folders or file.parent.parent in folders:
-            del sys.modules[name]
-    if torch := sys.modules.get("torch"):
+    """sphinx-gallery calls this before and after each study, and fixes the parameters' names."""
+    if when == "before":
+        _start_study(fname)
+    else:
+        _end_study()
+    _forget_helper_modules(gallery_conf)
+    torch = sys.modules.get("torch")
+    if torch:
         torch.compiler.reset()
         torch.set_num_threads(default_threads())
 
 
-def _scrape(block: object, block_vars: dict[str, Any], gallery_conf: dict[str, Any]) -> str:
-    assert isinstance(outlets.gallery, Collector)
-    return outlets.gallery.scrape(block_vars)
+def _start_study(script_name: str | None) -> None:
+    outlets.gallery = Collector()
+    warnings.simplefilter("error", ResultWarning)
+    # A study or a library may give the root logger a handler, which would write into the page.
+    logger.propagate = False
+    if log_relay.is_sending():
+        log_relay.announce(script_name)
+    elif sys.stderr.isatty():
+        print(f"Running {script_name}", file=sys.stderr)
+
+
+def _end_study() -> None:
+    outlets.gallery = None
+    warnings.simplefilter("default", ResultWarning)
+    logger.propagate = True
+    log_relay.announce(None)
+
+
+def _forget_helper_modules(gallery_conf: dict[str, Any]) -> None:
+    """Unload the modules that lie beside the studies. Two folders may each have a ``helper.py``."""
+    folders = _folders(Path(gallery_conf["src_dir"]), gallery_conf["examples_dirs"])
+    for name, module in list(sys.modules.items()):
+        # To ask a lazy module for an attribute could make it load.
+        attributes = getattr(module, "__dict__", {})
+        file = Path(str(attributes.get("__file__")))
+        if file.parent in folders or file.parent.parent in folders:
+            del sys.modules[name]
 
 
 def _run_block(*arguments: Any, **options: Any) -> Any:
     """Run a study's block, unless an earlier one raised ``Unavailable``."""
     collector = outlets.gallery
     if not isinstance(collector, Collector):
-        return _RUN_BLOCK(*arguments, **options)
+        return _ORIGINAL_RUN_BLOCK(*arguments, **options)
     if not collector.ended:
         try:
-            return _RUN_BLOCK(*arguments, **options)
+            return _ORIGINAL_RUN_BLOCK(*arguments, **options)
         except Unavailable as error:
             ending.explain(error)
             collector.ended = True
-    ends_with_an_expression, memory_used = False, 0.0
+    ends_with_an_expression = False
+    memory_used = 0.0
     return ends_with_an_expression, memory_used
 
 
-def _folders(source: Path, gallery_conf: dict[str, Any], key: str) -> list[Path]:
-    given = gallery_conf[key]
-    return [(source / name).resolve() for name in (given if isinstance(given, list) else [given])]
-
-
-def _edited(source: Path, gallery_conf: dict[str, Any]) -> list[str]:
-    """Studies that changed since they ran. Unless they run too, their pages lose their results."""
-    edited = []
-    folders = (_folders(source, gallery_conf, key) for key in ("examples_dirs", "gallery_dirs"))
-    for scripts, pages in zip(*folders, strict=True):
-        for stamp in pages.rglob("*.py.md5"):
-            script = scripts / stamp.relative_to(pages).with_suffix("")
-            if script.exists() and get_md5sum(script, mode="t") != stamp.read_text():
-                edited.append(script.stem)
-    return edited
-
-
-def _configure(app: Sphinx, config: Config) -> None:
-    try:
-        answers.read_others()
-    except (ValueError, OSError) as error:
-        raise ConfigError(str(error)) from None
-    config.sphinx_gallery_conf = given = _GALLERY | config.sphinx_gallery_conf
-    folders = _folders(Path(app.srcdir), given, "examples_dirs") if "examples_dirs" in given else []
-    if parts := [folder / path.parent for folder in folders for path in order.listed(folder)]:
-        names = (os.path.relpath(part, Path(app.srcdir).resolve()) for part in parts)
-        given.setdefault("subsection_order", [*dict.fromkeys(names), "*"])
-    if only := os.environ.get("BENCHBOOK_ONLY"):
-        studies = [Path(only).stem, *_edited(Path(app.srcdir), config.sphinx_gallery_conf)]
-        choice = "|".join(re.escape(name.removeprefix("plot_")) for name in studies)
-        config.sphinx_gallery_conf["filename_pattern"] = rf"[\\/](plot_)?({choice})\.py$"
-    config.html_show_search_summary = False  # A browser cannot fetch summaries from file://.
-    config.html_static_path = [*config.html_static_path, str(Path(__file__).with_name("_static"))]
+def _scrape(block: object, block_vars: dict[str, Any], gallery_conf: dict[str, Any]) -> str:
+    """sphinx-gallery calls this after each block, for the block's part of the page."""
+    assert isinstance(outlets.gallery, Collector)
+    return outlets.gallery.scrape(block_vars)
 
 
 def _redact_pages(app: Sphinx) -> None:
-    """What a study prints may hold its user's paths. The search and the pages are made of these."""
-    for folder in _folders(Path(app.srcdir), app.config.sphinx_gallery_conf, "gallery_dirs"):
+    """Take the user's paths out of what the studies printed, before pages and search are made."""
+    for folder in _folders(Path(app.srcdir), app.config.sphinx_gallery_conf["gallery_dirs"]):
         for path in [*folder.rglob("*.rst"), *folder.rglob("*.finding")]:
             text = path.read_text(encoding="utf-8")
-            if redacted(text) != text:
-                path.write_text(redacted(text), encoding="utf-8")
+            shareable = redacted(text)
+            if shareable != text:
+                path.write_text(shareable, encoding="utf-8")
 
 
-def _mark_quick(app: Sphinx, name: str, template: str, context: dict[str, Any], _: object) -> None:
-    found = findings.read(Path(app.srcdir, name))  # A study's page may come from an earlier build.
-    if (found["quick"] if found else page.quick()) and "body" in context:
-        context["body"] = (
-            '<p class="bb-quick"><strong>Quick build.</strong> The studies ran at small sizes and '
-            f"for a short time, to show that they work.</p>{context['body']}"
-        )
+def _pages_to_write_again(app: Sphinx, env: BuildEnvironment) -> list[str]:
+    """Every page, so that none keeps the banner of an earlier, quick build."""
+    return sorted(env.found_docs)
 
 
-def setup(app: Sphinx) -> dict[str, Any]:
-    """Add ``benchbook.sphinxext`` to ``extensions``, and name the folders in
-    ``sphinx_gallery_conf``."""
-    app.setup_extension("sphinx_gallery.gen_gallery")
-    gen_rst._exec_and_get_memory = _run_block
-    app.connect("config-inited", _configure, priority=5)
-    app.connect("builder-inited", _redact_pages, priority=900)  # After the studies have run.
-    app.connect("html-page-context", _mark_quick)
-    # Every page is written again, so that none keeps the other mode's mark.
-    app.connect("env-updated", lambda _, env: sorted(env.found_docs))
-    app.connect("html-page-context", search.add_script)
-    app.connect("doctree-read", answers.put_first, priority=400)  # Before images are collected.
-    app.connect("build-finished", answers.write_results)
-    app.connect("build-finished", search.write_passages)
-    app.add_directive("benchbook-studies", answers.Studies)
-    app.add_directive("benchbook-plot", answers.Plot)
-    app.add_css_file("benchbook.css", priority=900)
-    return {"parallel_read_safe": True, "parallel_write_safe": True}
+def _mark_quick(
+    app: Sphinx, page_name: str, template: str, context: dict[str, Any], tree: object
+) -> None:
+    """Put a banner on a page from a quick build. A study's page may be from an earlier build."""
+    finding = findings.read(Path(app.srcdir, page_name))
+    is_quick = finding.quick if finding else page.quick()
+    if is_quick and "body" in context:
+        context["body"] = _QUICK_BANNER + context["body"]

@@ -11,11 +11,10 @@ from benchbook._core.arguments import require_writable
 from benchbook._core.errors import BadInput, require_extra
 from benchbook._process.cleanup import run_to_its_end, scratch, temporary_files_in
 from benchbook._show.sources import read_all
+from benchbook._site import log_relay, order
 from benchbook._site.mirror import mirrored
 
 _PACKAGE = Path(__file__).parents[1]
-# Sphinx's sources stay within the site, so that one study can be run again alone.
-_WORK = ".benchbook"
 _CONF = """
 project = html_title = {title!r}
 extensions = ["benchbook.sphinxext"]
@@ -43,6 +42,22 @@ Each page says when it was measured, and on what machine.
 """
 
 
+class _Folders:
+    """A site's folders. Sphinx's sources stay within it, so that one study can be run again."""
+
+    def __init__(self, site: Path) -> None:
+        self.site = site
+        self.hidden = site / ".benchbook"
+        #: The mirror of the user's folder, in which the studies run.
+        self.scripts = self.hidden / "scripts"
+        #: The Sphinx project of this build, and that of the last build that succeeded.
+        self.project = self.hidden / "source"
+        self.last_project = self.hidden / "kept"
+        self.doctrees = self.hidden / "doctrees"
+        #: This build's pages, until all of them are written.
+        self.new_pages = self.hidden / "new"
+
+
 def build(
     site: str,
     folder: str | None = None,
@@ -50,73 +65,133 @@ def build(
     only: str | None = None,
     others: Sequence[str] = (),
 ) -> int:
-    """Return the exit status. A build that fails leaves the last site's pages in place."""
-    read_all([*others], own=1)
+    """Build the site and return the exit status. A build that fails leaves the last site as is."""
+    read_all(list(others), own=1)  # Results that cannot be read are refused before any study runs.
     if folder is None:
         require_extra("onnxruntime", "torch", "transformers")
-    # A wheel holds the bundled studies. An editable install finds them in the checkout.
-    bundled = next(
-        filter(Path.is_dir, [_PACKAGE / "_examples", _PACKAGE.parents[1] / "examples"]), None
-    )
-    source, target = Path(folder or bundled or "").resolve(), Path(site).resolve()
-    studies = _studies(source, target)
-    work = target / _WORK
-    require_writable(work / "conf.py")
-    if target.exists() and not work.exists() and any(target.iterdir()):
-        raise BadInput(f"{site} holds other files; name a new or empty folder, or an earlier site")
-    if only is not None and not any(_is_named(study, only) for study in studies):
-        names = ", ".join(study.stem for study in studies)
-        raise BadInput(f"there is no study {only!r}; choose from {names}")
+    source = _resolved(folder) if folder else _bundled_studies()
+    folders = _Folders(_resolved(site))
+    studies = _find_studies(source, folders.site)
+    _require_readable_names(source, studies)
+    _require_readable_contents(source, studies)
+    _require_usable_site(folders, site)
+    if only is not None:
+        _require_study(only, studies)
 
-    project, kept, new = work / "source", work / "kept", work / "new"
-    for stale in (project, new, work / "doctrees"):
-        shutil.rmtree(stale, ignore_errors=True)
-    if only is not None and kept.exists():
-        shutil.copytree(kept, project)
-    project.mkdir(parents=True, exist_ok=True)
-    ignored = rf"^(?!({'|'.join(re.escape(study.name) for study in studies)})$)"
     title = source.name if folder else "benchbook"
-    (project / "conf.py").write_text(_CONF.format(title=title, ignored=ignored), encoding="utf-8")
-    (project / "index.rst").write_text(_INDEX, encoding="utf-8")
-    settings = {"BENCHBOOK_QUICK": str(int(quick)), "BENCHBOOK_ONLY": only or ""}
-    settings["BENCHBOOK_WITH"] = "\n".join(map(os.path.abspath, others))
-    settings |= {"PYTHONDONTWRITEBYTECODE": "1"}
-    command = [sys.executable, "-m", "benchbook._site.quiet", str(project), str(new), str(work)]
-    with mirrored(source, work / "scripts", studies, target), scratch() as temporary:
-        status = run_to_its_end(command, os.environ | settings | temporary_files_in(temporary))
-    shutil.rmtree(work / "doctrees", ignore_errors=True)  # Sphinx's pickles hold local paths.
-    if status or not (new / "index.html").exists():
+    _write_project(folders, title, studies, keep_pages=only is not None)
+    settings = {
+        "BENCHBOOK_QUICK": "1" if quick else "0",
+        "BENCHBOOK_ONLY": only or "",
+        "BENCHBOOK_WITH": "\n".join(os.path.abspath(other) for other in others),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    with mirrored(source, folders.scripts, studies, folders.site):
+        succeeded = _run_sphinx(folders, settings)
+    if not succeeded:
         return 1
-    shutil.rmtree(kept, ignore_errors=True)
-    project.rename(kept)
-    _publish(new, target)
+    _publish(folders)
     print(f"Open {Path(site, 'index.html')}")
     return 0
 
 
-def _is_named(study: Path, name: str) -> bool:
-    return study.stem.removeprefix("plot_") == Path(name).stem.removeprefix("plot_")
+def _resolved(folder: str) -> Path:
+    try:
+        return Path(folder).resolve()
+    except RuntimeError:  # Before Python 3.13, that is the error for a loop of links.
+        raise BadInput(f"{folder} is a link that leads back to itself; name a folder") from None
 
 
-def _studies(source: Path, site: Path) -> list[Path]:
-    """The scripts named plot_*.py, in the folder and those just below. Failing that, all."""
+def _bundled_studies() -> Path:
+    """A wheel holds the bundled studies. An editable install finds them in the checkout."""
+    in_wheel = _PACKAGE / "_examples"
+    in_checkout = _PACKAGE.parents[1] / "examples"
+    return (in_wheel if in_wheel.is_dir() else in_checkout).resolve()
+
+
+def _find_studies(source: Path, site: Path) -> list[Path]:
+    """The scripts named plot_*.py in the folder and those just below, or else all their scripts."""
     if not source.is_dir():
         raise BadInput(f"there is no folder {source}")
-    scripts = [
-        path
-        for path in sorted([*source.glob("*.py"), *source.glob("*/*.py")])
-        if not any(part[0] in "._" for part in path.relative_to(source).parts)
-        and site not in path.parents
-    ]
-    if not (studies := [path for path in scripts if path.name.startswith("plot_")] or scripts):
+    scripts = []
+    for path in sorted([*source.glob("*.py"), *source.glob("*/*.py")]):
+        is_private = any(part.startswith((".", "_")) for part in path.relative_to(source).parts)
+        if not is_private and site not in path.parents:
+            scripts.append(path)
+    if not scripts:
         raise BadInput(f"{source} holds no studies; a study is a script such as plot_mine.py")
-    return studies
+    named_as_studies = [path for path in scripts if path.name.startswith("plot_")]
+    return named_as_studies or scripts
 
 
-def _publish(new: Path, site: Path) -> None:
-    """Replace what the last build wrote, and keep whatever else has been put there."""
-    for path in new.iterdir():
+def _require_readable_names(source: Path, studies: list[Path]) -> None:
+    """The names of the studies and their folders go into the pages, which are UTF-8."""
+    for study in studies:
+        name = str(study.relative_to(source.parent))
+        try:
+            name.encode()
+        except UnicodeEncodeError:
+            raise BadInput(f"the name {name!r} is not valid UTF-8; rename it") from None
+
+
+def _require_readable_contents(source: Path, studies: list[Path]) -> None:
+    """Refuse a ``contents.txt`` that cannot be read, which Sphinx would report as its own crash."""
+    for folder in {source, *(study.parent for study in studies)}:
+        order.listed(folder)
+
+
+def _require_usable_site(folders: _Folders, given_name: str) -> None:
+    require_writable(folders.hidden / "conf.py")
+    has_files = folders.site.exists() and any(folders.site.iterdir())
+    if has_files and not folders.hidden.exists():
+        raise BadInput(
+            f"{given_name} holds other files; name a new or empty folder, or an earlier site"
+        )
+
+
+def _require_study(name: str, studies: list[Path]) -> None:
+    """A study can be named with or without ``plot_`` and ``.py``."""
+    wanted = Path(name).stem.removeprefix("plot_")
+    if all(study.stem.removeprefix("plot_") != wanted for study in studies):
+        names = ", ".join(study.stem for study in studies)
+        raise BadInput(f"there is no study {name!r}; choose from {names}")
+
+
+def _write_project(folders: _Folders, title: str, studies: list[Path], keep_pages: bool) -> None:
+    """Write a Sphinx project, which with ``keep_pages`` starts from the last build's."""
+    for stale in (folders.project, folders.new_pages, folders.doctrees):
+        shutil.rmtree(stale, ignore_errors=True)
+    if keep_pages and folders.last_project.exists():
+        shutil.copytree(folders.last_project, folders.project)
+    folders.project.mkdir(parents=True, exist_ok=True)
+
+    any_study = "|".join(re.escape(study.name) for study in studies)
+    all_but_studies = rf"^(?!({any_study})$)"
+    conf = _CONF.format(title=title, ignored=all_but_studies)
+    (folders.project / "conf.py").write_text(conf, encoding="utf-8")
+    (folders.project / "index.rst").write_text(_INDEX, encoding="utf-8")
+
+
+def _run_sphinx(folders: _Folders, settings: dict[str, str]) -> bool:
+    """Run the studies and write the pages, in a process of its own. Say whether that succeeded."""
+    with scratch() as temporary:
+        log_file = Path(temporary, "site-log.jsonl")
+        paths = [folders.project, folders.new_pages, folders.doctrees, log_file]
+        command = [sys.executable, "-m", "benchbook._site.run_sphinx", *map(str, paths)]
+        environment = os.environ | settings | temporary_files_in(temporary)
+        with log_relay.receiving(log_file):
+            status = run_to_its_end(command, environment)
+    shutil.rmtree(folders.doctrees, ignore_errors=True)  # Sphinx's pickles hold local paths.
+    return status == 0 and (folders.new_pages / "index.html").exists()
+
+
+def _publish(folders: _Folders) -> None:
+    """Replace what the last build wrote, and keep whatever else has been put in the site."""
+    shutil.rmtree(folders.last_project, ignore_errors=True)
+    folders.project.rename(folders.last_project)
+    for path in folders.new_pages.iterdir():
+        published = folders.site / path.name
         if path.is_dir():
-            shutil.rmtree(site / path.name, ignore_errors=True)
-        path.replace(site / path.name)
-    new.rmdir()
+            shutil.rmtree(published, ignore_errors=True)
+        path.replace(published)
+    folders.new_pages.rmdir()

@@ -19,17 +19,25 @@ from benchbook._site import findings
 
 
 class Collector(outlets.Outlet):
+    """The output of one study, on its way to the study's page."""
+
     def __init__(self) -> None:
-        self._shown: list[str | Figure] = []
-        self._files: dict[str, bytes] = {}
-        self._results: list[_Result] = []
-        self._tables: list[TableRecord] = []
-        self._headline = self._last_sentence = ""
-        self._busy = False
         #: Whether the study lacked something, so that its later blocks must not run.
         self.ended = False
-        self._chosen: Figure | None = None
-        self._plot: tuple[int, str] | None = None
+
+        # What the current block has shown: HTML and figures in their order, and downloads.
+        self._shown: list[str | Figure] = []
+        self._downloads: dict[str, bytes] = {}
+
+        # What the whole study has shown so far.
+        self._results: list[_Result] = []
+        self._tables: list[TableRecord] = []
+        self._answer = ""
+        self._last_remark = ""
+        self._busy = False
+        self._answer_figure: Figure | None = None
+        #: The number and the description of the answer's plot, which by default is the first.
+        self._answer_plot: tuple[int, str] | None = None
 
     def block(self, text: str, markup: str) -> None:
         self._shown.append(markup)
@@ -37,64 +45,92 @@ class Collector(outlets.Outlet):
     def table(self, shown: _Result | pd.DataFrame) -> None:
         super().table(shown)
         self._tables.append(tabulated(shown))
-        self._results += [shown] if isinstance(shown, _Result) else []
+        if isinstance(shown, _Result):
+            self._results.append(shown)
 
     def remark(self, text: str) -> None:
-        self._last_sentence = text
+        self._last_remark = text
         super().remark(text)
 
     def answer(self, text: str, busy: bool = False) -> None:
-        self._headline, self._busy = text, busy
+        self._answer = text
+        self._busy = busy
         super().answer(text, busy)
 
     def figure(self, figure: Figure, headline: bool) -> None:
-        self._shown += [] if figure in self._shown else [figure]
-        self._chosen = figure if headline else self._chosen
+        if figure not in self._shown:
+            self._shown.append(figure)
+        if headline:
+            self._answer_figure = figure
 
     def file(self, name: str, content: bytes) -> None:
-        self._files[name] = content
+        self._downloads[name] = content
 
-    def scrape(self, variables: dict[str, Any]) -> str:
-        """The block's part of the page, as reStructuredText."""
-        script, rst = Path(variables["target_file"]), ""
+    def scrape(self, block_vars: dict[str, Any]) -> str:
+        """Save what the last block showed, and return its part of the page as reStructuredText."""
+        script = Path(block_vars["target_file"])
+        rst = ""
         for item in self._shown:
             if isinstance(item, str):
                 rst += f"\n.. raw:: html\n\n{textwrap.indent(item, '    ')}\n"
             else:
-                rst += self._picture(item, variables)
-        if not len(variables["image_path_iterator"]):  # So no earlier run's plot is the answer.
-            script.with_name("images").joinpath(f"sphx_glr_{script.stem}_001.png").unlink(True)
-        links = []
-        for name, content in self._files.items():
-            path = script.parent / "results" / script.stem / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-            links.append(f":download:`{name} <results/{script.stem}/{name}>`")
-        self._shown, self._files = [], {}
-        machines, measured_at = origin(self._results)
-        study = StudyRecord(
-            script.stem.removeprefix("plot_"),
-            "",
-            self._headline or self._last_sentence,
-            machines or [machine()],
-            measured_at or now(),
-            self._tables,
-            quick(),
-            self._busy or any(result.busy for result in self._results),
-        )
-        findings.write(script, study, *self._plot or (1, ""))
-        return f"{rst}\nDownload the results: {', '.join(links)}\n" if links else rst
+                rst += self._save_figure(item, block_vars)
+        rst += self._save_downloads(script)
+        self._shown = []
+        self._downloads = {}
 
-    def _picture(self, figure: Figure, variables: dict[str, Any]) -> str:
-        path = Path(next(paths := variables["image_path_iterator"]))
+        if len(block_vars["image_path_iterator"]) == 0:
+            # Or an earlier run's plot would stand beside this run's answer.
+            first_plot = script.parent / "images" / f"sphx_glr_{script.stem}_001.png"
+            first_plot.unlink(missing_ok=True)
+        plot_number, description = self._answer_plot or (1, "")
+        findings.write(script, self._record(script), plot_number, description)
+        return rst
+
+    def _save_figure(self, figure: Figure, block_vars: dict[str, Any]) -> str:
+        """Draw a figure for wide screens and for phones, and return the directive that shows it."""
+        image_paths = block_vars["image_path_iterator"]
+        path = Path(next(image_paths))
+        number = len(image_paths)
         path.write_bytes(pictures.wide(figure))
-        path.with_suffix(".phone.png").unlink(missing_ok=True)
-        if small := pictures.narrow(figure):
-            path.with_suffix(".phone.png").write_bytes(small)
-        alt = pictures.description(figure)
+
+        phone_path = path.with_suffix(".phone.png")
+        phone_picture = pictures.narrow(figure)
+        if phone_picture:
+            phone_path.write_bytes(phone_picture)
+        else:
+            phone_path.unlink(missing_ok=True)
+        description = pictures.description(figure)
         plt.close(figure)
-        if figure is self._chosen:
-            variables["file_conf"].setdefault("thumbnail_number", len(paths))
-        if figure is self._chosen or not self._plot:
-            self._plot = (len(paths), alt)
-        return f"\n.. benchbook-plot:: {path.name}\n   :alt: {alt}\n"
+
+        shows_the_answer = figure is self._answer_figure
+        if shows_the_answer:
+            block_vars["file_conf"].setdefault("thumbnail_number", number)
+        if shows_the_answer or self._answer_plot is None:
+            self._answer_plot = (number, description)
+        return f"\n.. benchbook-plot:: {path.name}\n   :alt: {description}\n"
+
+    def _save_downloads(self, script: Path) -> str:
+        """Write the block's downloads beside the page, and return the line that links to them."""
+        if not self._downloads:
+            return ""
+        folder = script.parent / "results" / script.stem
+        folder.mkdir(parents=True, exist_ok=True)
+        links = []
+        for name, content in self._downloads.items():
+            (folder / name).write_bytes(content)
+            links.append(f":download:`{name} <results/{script.stem}/{name}>`")
+        return f"\nDownload the results: {', '.join(links)}\n"
+
+    def _record(self, script: Path) -> StudyRecord:
+        machines, measured_at = origin(self._results)
+        return StudyRecord(
+            name=script.stem.removeprefix("plot_"),
+            title="",  # It is known only once Sphinx has read the page.
+            finding=self._answer or self._last_remark,
+            machines=machines or [machine()],
+            measured_at=measured_at or now(),
+            tables=self._tables,
+            quick=quick(),
+            busy=self._busy or any(result.busy for result in self._results),
+        )

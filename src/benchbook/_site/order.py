@@ -2,20 +2,30 @@
 
 from pathlib import Path, PurePosixPath
 
+from benchbook._core.errors import BadInput
+
 
 def listed(folder: Path) -> list[PurePosixPath]:
-    """Each line is a study's path within the folder."""
-    path = folder / "contents.txt"
-    lines = path.read_text("utf-8-sig").splitlines() if path.is_file() else []
+    """The studies that the folder's ``contents.txt`` lists, as paths within the folder."""
+    contents = folder / "contents.txt"
+    if not contents.is_file():
+        return []
+    try:
+        lines = contents.read_text("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise BadInput(f"{contents} is not UTF-8 text; save it as UTF-8") from None
     return [PurePosixPath(line.strip()) for line in lines if line.strip()]
 
 
 class Contents:
-    """sphinx-gallery's sort key for one folder. What is not listed follows, by name."""
+    """sphinx-gallery's sort key for one folder. Studies that are not listed follow, by name."""
 
     def __init__(self, folder: str) -> None:
-        self._names = [path.name for path in listed(Path(folder)) or listed(Path(folder).parent)]
+        studies = listed(Path(folder)) or listed(Path(folder).parent)
+        self._names = [study.name for study in studies]
 
     def __call__(self, script: str) -> tuple[int, str]:
         name = Path(script).name
-        return [*self._names, name].index(name), name
+        if name in self._names:
+            return self._names.index(name), name
+        return len(self._names), name

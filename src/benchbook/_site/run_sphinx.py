@@ -2,6 +2,7 @@
 
 import io
 import sys
+from pathlib import Path
 
 from sphinx.application import Sphinx
 from sphinx.errors import SphinxError
@@ -9,25 +10,44 @@ from sphinx.util.console import nocolor
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
 from benchbook._process.cleanup import heed_interrupt
+from benchbook._site import log_relay
+
+_FAILED = 1
+_INTERRUPTED = 130
 
 
-def main(source: str, output: str, work: str) -> int:
+def main(project: str, output: str, doctrees: str, log_file: str) -> int:
+    """Build a Sphinx project as HTML, and return the exit status."""
     heed_interrupt()
+    log_relay.send_to(Path(log_file))
     if not sys.stderr.isatty():
         nocolor()
     try:
-        with patch_docutils(source), docutils_namespace():
-            Sphinx(source, source, output, f"{work}/doctrees", "html", status=io.StringIO()).build()
+        _build(project, output, doctrees)
     except SphinxError as error:
         cause = getattr(error, "orig_exc", None) or error
         print(f"benchbook gallery: the build stopped: {cause}", file=sys.stderr)
-        return 1
+        return _FAILED
     except SystemExit:
         print("benchbook gallery: a study called sys.exit, which ends the build", file=sys.stderr)
-        return 1
+        return _FAILED
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     return 0
+
+
+def _build(project: str, output: str, doctrees: str) -> None:
+    unread_status = io.StringIO()
+    with patch_docutils(project), docutils_namespace():
+        app = Sphinx(
+            srcdir=project,
+            confdir=project,
+            outdir=output,
+            doctreedir=doctrees,
+            buildername="html",
+            status=unread_status,
+        )
+        app.build()
 
 
 if __name__ == "__main__":
