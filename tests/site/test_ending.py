@@ -1,6 +1,5 @@
-"""A study that lacks something ends with its reason: in a script, a notebook and a site."""
+"""A study that lacks something ends with its reason: in a script and in a notebook."""
 
-import json
 import subprocess
 import sys
 
@@ -56,22 +55,3 @@ def test_a_notebook_stops_at_that_cell_with_the_reason_and_no_traceback():
     ending, later = notebook.cells
     reason = "Nothing more was measured, because there is no <b>GPU</b>."
     assert (ending.outputs[-1].traceback, later.outputs) == ([reason], [])
-
-
-def test_a_site_gives_the_reason_and_still_shows_the_prose_and_the_code(command, tmp_path):
-    (studies := tmp_path / "studies").mkdir()
-    (studies / "plot_a.py").write_text(LACKING)
-    (studies / "plot_b.py").write_text(ANSWERED)
-    site = tmp_path / "site"
-    assert command("gallery", studies, "-o", site)[0] == 0
-    lacking, answered = json.loads((site / "results.json").read_text())["studies"]
-    assert lacking["finding"] == "Nothing was measured, because there is no <b>GPU</b>."
-    assert answered["finding"] == "Yes. It is."
-    assert (site / "index.html").read_text().count("machine was busy") == 1
-    assert (lacking["busy"], answered["busy"]) == (False, True)
-    for name in "ab":
-        html = (site / f"studies/plot_{name}.html").read_text()
-        for part in ("Before the end.</p>", "no &lt;b&gt;GPU", "Later prose.", "never_defined"):
-            assert part in html
-        assert "Traceback" not in html
-    assert "<strong>Yes. </strong>It is." in html

@@ -14,6 +14,17 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 STUDIES = sorted((ROOT / "examples").glob("*/plot_*.py"))
+# One process serves all, since it takes longer to start than a study takes to find no hub.
+RUN_EACH = """
+import runpy, sys
+import benchbook as bb
+
+for study in sys.argv[1:]:
+    try:
+        runpy.run_path(study, run_name="__main__")
+    except bb.Unavailable as error:
+        print(error.as_sentence("Nothing"))
+"""
 
 
 def files():
@@ -84,15 +95,13 @@ def test_a_study_runs_as_a_script():
     assert Path(re.search("Plot: (.*)", done.stdout)[1]).read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize(
-    "name", ["int8", "int8_rescue", "engines", "llama_generation", "padding", "threads"]
-)
-def test_with_no_hub_a_study_says_so_and_ends(name, monkeypatch, tmp_path):
+def test_with_no_hub_a_study_says_so_and_ends(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
-    (study,) = ROOT.glob(f"examples/*/plot_{name}.py")
-    shown = subprocess.check_output([sys.executable, study], text=True)
-    assert "Nothing was measured, because the hub cannot be reached" in shown
+    names = ["int8", "int8_rescue", "engines", "llama_generation", "padding", "threads"]
+    studies = [study for study in STUDIES if study.stem.removeprefix("plot_") in names]
+    shown = subprocess.check_output([sys.executable, "-c", RUN_EACH, *studies], text=True)
+    assert shown.count("Nothing was measured, because the hub cannot be reached") == len(names)
 
 
 @pytest.mark.whole

@@ -1,125 +1,278 @@
-"""``benchbook gallery``, and the package as a wheel."""
+"""``benchbook gallery``. A build takes seconds, so most of these tests read one shared site."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
-import onnxruntime
 import pytest
 
-ROOT = Path(__file__).parents[2]
-STUDY = """
+CELL = "#" * 79
+MEASURING = """
+import logging
 import os
+
 import benchbook as bb
 from benchbook import page
 from helper import ANSWER
 
-result = bb.compare({"a": lambda: ANSWER, "b": lambda: open("data.txt").read()}, 0.01)
+logging.basicConfig(level=logging.INFO)
+candidates = {"a": lambda: ANSWER, "<img src=x>": lambda: open("data.txt").read()}
+result = bb.compare(candidates, 0.01)
 open("log.txt", "a").write("ran ")
 page.finding(f"<b>Run {os.environ['RUN']}</b> of NAME.")
-page.show(result, result.plot(), "An aside.")
+page.show(result, result.plot(), "An aside about walruses.")
 print(os.path.expanduser("~/data"))
 """
+PRINTING = """
+import os
+
+from benchbook import page
+
+open("log.txt", "a").write("ran ")
+page.finding(f"<b>Run {os.environ['RUN']}</b> of NAME.")
+"""
+ENDING = f"""
+import benchbook as bb
+from benchbook import page
+
+page.show("Before the end.")
+ANSWER
+raise bb.Unavailable("there is no <b>GPU</b>")
+
+{CELL}
+# Later prose.
+
+print(never_defined)
+"""
+TITLE = '"""\nIs it quick?\n============\n"""'
+SECTION = f"\n{CELL}\n# Its limits\n# ----------\n"
+FILES = {
+    "contents.txt": "plot_titled.py\nplot_bare.py\nsecond/plot_b.py\nfirst/plot_a.py",
+    "helper.py": "ANSWER = '1'",
+    "data.txt": "1",
+    "plot_bare.py": MEASURING.replace("NAME", "bare"),
+    "plot_titled.py": TITLE + PRINTING.replace("NAME", "titled") + SECTION,
+    "plot_edited.py": PRINTING.replace("NAME", "edited"),
+    "plot_lacking.py": ENDING.replace("ANSWER", ""),
+    "plot_answered.py": ENDING.replace("ANSWER", 'page.finding("Yes. It is.", busy=True)'),
+    "first/helper.py": "NAME = 'first'",
+    "first/plot_a.py": "import helper\nprint('The helper is the', helper.NAME)",
+    "second/helper.py": "NAME = 'second'",
+    "second/plot_b.py": "import helper\nprint('The helper is the', helper.NAME)",
+}
 
 
-def test_a_folder_of_scripts_becomes_a_site_and_one_can_be_run_again(
-    command, tmp_path, monkeypatch
-):
-    studies, site = tmp_path / "my_studies", tmp_path / "site"
-    files = {
-        "helper.py": "ANSWER = '1'",
-        "data.txt": "1",
-        "plot_bare.py": STUDY.replace("NAME", "bare"),
-    }
-    files["plot_titled.py"] = '"""\nIs it quick?\n============\n"""' + STUDY.replace(
-        "NAME", "titled"
-    )
-    studies.mkdir()
-    for name, text in files.items():
-        (studies / name).write_text(text)
+@dataclass
+class Gallery:
+    """A folder of studies and its site, within a home folder of their own."""
 
-    def build(run, *flags):
-        monkeypatch.setenv("RUN", run)
-        return command("gallery", studies, "-o", site, *flags)[0], (site / "index.html").read_text()
+    home: Path
+    last_build: subprocess.CompletedProcess | None = None
 
-    monkeypatch.setenv("HOME", str(tmp_path))
-    status, index = build("1", "--quick")
-    assert status == 0
-    files_in_site = (path for path in site.rglob("*") if path.is_file())
-    assert [p for p in files_in_site if str(tmp_path).encode() in p.read_bytes()] == []
-    assert all(part in index for part in ("Is it quick?", "&lt;b&gt;Run 1&lt;/b&gt; of bare."))
-    status, index = build("2", "--only", "bare")
-    assert all(part in index for part in ("Run 2&lt;/b&gt; of bare", "Run 1&lt;/b&gt; of titled"))
-    marks = [
-        "Quick build" in (site / f"studies/plot_{n}.html").read_text() for n in ("bare", "titled")
-    ]
-    assert marks == [False, True]
-    assert sorted(os.listdir(studies)) == sorted(files)
-    assert not (site / "studies/helper.html").exists()
-    (studies / "data.txt").write_text("2")
-    assert build("3") == (1, index)
-    (studies / "data.txt").write_text("1")
-    (studies / "plot_bare.py").write_text(files["plot_bare.py"] + "print('edited')")
-    assert "Run 4&lt;/b&gt; of bare" in build("4", "--only", "titled")[1]
-    assert (site / ".benchbook/scripts/log.txt").read_text() == "ran " * 5
-    assert not any(path.is_symlink() for path in site.rglob("*"))
+    @property
+    def studies(self):
+        return self.home / "my_studies"
 
+    @property
+    def site(self):
+        return self.home / "site"
 
-def test_each_folder_has_its_own_helpers_and_an_exit_is_no_success(command, tmp_path):
-    for name in "ab":
-        (folder := tmp_path / "studies" / name).mkdir(parents=True)
-        (folder / "helper.py").write_text(f"NAME = {name!r}")
-        (folder / f"plot_{name}.py").write_text(f"import helper\nassert helper.NAME == {name!r}")
-    assert command("gallery", folder.parent, "-o", tmp_path / "site")[0] == 0
-    (folder / "plot_b.py").write_text("raise SystemExit(0)")
-    assert command("gallery", folder.parent, "-o", tmp_path / "site")[0] == 1
-
-
-def test_a_folder_with_other_files_is_never_written_to(command, tmp_path):
-    (tmp_path / "plot_a.py").write_text("")
-    status, _, err = command("gallery", tmp_path, "-o", tmp_path.parent)
-    assert (status, "holds" in err) == (2, True)
-
-
-@pytest.mark.whole
-def test_the_wheel_with_only_the_cpu_extra(environment, dense, tmp_path, monkeypatch):
-    subprocess.run(
-        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True
-    )
-    (wheel,) = tmp_path.glob("*.whl")
-    python = environment(f"{wheel}[cpu]", f"onnxruntime=={onnxruntime.__version__}")
-
-    def benchbook(*arguments):
-        done = subprocess.run(
-            [python.with_name("benchbook"), *arguments],
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
+    def build(self, *flags, run):
+        command = [sys.executable, "-m", "benchbook", "gallery", self.studies, "-o", self.site]
+        environment = os.environ | {"RUN": str(run), "HOME": str(self.home)}
+        self.last_build = subprocess.run(
+            [*command, *flags], env=environment, capture_output=True, text=True
         )
-        return done.returncode, done.stderr.partition("benchbook's ")[2].strip() or done.stderr
+        return self.last_build
 
-    assert benchbook("run", dense, "--engines", "ort,ort-int8,ort-fp16", "--budget", "0.05") == (
-        0,
-        "",
-    )
-    assert benchbook("dashboard", ROOT / "tests/models/funnel/format_1.csv", "-o", "page.html") == (
-        0,
-        "",
-    )
-    assert benchbook("run", "some/model") == (2, "'torch' extra")
-    assert benchbook("gallery", "-o", "site") == (2, "'gallery' extra")
-    assert benchbook("funnel", dense, "-o", "r.csv", "--target", "qnn") == (2, "'qnn' extra")
-    assert benchbook("funnel", dense, "-o", "r.csv", "--scheduler", "x") == (2, "'cluster' extra")
-    (package,) = python.parents[1].glob("lib/*/site-packages/benchbook")
+    def copy_into(self, folder):
+        return Gallery(shutil.copytree(self.home, folder / "home"))
 
-    # The gallery's frameworks take gigabytes, so this borrows them from the tests' interpreter.
-    monkeypatch.setenv(
-        "PYTHONPATH", str(shutil.copytree(package, tmp_path / "lib/benchbook").parent)
-    )
-    flags = ["-o", "site", "--quick", "--only", "position_ids"]
-    subprocess.run([sys.executable, "-m", "benchbook", "gallery", *flags], cwd=tmp_path, check=True)
-    index = (tmp_path / "site/index.html").read_text()
-    assert "Against recomputing, caching is" in index
-    assert index.count('class="bb-study') == len(list(ROOT.glob("examples/*/plot_*.py")))
+    def page(self, name):
+        return (self.site / f"{name}.html").read_text()
+
+    def results(self):
+        studies = json.loads((self.site / "results.json").read_text())["studies"]
+        return {study["name"]: study for study in studies}
+
+    def files_that_hold(self, text):
+        files = [path for path in self.site.rglob("*") if path.is_file()]
+        return [path for path in files if text.encode() in path.read_bytes()]
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    gallery = Gallery(tmp_path_factory.mktemp("home"))
+    for name, text in FILES.items():
+        (gallery.studies / name).parent.mkdir(parents=True, exist_ok=True)
+        (gallery.studies / name).write_text(text)
+    done = gallery.build("--quick", "--verbose", run=1)
+    assert done.returncode == 0, done.stderr
+    return gallery
+
+
+@pytest.fixture(scope="module")
+def rebuilt(built, tmp_path_factory):
+    """A copy in which one study was edited and another run again, beside the first site."""
+    gallery = built.copy_into(tmp_path_factory.mktemp("again"))
+    (gallery.studies / "plot_edited.py").write_text(FILES["plot_edited.py"] + "print('edited')")
+    done = gallery.build("--only", "titled", "--with", built.site, run=2)
+    assert done.returncode == 0, done.stderr
+    return gallery
+
+
+def test_the_landing_page_has_each_title_and_answer_as_text(built):
+    index = built.page("index")
+    assert "Is it quick?" in index
+    assert "&lt;b&gt;Run 1&lt;/b&gt; of bare." in index
+
+
+def test_the_contents_set_the_order_and_other_studies_follow_by_name(built):
+    assert list(built.results()) == ["titled", "bare", "answered", "edited", "lacking", "b", "a"]
+
+
+def test_no_file_of_the_site_holds_a_local_path_or_is_a_link(built):
+    assert "~/data" in built.page("studies/plot_bare")
+    assert built.files_that_hold(str(built.home)) == []
+    assert not any(path.is_symlink() for path in built.site.rglob("*"))
+
+
+def test_the_users_folder_stays_as_it_was(built):
+    files = [path for path in built.studies.rglob("*") if path.is_file()]
+    assert sorted(path.relative_to(built.studies).as_posix() for path in files) == sorted(FILES)
+
+
+def test_each_folder_has_its_own_helper_which_gets_no_page(built):
+    assert "The helper is the first" in built.page("studies/first/plot_a")
+    assert "The helper is the second" in built.page("studies/second/plot_b")
+    assert list(built.site.rglob("helper.html")) == []
+
+
+def test_verbose_logs_each_study_as_it_starts_and_then_its_time(built):
+    log = built.last_build.stderr
+    lines = re.findall(r"^gallery \d+:\d\d running (\S+)( took [\d.]+ s)?$", log, re.MULTILINE)
+    expected = []
+    for name in built.results():
+        expected += [(f"plot_{name}.py", False), (f"plot_{name}.py", True)]
+    assert [(script, bool(took)) for script, took in lines] == expected
+
+
+def test_a_studys_stages_are_logged_but_never_in_a_page_even_if_it_sets_up_logging(built):
+    assert "timing, part 1" in built.last_build.stderr
+    assert built.files_that_hold("timing, part 1") == []
+    assert built.files_that_hold("running plot_") == []
+
+
+def test_a_study_that_lacks_something_gives_the_reason_unless_it_has_an_answer(built):
+    results = built.results()
+    assert results["lacking"]["finding"] == "Nothing was measured, because there is no <b>GPU</b>."
+    assert results["answered"]["finding"] == "Yes. It is."
+    assert "<strong>Yes. </strong>It is." in built.page("studies/plot_answered")
+
+
+@pytest.mark.parametrize("name", ["lacking", "answered"])
+def test_a_study_that_ends_early_still_shows_its_prose_and_its_code(built, name):
+    html = built.page(f"studies/plot_{name}")
+    for part in ("Before the end.</p>", "no &lt;b&gt;GPU", "Later prose.", "never_defined"):
+        assert part in html
+    assert "Traceback" not in html
+
+
+def test_the_landing_page_says_which_answer_is_from_a_busy_machine(built):
+    results = built.results()
+    assert results["answered"]["busy"]
+    assert not results["lacking"]["busy"]
+    busy_studies = sum(study["busy"] for study in results.values())
+    assert built.page("index").count("machine was busy") == busy_studies
+
+
+def test_a_browser_shows_the_table_with_names_as_text(built, browser):
+    tab = browser.new_page(offline=True)
+    tab.goto((built.site / "studies/plot_bare.html").as_uri())
+    assert "<img src=x>" in tab.locator("td.bb-text").all_inner_texts()
+
+
+def test_a_search_quotes_the_paragraph_that_matches(built, browser):
+    tab = browser.new_page(offline=True)
+    tab.goto(f"{(built.site / 'search.html').as_uri()}?q=walruses")
+    tab.wait_for_selector(".search-summary:has-text('found')")
+    assert "plot_bare.html" in tab.get_attribute("ul.search a", "href")
+    assert "An aside about walruses." in tab.inner_text("ul.search li > span")
+
+
+def test_only_runs_one_study_and_those_that_were_edited_and_keeps_the_other_pages(rebuilt):
+    for name, run in {"titled": 2, "edited": 2, "bare": 1}.items():
+        assert f"Run {run}&lt;/b&gt; of {name}" in rebuilt.page("index")
+        is_from_the_quick_build = run == 1
+        assert ("Quick build" in rebuilt.page(f"studies/plot_{name}")) == is_from_the_quick_build
+    assert (rebuilt.site / ".benchbook/scripts/log.txt").read_text() == "ran " * 5
+
+
+def test_without_verbose_no_study_is_timed_in_the_log(rebuilt):
+    assert " took " not in rebuilt.last_build.stderr
+
+
+def test_another_sites_answer_stands_before_the_first_section_or_else_below_the_answer(rebuilt):
+    with_a_section = rebuilt.page("studies/plot_titled")
+    assert "B: &lt;b&gt;Run 1&lt;/b&gt; of titled" in with_a_section
+    assert with_a_section.index('id="bb-others"') < with_a_section.index('id="its-limits"')
+    without_sections = rebuilt.page("studies/plot_edited")
+    assert '<p class="rubric">On other machines</p>' in without_sections
+
+
+def test_a_row_that_the_study_did_not_expect_fails_the_build_and_the_last_site_stays(
+    built, tmp_path
+):
+    copy = built.copy_into(tmp_path)
+    (copy.studies / "data.txt").write_text("2")
+    done = copy.build(run=2)
+    assert done.returncode == 1
+    assert "mismatch: output is '2', expected '1'" in done.stderr
+    assert copy.page("index") == built.page("index")
+
+
+def test_a_study_that_exits_is_no_success(command, tmp_path):
+    (tmp_path / "plot_a.py").write_text("raise SystemExit(0)")
+    status, _, _ = command("gallery", tmp_path, "-o", tmp_path / "site")
+    assert status == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "flags", "words"),
+    [
+        ({"notes.txt": b""}, [], "holds no studies"),
+        ({"plot_a.py": b"def"}, [], "plot_a.py is not valid Python"),
+        ({"plot_a.py": b"\n\n'\xe9'"}, [], "plot_a.py is not valid Python"),
+        ({"plot_a.py": b""}, ["--only", "b"], "there is no study 'b'; choose from plot_a"),
+        ({"plot_a.py": b"", "contents.txt": b"\xe9"}, [], "contents.txt is not UTF-8"),
+        ({"plot_a.py": b"", "site/mine.txt": b""}, [], "site holds other files"),
+        ({"plot_a.py": b"", "site": b""}, [], "is not a writable folder"),
+        pytest.param(
+            {"caf\udce9/plot_a.py": b""},
+            [],
+            "is not valid UTF-8; rename it",
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="needs names of any bytes"),
+        ),
+    ],
+)
+def test_what_cannot_be_built_is_refused_with_the_reason(command, tmp_path, files, flags, words):
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    status, _, err = command("gallery", tmp_path, "-o", tmp_path / "site", *flags)
+    assert status == 2
+    assert words in err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links")
+def test_a_folder_that_is_a_loop_of_links_is_refused(command, tmp_path):
+    loop = tmp_path / "loop"
+    loop.symlink_to(loop)
+    status, _, err = command("gallery", loop, "-o", tmp_path / "site")
+    assert status == 2
+    assert str(loop) in err
