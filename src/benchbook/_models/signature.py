@@ -11,99 +11,131 @@ from benchbook._core.errors import BadInput
 
 #: What one call of a model takes: a value for each of its inputs, by name.
 ModelInput = dict[str, Any]
+#: The size of an axis: a fixed number, the name of a free size, or None if free and unnamed.
+Dimension = int | str | None
 
-#: The name of an input that says how much of another counts.
+#: The name of an input that holds another input's length without padding, as ``seq_lens`` does.
 LENGTH = re.compile(
     r"^(?!.*(max|min|past|total|new|cache))(|.*[_.]|seq)len(gth)?s?$", re.IGNORECASE
 )
+_MAX_NAMES_LISTED = 3
 
 
 @dataclass(frozen=True)
 class InputSpec:
-    """A size is a number, a name, or None. With no ``dims``, even the rank is free."""
+    """One of a model's inputs, with what is known about the values that it accepts."""
 
     name: str
-    #: None for an input that is fed only if the user's samples have it.
+    #: None for an input that is passed only if the user's samples have it.
     dtype: np.dtype | None
-    dims: tuple[int | str | None, ...] | None
+    #: None if even the rank is free.
+    dims: tuple[Dimension, ...] | None
     #: What wraps the tensor, from the outside in: "sequence", or the type of a map's keys.
     containers: tuple[str, ...] = ()
     optional: bool = False
-    #: The rows of the table that it indexes, and the token that ends a text.
+    #: The number of rows in the embedding table that this input indexes.
     rows: int | None = None
+    #: The token that must end a text.
     last: int | None = None
+    #: The value that came with a PyTorch function.
     example: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """The user's sizes, by the name of a dimension and by the name of an input."""
+    """The sizes that the user asked for, by the name of a dimension and by the name of an input."""
 
     dims: Mapping[str, int] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
-    def known_to(self, inputs: Sequence[InputSpec]) -> "Sizes":
-        """Only those that apply to these inputs."""
-        dims, shapes = dimension_names(inputs), self.shapes
-        shaped = [i for i in inputs if i.dtype is not None and i.name in shapes]
-        return Sizes(
-            {name: size for name, size in self.dims.items() if name in dims},
-            {i.name: shapes[i.name] for i in shaped if fits(i, shapes[i.name])},
-        )
+    def known_to(self, specs: Sequence[InputSpec]) -> "Sizes":
+        """The sizes that apply to a model with these inputs."""
+        known_names = dimension_names(specs)
+        dims = {name: size for name, size in self.dims.items() if name in known_names}
+        shapes = {}
+        for spec in specs:
+            shape = self.shapes.get(spec.name)
+            if shape is not None and spec.dtype is not None and fits(spec, shape):
+                shapes[spec.name] = shape
+        return Sizes(dims, shapes)
 
-    def hold_in(self, feed: ModelInput, inputs: Sequence[InputSpec]) -> bool:
-        named = named_sizes(feed, inputs)
-        shaped = all(np.shape(feed.get(n, ())) == tuple(s) for n, s in self.shapes.items())
-        return shaped and all(named.get(name, size) == size for name, size in self.dims.items())
+    def hold_in(self, model_input: ModelInput, specs: Sequence[InputSpec]) -> bool:
+        """Whether an input has all of these sizes."""
+        for name, shape in self.shapes.items():
+            if np.shape(model_input.get(name, ())) != tuple(shape):
+                return False
+        actual = named_sizes(model_input, specs)
+        return all(actual[name] == size for name, size in self.dims.items() if name in actual)
 
 
-def named_sizes(feed: ModelInput, inputs: Sequence[InputSpec]) -> dict[str, int]:
+def named_sizes(model_input: ModelInput, specs: Sequence[InputSpec]) -> dict[str, int]:
+    """The size that each named dimension has in this input."""
+    sizes = {}
+    for spec in specs:
+        if spec.name not in model_input or spec.containers:
+            continue
+        for dim, size in zip(spec.dims or (), model_input[spec.name].shape, strict=False):
+            if isinstance(dim, str):
+                sizes[dim] = size
+    return sizes
+
+
+def outline(model_input: ModelInput) -> dict[str, object]:
+    """Each value's shape and type. A sequence or a map has neither."""
     return {
-        dim: size
-        for each in inputs
-        if each.name in feed and not each.containers
-        for dim, size in zip(each.dims or (), feed[each.name].shape, strict=False)
-        if isinstance(dim, str)
+        name: (getattr(value, "shape", None), getattr(value, "dtype", None))
+        for name, value in model_input.items()
     }
 
 
-def outline(feed: ModelInput) -> dict[str, object]:
-    """Each input's shape and type."""
-    return {n: (getattr(v, "shape", None), getattr(v, "dtype", None)) for n, v in feed.items()}
+def describe(model_input: ModelInput) -> str:
+    """An input's shapes and types for people to read: ``input_ids, attention_mask 1×128 int64``."""
+    names_by_description: dict[str, list[str]] = {}
+    for name, value in model_input.items():
+        names_by_description.setdefault(_describe_value(value), []).append(name)
+    groups = [
+        f"{_list_names(names)} {description}" for description, names in names_by_description.items()
+    ]
+    return "; ".join(groups) or "none"
 
 
-def describe(feed: ModelInput) -> str:
-    def text(value: Any) -> str:
-        if not isinstance(value, np.ndarray):
-            return f"({'map' if isinstance(value, dict) else 'sequence'} of {len(value)})"
-        kind = "string" if value.dtype.kind == "O" else value.dtype.name
-        return f"{'×'.join(map(str, value.shape))} {kind}" if value.ndim else f"= {value}"
-
-    groups: dict[str, list[str]] = {}
-    for name, value in feed.items():
-        groups.setdefault(text(value), []).append(name)
-    parts = (
-        f"{', '.join(names) if len(names) < 4 else f'{names[0]} and {len(names) - 1} more'} {form}"
-        for form, names in groups.items()
-    )
-    return "; ".join(parts) or "none"
+def _describe_value(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"(map of {len(value)})"
+    if not isinstance(value, np.ndarray):
+        return f"(sequence of {len(value)})"
+    if value.ndim == 0:
+        return f"= {value}"
+    shape = "×".join(map(str, value.shape))
+    type_name = "string" if value.dtype.kind == "O" else value.dtype.name
+    return f"{shape} {type_name}"
 
 
-def dimension_names(inputs: Sequence[InputSpec]) -> list[str]:
-    """The names of free sizes, and the names within one that is a sum."""
-    names = [dim for each in inputs for dim in each.dims or () if isinstance(dim, str)]
+def _list_names(names: Sequence[str]) -> str:
+    if len(names) > _MAX_NAMES_LISTED:
+        return f"{names[0]} and {len(names) - 1} more"
+    return ", ".join(names)
+
+
+def dimension_names(specs: Sequence[InputSpec]) -> list[str]:
+    """The names of the free sizes, and of the terms in a size such as ``past + sequence``."""
+    names = [dim for spec in specs for dim in spec.dims or () if isinstance(dim, str)]
     terms = [term.strip() for name in names if "+" in name for term in name.split("+")]
-    return list(dict.fromkeys(name for name in names + terms if not name.isdigit()))
+    distinct = dict.fromkeys(names + terms)
+    return [name for name in distinct if not name.isdigit()]
 
 
-def fits(each: InputSpec, shape: Sequence[int]) -> bool:
-    if each.dims is None:
+def fits(spec: InputSpec, shape: Sequence[int]) -> bool:
+    """Whether a shape has the input's rank and its fixed sizes."""
+    if spec.dims is None:
         return True
-    pairs = zip(each.dims, shape, strict=False)
-    return len(shape) == len(each.dims) and all(d == n for d, n in pairs if isinstance(d, int))
+    if len(shape) != len(spec.dims):
+        return False
+    pairs = zip(spec.dims, shape, strict=True)
+    return all(dim == size for dim, size in pairs if isinstance(dim, int))
 
 
-def require_fit(each: InputSpec, shape: Sequence[int]) -> None:
-    if not fits(each, shape):
-        wanted = ", ".join("?" if dim is None else str(dim) for dim in each.dims or ())
-        raise BadInput(f"input {each.name!r} has the shape [{wanted}], not {list(shape)}")
+def require_fit(spec: InputSpec, shape: Sequence[int]) -> None:
+    if not fits(spec, shape):
+        wanted = ", ".join("?" if dim is None else str(dim) for dim in spec.dims or ())
+        raise BadInput(f"input {spec.name!r} has the shape [{wanted}], not {list(shape)}")

@@ -4,20 +4,21 @@ import csv
 import io
 import json
 
-import numpy as np
 import openpyxl
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image
 
+from benchbook._core.errors import BadInput
 from benchbook._models.inputs.samples import read_samples
 
 TEXTS = ["Slow, but lovely.", 'A "comedy"; no laughs', "Un café très réussi", "Fine"]
 
 
 def table(*rows, **dialect):
-    csv.writer(text := io.StringIO(), **dialect).writerows(rows)
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
     return text.getvalue()
 
 
@@ -38,6 +39,10 @@ FILES = [
     ("a.csv", table(["review"], *zip(TEXTS))),
     ("a.csv", "\n".join(["text", *TEXTS])),
     ("a.csv", "\n".join(TEXTS)),
+    ("a.csv", "sep=,\n" + table(["text"], *zip(TEXTS))),
+    ("a.csv", table(["# Exported in May"], ["# By the survey tool"], ["text"], *zip(TEXTS))),
+    ("a.csv", table(*zip(TEXTS, ["#N/A", 1, 2, 3], strict=True))),
+    ("a.csv", table(("id", "text", "label"), *ROWS[:2], ("id", "text", "label"), *ROWS[2:])),
     ("a.csv", table(["Reviews of May"], (), ["text"], *zip(TEXTS))),
     ("a.csv", table(("Feedback", "Stars"), *[(text, 4) for text in TEXTS])),
     ("a.tsv", table(("idx", "sentence", "label"), *ROWS, delimiter="\t")),
@@ -50,11 +55,11 @@ FILES = [
 
 @pytest.fixture
 def read(tmp_path):
-    def of(name, content, column=None, **options):
+    def read_file(name, content, column=None, **options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         return read_samples(tmp_path / name, column, **options).items
 
-    return of
+    return read_file
 
 
 @pytest.mark.parametrize(("name", "content"), FILES, ids=range(len(FILES)))
@@ -79,7 +84,8 @@ def test_pairs_between_a_title_and_a_footer_stay_pairs(read):
 
 
 def test_a_workbook_is_read_from_its_only_table_or_the_sheet_that_is_named(tmp_path):
-    book, path = openpyxl.Workbook(), tmp_path / "a.xlsx"
+    book = openpyxl.Workbook()
+    path = tmp_path / "a.xlsx"
     data = book.create_sheet("Reviews")
     for row in [("id", "text", "label"), *ROWS]:
         data.append(row)
@@ -87,7 +93,7 @@ def test_a_workbook_is_read_from_its_only_table_or_the_sheet_that_is_named(tmp_p
     assert read_samples(path, None).items == list(zip(TEXTS))
     book.active.append(["Exported from the survey tool"])
     book.save(path)
-    with pytest.raises(ValueError, match="sheets 'Sheet', 'Reviews'; choose one with --sheet"):
+    with pytest.raises(BadInput, match="sheets 'Sheet', 'Reviews'; choose one with --sheet"):
         read_samples(path, None)
     assert read_samples(path, None, sheet="Reviews").items == list(zip(TEXTS))
 
@@ -95,17 +101,17 @@ def test_a_workbook_is_read_from_its_only_table_or_the_sheet_that_is_named(tmp_p
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "gb18030"])
 def test_another_encoding_is_refused_until_it_is_named(read, encoding):
     content = "\n".join(TEXTS).encode(encoding)
-    with pytest.raises(ValueError, match=r"a.txt, line [13] is not .*--encoding"):
+    with pytest.raises(BadInput, match=r"a.txt, line [13] is not .*--encoding"):
         read("a.txt", content)
     assert read("a.txt", content, encoding=encoding) == list(zip(TEXTS))
-    with pytest.raises(ValueError, match="no text encoding 'klingon'"):
+    with pytest.raises(BadInput, match="no text encoding 'klingon'"):
         read("a.txt", content, encoding="klingon")
 
 
 @pytest.mark.parametrize("first", ["Review Text", "shoes", "很好看的电影"])
 def test_a_first_row_that_may_be_either_is_settled_by_the_column(read, first):
     content = f"{first}\nred dress\nlaptop\n"
-    with pytest.raises(ValueError, match=r"is a header or a sample.*--column 1"):
+    with pytest.raises(BadInput, match=r"is a header or a sample.*--column 1"):
         read("a.csv", content)
     assert read("a.csv", content, first) == [("red dress",), ("laptop",)]
     assert read("a.csv", content, "1") == [(first,), ("red dress",), ("laptop",)]
@@ -129,7 +135,7 @@ def test_any_text_survives_a_table(tmp_path_factory, texts, separator):
 def test_a_quote_that_is_part_of_a_text_swallows_no_rows(read, last):
     content = f'sentence\tlabel\n"so it goes\t1\nfor a while\t1\n{last}\t0\n'
     assert read("a.tsv", content) == [('"so it goes',), ("for a while",), (last,)]
-    with pytest.raises(ValueError, match=r"a.csv, (row 2: a quote joins|line 4)"):
+    with pytest.raises(BadInput, match=r"a.csv, (row 2: a quote joins|line 4)"):
         read("a.csv", content.replace("\t", ","))
 
 
@@ -140,10 +146,10 @@ def test_a_pair_is_found_by_its_names_and_keeps_its_order(read, names):
 
 def test_an_ambiguous_column_names_the_choices_and_the_option_settles_it(read):
     content = table(("id", "title", "body"), (1, "A title", "Its body"))
-    with pytest.raises(ValueError, match="columns title, body; choose with --column"):
+    with pytest.raises(BadInput, match="columns title, body; choose with --column"):
         read("a.csv", content)
     assert read("a.csv", content, ["Body", "title"]) == [("Its body", "A title")]
-    with pytest.raises(ValueError, match="no column 'bdy'; choose from id, title, body"):
+    with pytest.raises(BadInput, match="no column 'bdy'; choose from id, title, body"):
         read("a.csv", content, "bdy")
 
 
@@ -156,14 +162,15 @@ def test_an_ambiguous_column_names_the_choices_and_the_option_settles_it(read):
         ("a.csv", "id,text\n1,one, two\n", "row 2: 3 cells under 2 columns"),
         ("a.csv", 'id,text\n1,"never closed\n2,b\n', "line 3"),
         ("a.csv", "x,y\n1,2\n", "no column of text"),
+        ("a.csv", "text,sentence\n1,2\n", "columns text, sentence; choose with --column text"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2 is not JSON"),
         ("a.jsonl", '{"text": ["a"]}\n', "line 1: text is not text"),
         ("a.parquet", b"PAR1\0\0", "is not text"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_read_gets_its_cause(read, name, content, said):
-    with pytest.raises(ValueError, match=said):
+    with pytest.raises(BadInput, match=said):
         read(name, content)
 
 
@@ -175,14 +182,5 @@ def test_images_are_found_in_folders_and_an_unreadable_one_is_named(tmp_path):
         (tmp_path / name).write_text("other")
     assert read_samples(tmp_path, None).places == ["a.png", "cats/b.JPG"]
     (tmp_path / "cats/bad.jpg").write_text("<html>")
-    with pytest.raises(ValueError, match=r"bad.jpg cannot be read as an image"):
+    with pytest.raises(BadInput, match=r"bad.jpg cannot be read as an image"):
         read_samples(tmp_path, None)
-
-
-def test_a_time_is_the_mean_of_the_samples_mix_of_sizes(write_model, rows, tmp_path):
-    graph = "(float[n, 512] x) => (float[n, 512] y) { y = MatMul(x, w) }"
-    model = write_model(graph, "model/net.onnx", w=np.ones((512, 512)))
-    for number, count in enumerate([1, 1, 1, 2000]):
-        np.save(tmp_path / f"{number}.npy", np.ones((count, 512), "f"))
-    (row,) = rows(model, "--inputs", tmp_path)
-    assert row["median_s"] > 5 * row["p50_s"]

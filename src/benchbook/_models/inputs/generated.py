@@ -1,4 +1,7 @@
-"""Generate values that a model will accept, where the user gives no samples."""
+"""Generate values that a model will accept, where the user gives no samples.
+
+Saved results hold a digest of these values, so a change to them makes old results incomparable.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,169 +9,165 @@ from typing import Any
 
 import numpy as np
 
-from benchbook._core.errors import BadInput
-from benchbook._models.signature import (
-    LENGTH,
-    InputSpec,
-    ModelInput,
-    Sizes,
-    dimension_names,
-    require_fit,
-)
+from benchbook._models.inputs.generated_shapes import Shape, shapes_to_try
+from benchbook._models.signature import LENGTH, InputSpec, ModelInput, Sizes
 
-# Lengths to try for a free size. Models fail past their tables, or short of their windows.
-_LENGTHS = (128, 16, 512, 16000, 1)
-_MAX_VALUES = 2**30
 _WORDS = ("the", "model", "runs", "a", "good", "test", "every", "day")
+_SAMPLING_RATE_HZ = 16000
+# Any vocabulary has this many tokens.
+_SMALL_VOCABULARY = 100
+_MAP_KEYS = 3
 
 
 def guesses(
-    inputs: Sequence[InputSpec], sizes: Sizes, usual: Mapping[str, int]
+    specs: Sequence[InputSpec], sizes: Sizes, usual: Mapping[str, int]
 ) -> Iterator[ModelInput]:
-    """Samples to try in turn: each length with varied values, and then with cautious ones."""
-    inputs = [each for each in inputs if each.dtype is not None]
-    fixed, tried = {**usual, **_checked(inputs, sizes)}, list[object]()
-    for length in _LENGTHS:
-        chosen = dict(fixed)
-        shapes = [_shape(each, sizes, chosen, length) for each in inputs]
-        if shapes in tried or (tried and max(map(_count, shapes)) > 2**22):
-            continue
-        tried.append(shapes)
-        if max(map(_count, shapes), default=0) > _MAX_VALUES:
-            raise BadInput(f"an input of over {_MAX_VALUES:,} values is past the limit")
-        for cautious in (False, True)[: 2 if any(i.example is None for i in inputs) else 1]:
-            random = np.random.default_rng(0)
-            feed = {
-                each.name: _wrapped(each.containers, _values(each, shape, cautious, random))
-                for each, shape in zip(inputs, shapes, strict=True)
-            }
-            yield feed | _lengths(inputs, feed)
+    """Yield inputs to try in turn: each length with varied values, and then with cautious ones."""
+    specs = [spec for spec in specs if spec.dtype is not None]
+    all_have_examples = all(spec.example is not None for spec in specs)
+    for shapes in shapes_to_try(specs, sizes, usual):
+        yield _generate(specs, shapes, cautious=False)
+        if not all_have_examples:
+            yield _generate(specs, shapes, cautious=True)
 
 
-def _count(shape: Sequence[int]) -> float:
-    return float(np.prod(shape, dtype=float))
+def _generate(specs: Sequence[InputSpec], shapes: Sequence[Shape], cautious: bool) -> ModelInput:
+    random = np.random.default_rng(0)
+    model_input = {}
+    for spec, shape in zip(specs, shapes, strict=True):
+        tensor = _tensor(spec, shape, cautious, random)
+        model_input[spec.name] = _wrap(tensor, spec.containers)
+    return model_input | _full_lengths(specs, model_input)
 
 
-def _checked(inputs: Sequence[InputSpec], sizes: Sizes) -> dict[str, int]:
-    """The sizes by name, with those that the given shapes imply."""
-    known, by_name = dimension_names(inputs), {each.name: each for each in inputs}
-    for name in sizes.dims.keys() - set(known):
-        choice = f"choose from {', '.join(known)}" if known else "none has a name, so use --shape"
-        raise BadInput(f"the model has no free dimension {name!r}; {choice}")
-    fixed = dict(sizes.dims)
-    for name, shape in sizes.shapes.items():
-        if name not in by_name:
-            raise BadInput(f"the model has no input {name!r}; choose from {', '.join(by_name)}")
-        require_fit(by_name[name], shape)
-        for dim, size in zip(by_name[name].dims or (), shape, strict=False):
-            if isinstance(dim, str) and sizes.dims.get(dim, size) != size:
-                raise BadInput(f"--shape makes {dim} {size}, but --dim makes it {sizes.dims[dim]}")
-            if isinstance(dim, str):
-                fixed.setdefault(dim, size)
-    return fixed
-
-
-def _shape(each: InputSpec, sizes: Sizes, fixed: dict[str, int], length: int) -> tuple[int, ...]:
-    if each.name in sizes.shapes:
-        return tuple(sizes.shapes[each.name])
-    dims = (None, None) if each.dims is None else each.dims
-    image = len(dims) == 4 and not re.search("past|cache|key|mask", each.name.lower())
-
-    def size(dim: int | str | None, axis: int) -> int:
-        name = str(dim or "").strip()
-        if isinstance(dim, int) or name.isdigit():
-            return int(name or 0)
-        if name in fixed:
-            return fixed[name]
-        if "+" in name:
-            return sum(size(term, 1) for term in name.split("+"))
-        if dim is None and each.example is not None:
-            return int(each.example.shape[axis])
-        lower = name.lower()
-        if "total" in lower:  # With a cache, attention covers the old tokens and the new.
-            old = next((n for key, n in fixed.items() if "past" in key.lower()), length)
-            new = (n for key, n in fixed.items() if re.match("seq", key.lower()))
-            return old + next(new, length)
-        if "batch" in lower or (axis == 0 and not re.search("seq|len|time", lower)):
-            return 1
-        if "chan" in lower or (image and axis == 1 and dims[3] not in (1, 3)):
-            return 3
-        if length == _LENGTHS[0] and (image or lower in ("height", "width")):
-            return 224
-        # The batch axis of a recurrent state, which is [layers, batch, size].
-        return 1 if axis == 1 and len(dims) == 3 and "state" in each.name.lower() else length
-
-    for axis, dim in enumerate(dims):  # A name means one size, wherever it appears.
-        if isinstance(dim, str) and "total" not in dim.lower() and "+" not in dim:
-            fixed.setdefault(dim, size(dim, axis))
-    return tuple(size(dim, axis) for axis, dim in enumerate(dims))
-
-
-def _values(
-    each: InputSpec, shape: tuple[int, ...], cautious: bool, random: np.random.Generator
+def _tensor(
+    spec: InputSpec, shape: Shape, cautious: bool, random: np.random.Generator
 ) -> np.ndarray:
-    assert each.dtype is not None
-    name, kind = each.name.lower(), each.dtype.kind
-    values: Any = np.ones(shape)
-    if each.example is not None:
-        return np.resize(each.example, shape)
-    if kind == "O":
+    """Values that suit the input's type, and the meaning that its name suggests."""
+    if spec.example is not None:
+        return np.resize(spec.example, shape)
+
+    assert spec.dtype is not None
+    name = spec.name.lower()
+    values: Any
+    if spec.dtype.kind == "O":
         values = random.choice(_WORDS, shape)
-    elif kind == "b":
-        varied = shape and not re.search("attention|padding", name)
-        values = random.random(shape) < 0.5 if varied else np.full(shape, not cautious)
+    elif spec.dtype.kind == "b":
+        values = _booleans(name, shape, cautious, random)
     elif "mask" in name:
-        pass
-    elif kind in "fc":
-        # Cautious values are safe for logarithms, roots and divisions.
-        values = random.uniform(0.1, 1, shape) if cautious else random.standard_normal(shape)
-    elif re.fullmatch(r"sr|sampl\w*rate", name):
-        values = np.full(shape, 16000)
-    elif re.search("type|segment", name) or (cautious and (each.rows or "ids" in name)):
-        values = np.zeros(shape)
-    elif "position" in name and shape:
-        values = np.broadcast_to(np.arange(shape[-1]) % (each.rows or 2**31), shape)
-    elif each.rows:
-        values = random.integers(0, min(each.rows, np.iinfo(each.dtype).max), shape)
-    elif each.dtype.itemsize == 1 and not cautious:
-        values = random.integers(np.iinfo(each.dtype).min, np.iinfo(each.dtype).max + 1, shape)
-    elif re.search("ids|token", name):
-        values = random.integers(0, 100, shape)
-    values = np.array(values, each.dtype, order="C")
-    if each.last is not None:
-        values[values == each.last] = 0
-        values[..., -1:] = each.last
-    return np.asarray(values)
+        values = np.ones(shape)
+    elif spec.dtype.kind in "fc" and cautious:
+        values = random.uniform(0.1, 1, shape)  # Safe for logarithms, roots and divisions.
+    elif spec.dtype.kind in "fc":
+        values = random.standard_normal(shape)
+    else:
+        values = _integers(spec, shape, cautious, random)
+
+    tensor = np.array(values, spec.dtype, order="C")
+    if spec.last is not None:  # The token that ends a text comes once, at the end.
+        tensor[tensor == spec.last] = 0
+        tensor[..., -1:] = spec.last
+    return tensor
 
 
-def _lengths(inputs: Sequence[InputSpec], feed: ModelInput) -> ModelInput:
-    """Each length input, set to the whole of the input whose name is most like its own."""
-    plain = [each for each in inputs if not each.containers]
-    lengths = [i for i in plain if LENGTH.search(i.name) and feed[i.name].dtype.kind in "iuf"]
-    others, found = [i for i in plain if i not in lengths and feed[i.name].ndim], {}
-    for each in lengths if others else []:
-        stem = re.sub(r"[_.]?len(gth)?s?$", "", each.name) or "?"
-        main = max(others, key=lambda i: (i.name.startswith(stem), feed[i.name].size))
-        shape, values = feed[main.name].shape, feed[each.name]
-        free = [axis for axis, dim in enumerate(main.dims or ()) if not isinstance(dim, int)]
-        axes = [axis for axis in free if shape[axis] != values.size] or range(len(shape))
-        axis = max(axes, key=lambda axis: shape[axis])
-        if main.example is not None and each.example is not None:
-            # An example's lengths stand, unless the axis that they count has been resized.
-            counted = (a for a, size in enumerate(main.example.shape) if size >= each.example.max())
-            axis = next((a for a in counted if a and shape[a] != main.example.shape[a]), -1)
-        if axis >= 0 and values.size in (1, *shape):
+def _booleans(name: str, shape: Shape, cautious: bool, random: np.random.Generator) -> np.ndarray:
+    """Random values, except that a flag or a padding mask is all true, and then all false."""
+    is_flag = len(shape) == 0
+    if is_flag or re.search("attention|padding", name):
+        return np.full(shape, not cautious)
+    return random.random(shape) < 0.5
+
+
+def _integers(
+    spec: InputSpec, shape: Shape, cautious: bool, random: np.random.Generator
+) -> np.ndarray:
+    assert spec.dtype is not None
+    name = spec.name.lower()
+    is_index = bool(spec.rows) or "ids" in name
+    if re.fullmatch(r"sr|sampl\w*rate", name):
+        return np.full(shape, _SAMPLING_RATE_HZ)
+    if re.search("type|segment", name) or (cautious and is_index):
+        return np.zeros(shape)
+    if "position" in name and len(shape) > 0:
+        positions = np.arange(shape[-1])
+        if spec.rows:
+            positions %= spec.rows
+        return np.broadcast_to(positions, shape)
+    if spec.rows:
+        return random.integers(0, min(spec.rows, np.iinfo(spec.dtype).max), shape)
+    if spec.dtype.itemsize == 1 and not cautious:  # Bytes are pixels or quantized values.
+        limits = np.iinfo(spec.dtype)
+        return random.integers(limits.min, limits.max + 1, shape)
+    if re.search("ids|token", name):
+        return random.integers(0, _SMALL_VOCABULARY, shape)
+    return np.ones(shape)
+
+
+def _wrap(tensor: np.ndarray, containers: Sequence[str]) -> Any:
+    """Put a tensor into sequences and maps. A map holds only the tensor's first value."""
+    value: Any = tensor
+    for container in reversed(containers):
+        if container == "sequence":
+            value = [value, value]
+        else:
+            keys = _WORDS[:_MAP_KEYS] if container == "string" else range(_MAP_KEYS)
+            item = value.item(0) if isinstance(value, np.ndarray) else value
+            value = dict.fromkeys(keys, item)
+    return value
+
+
+def _full_lengths(specs: Sequence[InputSpec], model_input: ModelInput) -> ModelInput:
+    """New values for inputs such as ``audio_lengths``, which say that nothing is padding."""
+    length_specs = []
+    data_specs = []
+    for spec in specs:
+        if spec.containers:
+            continue
+        tensor = model_input[spec.name]
+        if LENGTH.search(spec.name) and tensor.dtype.kind in "iuf":
+            length_specs.append(spec)
+        elif tensor.ndim > 0:
+            data_specs.append(spec)
+    if not data_specs:
+        return {}
+
+    full_lengths = {}
+    for spec in length_specs:
+        lengths = model_input[spec.name]
+        data_spec = _measured_input(spec, data_specs, model_input)
+        data_shape = model_input[data_spec.name].shape
+        if data_spec.example is not None and spec.example is not None:
+            axis = _resized_axis(data_spec.example.shape, data_shape, spec.example.max())
+        else:
+            axis = _longest_free_axis(data_spec, data_shape, batch_size=lengths.size)
+        is_one_for_each_row = lengths.size in (1, *data_shape)
+        if axis is not None and is_one_for_each_row:
             # Lengths that are floats are shares of the whole.
-            found[each.name] = np.full_like(values, 1 if values.dtype.kind == "f" else shape[axis])
-    return found
+            whole = 1 if lengths.dtype.kind == "f" else data_shape[axis]
+            full_lengths[spec.name] = np.full_like(lengths, whole)
+    return full_lengths
 
 
-def _wrapped(containers: Sequence[str], values: np.ndarray) -> Any:
-    if not containers:
-        return values
-    inner = _wrapped(containers[1:], values)
-    if containers[0] == "sequence":
-        return [inner, inner]
-    item = inner.flat[0] if isinstance(inner, np.ndarray) else inner
-    keys = _WORDS[:3] if containers[0] == "string" else range(3)
-    return dict.fromkeys(keys, item.item() if isinstance(item, np.generic) else item)
+def _measured_input(
+    length_spec: InputSpec, data_specs: Sequence[InputSpec], model_input: ModelInput
+) -> InputSpec:
+    """The input whose length is meant: the largest one with a matching name, or else of all."""
+    stem = re.sub(r"[_.]?len(gth)?s?$", "", length_spec.name)
+    namesakes = [spec for spec in data_specs if stem and spec.name.startswith(stem)]
+    return max(namesakes or data_specs, key=lambda spec: model_input[spec.name].size)
+
+
+def _longest_free_axis(spec: InputSpec, shape: Shape, batch_size: int) -> int:
+    """The longest free axis that is not the batch or, if there is none, the longest of all."""
+    free_axes = [axis for axis, dim in enumerate(spec.dims or ()) if not isinstance(dim, int)]
+    axes = [axis for axis in free_axes if shape[axis] != batch_size]
+    return max(axes or range(len(shape)), key=lambda axis: shape[axis])
+
+
+def _resized_axis(example_shape: Shape, shape: Shape, longest_length: float) -> int | None:
+    """The axis that an example's lengths count, if it was resized. Otherwise they still hold."""
+    for axis in range(1, len(example_shape)):
+        could_be_counted = example_shape[axis] >= longest_length
+        if could_be_counted and shape[axis] != example_shape[axis]:
+            return axis
+    return None

@@ -1,46 +1,65 @@
-"""Choose the feeds to time, so that their mean size is that of all."""
+"""Choose a few samples to time, whose mean size is that of all the samples."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, cast
 
 import numpy as np
 
-_MOST = 8
+_MAX_TIMED = 8
+
+#: One sample's shapes, by input. A sequence or a map has None.
+SampleShapes = dict[str, object]
 
 
-def sizes(shapes: Sequence[dict[str, object]]) -> list[int]:
-    """The count of values in each feed."""
-    return [sum(int(np.prod(s)) for s in feed.values() if isinstance(s, tuple)) for feed in shapes]
+def sizes(shapes: Sequence[SampleShapes]) -> list[int]:
+    """The number of values in each sample."""
+    return [
+        sum(math.prod(shape) for shape in sample.values() if isinstance(shape, tuple))
+        for sample in shapes
+    ]
 
 
-def mix(shapes: Sequence[dict[str, object]], among: Sequence[int] | None = None) -> list[int]:
-    """The numbers of one from each eighth by size, or of the first if all have the same shapes."""
-    among = range(len(shapes)) if among is None else among
-    if all(shapes[number] == shapes[among[0]] for number in among):
-        return [among[0]]
-    size = np.array(sizes(shapes))
-    ordered = np.array(sorted(among, key=size.__getitem__))
-    count, chosen, excess = min(len(ordered), _MOST), [], 0.0
-    # Repeating each makes the parts equal, whatever their number.
-    for part in np.split(np.repeat(ordered, count), count)[::-1]:
-        # The longest part's mean can lie between its members, so the next makes up for that.
-        wanted = size[part].mean() - excess
-        chosen.append(int(part[np.abs(size[part] - wanted).argmin()]))
-        excess = size[chosen[-1]] - wanted
+def mix(shapes: Sequence[SampleShapes], among: Sequence[int] | None = None) -> list[int]:
+    """The numbers of the samples to time, from the smallest to the largest.
+
+    That is a typical sample from each eighth by size, or the first if all have the same shapes.
+    """
+    numbers = range(len(shapes)) if among is None else among
+    first = numbers[0]
+    if all(shapes[number] == shapes[first] for number in numbers):
+        return [first]
+
+    size_of = np.array(sizes(shapes))
+    by_size = sorted(numbers, key=lambda number: size_of[number])
+    part_count = min(len(by_size), _MAX_TIMED)
+    # Repeating each sample makes the parts equal, however many samples there are.
+    parts = np.split(np.repeat(by_size, part_count), part_count)
+
+    chosen = []
+    excess = 0.0
+    for part in reversed(parts):
+        # The largest part's mean can lie far from any member, so the next part makes up for that.
+        wanted_size = size_of[part].mean() - excess
+        nearest = int(part[np.abs(size_of[part] - wanted_size).argmin()])
+        chosen.append(nearest)
+        excess = size_of[nearest] - wanted_size
     return chosen[::-1]
 
 
-def size_range(shapes: Sequence[dict[str, object]], timed: Sequence[int]) -> str:
+def size_range(shapes: Sequence[SampleShapes], timed: Sequence[int]) -> str:
     """The smallest and the largest of the timed samples: ``input_ids 1×5 to 1×60``."""
-    ends = [shapes[number] for number in (timed[0], timed[-1])]
-    name = next(
-        (name for name in ends[0] if ends[0][name] != ends[1].get(name)), next(iter(ends[0]))
-    )
-    least, most = ("×".join(map(str, cast(Any, end.get(name)) or ())) for end in ends)
-    return f"{name} {least} to {most}"
+    smallest = shapes[timed[0]]
+    largest = shapes[timed[-1]]
+    varying = [name for name in smallest if smallest[name] != largest.get(name)]
+    name = varying[0] if varying else next(iter(smallest))
+    return f"{name} {_shape_text(smallest[name])} to {_shape_text(largest.get(name))}"
 
 
-def describe_mix(shapes: Sequence[dict[str, object]], timed: Sequence[int]) -> str:
-    """What a time stands for, to follow "a time is"."""
+def describe_mix(shapes: Sequence[SampleShapes], timed: Sequence[int]) -> str:
+    """What a time stands for, in words that follow "a time is"."""
     sizes_text = size_range(shapes, timed)
     return f"the mean of {len(timed)} that stand for their mix of sizes: {sizes_text}."
+
+
+def _shape_text(shape: object) -> str:
+    return "×".join(map(str, shape)) if isinstance(shape, tuple) else ""

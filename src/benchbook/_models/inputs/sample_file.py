@@ -1,4 +1,4 @@
-"""Hand numbered feeds to this command's own workers, whichever NumPy they have."""
+"""Pass numbered samples to this command's own workers, whichever version of NumPy they have."""
 
 import hashlib
 import pickle
@@ -11,28 +11,31 @@ import numpy as np
 from benchbook._models.signature import ModelInput
 
 
-class _Pickler(pickle.Pickler):
+class _PortablePickler(pickle.Pickler):
+    """Writes an array as plain values, since NumPy 1 may not read the pickles of NumPy 2."""
+
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
             return NotImplemented
-        items = value.ravel().tolist() if value.dtype.kind == "O" else value.tobytes()
-        return _array, (items, value.dtype.str, value.shape)
+        content = value.ravel().tolist() if value.dtype.kind == "O" else value.tobytes()
+        return _rebuild_array, (content, value.dtype.str, value.shape)
 
 
-def _array(items: Any, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
-    flat = np.frombuffer(items, dtype) if isinstance(items, bytes) else items
+def _rebuild_array(content: bytes | list[Any], dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    flat = np.frombuffer(content, dtype) if isinstance(content, bytes) else content
     return np.array(flat, dtype).reshape(shape)
 
 
-def write(feeds: Iterable[tuple[int, ModelInput]], path: Path) -> str:
+def write(samples: Iterable[tuple[int, ModelInput]], path: Path) -> str:
+    """Write each sample's number and inputs, and return the file's path."""
     with open(path, "wb") as file:
-        for feed in feeds:
-            _Pickler(file, protocol=4).dump(feed)
+        for sample in samples:
+            _PortablePickler(file, protocol=4).dump(sample)
     return str(path)
 
 
 def read(path: str) -> Iterator[tuple[int, ModelInput]]:
-    """One at a time, so that they do not count in an engine's peak memory."""
+    """Yield the samples one at a time, so that they do not count in an engine's peak memory."""
     with open(path, "rb") as file:
         while file.peek(1):
             yield pickle.load(file)
@@ -48,24 +51,33 @@ def first(path: str) -> ModelInput:
 
 
 def subset(path: str, numbers: Iterable[int]) -> str:
-    """A file beside this one that holds only the samples with these numbers."""
+    """The path of a file beside this one that holds only the samples with these numbers."""
     wanted = set(numbers)
-    name = hashlib.sha256(repr(sorted(wanted)).encode()).hexdigest()[:16]
-    target = Path(f"{path}-{name}")
+    suffix = hashlib.sha256(repr(sorted(wanted)).encode()).hexdigest()[:16]
+    target = Path(f"{path}-{suffix}")
     if not target.exists():
-        write((sample for sample in read(path) if sample[0] in wanted), target)
+        kept = ((number, model_input) for number, model_input in read(path) if number in wanted)
+        write(kept, target)
     return str(target)
 
 
-def digest(feeds: Iterable[ModelInput]) -> str:
-    """A hash of the feeds' values, which does not depend on the version of NumPy or of Python."""
-    whole = hashlib.sha256()
-    for feed in feeds:
-        for name, value in feed.items():
-            for part in value if isinstance(value, list) else [value]:
-                array = np.asarray(part)
-                whole.update(f"{name} {array.dtype} {array.shape}".encode())
-                whole.update(
-                    repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
-                )
-    return whole.hexdigest()
+def digest(model_inputs: Iterable[ModelInput]) -> str:
+    """A hash of the inputs' values, which does not depend on the version of NumPy or of Python.
+
+    Saved results hold it, so it must stay the same from one release to the next.
+    """
+    hasher = hashlib.sha256()
+    for model_input in model_inputs:
+        for name, value in model_input.items():
+            items = value if isinstance(value, list) else [value]
+            for item in items:
+                array = np.asarray(item)
+                hasher.update(f"{name} {array.dtype} {array.shape}".encode())
+                hasher.update(_content_of(array))
+    return hasher.hexdigest()
+
+
+def _content_of(array: np.ndarray) -> bytes:
+    if array.dtype == object:  # Its own bytes are only pointers.
+        return repr(array.tolist()).encode()
+    return array.tobytes()
