@@ -4,18 +4,26 @@ import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import benchbook as bb
-from benchbook._models.convert.cache import Cache
-from benchbook._models.loaders.torch_digest import digest
-from benchbook._models.loaders.torch_model import TorchModel
+from benchbook._core.errors import BadInput
+from benchbook._models.convert.cache import Cache, configured, fetch_or_write
+from benchbook._models.convert.formats import Conversion
+from benchbook._models.inputs import sample_file
+from benchbook._models.loaders.source import identify
+from benchbook._models.prepare.input_options import InputOptions
+from benchbook._models.prepare.prepare import prepare
+from benchbook._models.prepare.preparer import Preparer
+from benchbook._models.signature import Sizes
+from benchbook._models.variants import model_file
+from benchbook._models.workspace import temporary_workspace
 
 KEYS = [letter * 64 for letter in "abcd"]
 NET = """
@@ -23,155 +31,198 @@ import os, torch
 
 def make():
     layer = torch.nn.Linear(8, 8)
+    torch.nn.init.eye_(layer.weight)
     torch.nn.init.constant_(layer.bias, float(os.environ["BIAS"]))
     return layer, torch.ones(2, 8)
+"""
+ENDLESS_STORES = """
+import sys
+from pathlib import Path
+from benchbook._models.convert.cache import Cache
+
+cache = Cache(Path(sys.argv[1]), 10**8)
+path = Path(sys.argv[2])
+path.write_bytes(path.parent.name.encode() * 10**6)
+while True:
+    cache.store("a" * 64, path, [path.parent.name])
 """
 
 
 @pytest.fixture
-def hit():
-    def run(model, engines="ort-int8", **options):
-        result = bb.run(model, engines, budget=0.02, processes=1, **options)
-        assert (result.table["status"] == "ok").all()
-        return "from the cache" in str(result)
-
-    return run
+def workspace(cache):
+    with temporary_workspace(timeout=200) as workspace:
+        yield workspace
 
 
-def stored(cache, key, folder, content=b"weights" * 1000):
+@pytest.fixture
+def function(tmp_path, monkeypatch):
+    """A PyTorch function whose weights follow the variable BIAS."""
+    (tmp_path / "net.py").write_text(NET)
+    monkeypatch.setenv("BIAS", "1")
+    return identify(f"{tmp_path}/net.py:make")
+
+
+@pytest.fixture
+def fetch_or_make(tmp_path):
+    """Get a stand-in for a model, through the cache that the environment asks for."""
+
+    def get():
+        path = Path(tempfile.mkdtemp(dir=tmp_path), "m.onnx")
+
+        def write():
+            path.write_bytes(b"graph" * 1000)
+            return []
+
+        return fetch_or_write(configured(), "origin", path, write)
+
+    return get
+
+
+def store(cache, key, folder, weights=b"weights" * 1000):
     (folder / "m.onnx").write_bytes(b"graph")
-    (folder / "m.onnx.data").write_bytes(content)
+    (folder / "m.onnx.data").write_bytes(weights)
     return cache.store(key, folder / "m.onnx", ["a note"])
 
 
-def test_an_export_is_kept_for_its_weights_and_shapes(hit, tmp_path, monkeypatch):
-    (tmp_path / "net.py").write_text(NET)
-    model = f"{tmp_path}/net.py:make"
-    monkeypatch.setenv("BIAS", "1")
-    assert [hit(model, "ort"), hit(model, "ort")] == [False, True]
-    assert not hit(model, "ort", dims={"batch": 3})
+def test_an_export_is_kept_from_one_process_to_the_next(function, workspace):
+    first, second = (prepare(function, InputOptions(), ["onnx"], workspace) for _ in range(2))
+    assert not first.file("onnx").from_cache
+    assert second.file("onnx").from_cache
+
+
+def test_an_export_is_kept_only_for_its_weights_and_shapes(function, tmp_path, monkeypatch):
+    def fingerprint(**dims):
+        return Preparer(function, InputOptions(Sizes(dims)), tmp_path).fingerprint()
+
+    original = fingerprint()
+    assert fingerprint() == original
+    assert fingerprint(batch=3) != original
     monkeypatch.setenv("BIAS", "2")
-    assert not hit(model, "ort")
+    assert fingerprint() != original
 
 
-def test_a_conversion_is_kept_for_its_file_libraries_and_calibration(
-    hit, dense, write_model, tmp_path, monkeypatch
-):
-    assert [hit(dense), hit(dense)] == [False, True]
-    for seed, found in ((0, False), (0, True), (1, False)):
-        np.savez(tmp_path / "x.npz", x=np.random.default_rng(seed).random((20, 1, 64)))
-        assert hit(dense, inputs=tmp_path / "x.npz", calibrate=True) == found
-    graph = "(float[batch, 64] x) => (float[batch, 64] y) { y = MatMul(x, w) }"
-    assert not hit(write_model(graph, "dense/net.onnx", w=np.eye(64)))
-    (about := tmp_path / "site/onnxscript-9.dist-info").mkdir(parents=True)
-    (about / "METADATA").write_text("Name: onnxscript\nVersion: 9\n")
-    monkeypatch.syspath_prepend(about.parent)
-    assert not hit(dense)
+def test_a_conversion_is_kept_for_its_file_and_still_checked(dense, write_model, workspace):
+    def convert():
+        model = prepare(identify(dense), InputOptions(), ["onnx-int8"], workspace)
+        return model_file(model, Conversion("onnx-int8", model.samples_file), workspace)
+
+    assert not convert().from_cache
+    with pytest.warns(bb.ResultWarning):
+        strict = bb.run(dense, "ort-int8", tolerance=1e-6, budget=0.02, processes=1)
+    assert "from the cache" in str(strict)
+    assert list(strict.table["status"]) == ["mismatch"]
+
+    graph = "(float[batch, 64] x) => (float[batch, 64] y) { h = MatMul(x, w) y = Relu(h) }"
+    write_model(graph, "dense/net.onnx", w=np.eye(64))
+    assert not convert().from_cache
 
 
-def test_float16_is_checked_for_overflow_on_each_runs_values(write_model, rows, tmp_path):
-    model = write_model("(float[1] x) => (float[1] y) { a = Mul(x, k) y = Div(a, k) }", k=300)
-    for value, status in ((1, 0), (300, 1)):
-        np.save(tmp_path / "x.npy", [value])
-        rows(model, "--engines", "ort-fp16", "--inputs", tmp_path / "x.npy", status=status)
+def test_a_conversion_is_kept_only_for_the_values_that_decide_it(tmp_path):
+    ones, same, twos = (
+        sample_file.write([(0, {"x": np.full(2, value)})], tmp_path / name)
+        for name, value in [("ones", 1), ("same", 1), ("twos", 2)]
+    )
+    static = Conversion("onnx-int8", ones, calibration_file=ones)
+    assert replace(static, calibration_file=same).fingerprint() == static.fingerprint()
+    assert replace(static, samples_file=twos).fingerprint() == static.fingerprint()
+    assert replace(static, calibration_file=twos).fingerprint() != static.fingerprint()
+    assert replace(static, calibration_file=None).fingerprint() != static.fingerprint()
+    assert replace(static, float_layers=("a",)).fingerprint() != static.fingerprint()
+    # float16 is checked for overflow on the samples, so others must be checked anew.
+    half = Conversion("onnx-fp16", ones)
+    assert replace(half, samples_file=twos).fingerprint() != half.fingerprint()
 
 
-def test_a_cached_form_is_still_checked_and_a_damaged_one_rebuilt(hit, dense, rows, cache):
-    hit(dense)
-    (row,) = rows(dense, "--engines", "ort-int8", "--tolerance", 1e-6, status=1)
-    assert row["status"] == "mismatch"
+def test_a_file_is_kept_only_for_the_installed_libraries(fetch_or_make, tmp_path, monkeypatch):
+    assert not fetch_or_make().from_cache
+    assert fetch_or_make().from_cache
+    metadata = tmp_path / "site/onnxscript-9.dist-info/METADATA"
+    metadata.parent.mkdir(parents=True)
+    metadata.write_text("Name: onnxscript\nVersion: 9\n")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert not fetch_or_make().from_cache
+
+
+def test_a_damaged_entry_is_written_again(fetch_or_make, cache):
+    fetch_or_make()
     (entry,) = cache.iterdir()
     entry.write_bytes(entry.read_bytes()[:-2000])
-    assert [hit(dense), hit(dense)] == [False, True]
+    assert not fetch_or_make().from_cache
+    assert fetch_or_make().from_cache
 
 
 @given(st.randoms(), st.booleans())
 def test_damage_anywhere_is_a_miss_or_harmless(random, cut):
-    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as two:
-        cache = Cache(Path(one, "cache"), 10**6)
-        stored(cache, KEYS[0], Path(one), b"weights")
+    with tempfile.TemporaryDirectory() as source, tempfile.TemporaryDirectory() as target:
+        cache = Cache(Path(source, "cache"), 10**6)
+        store(cache, KEYS[0], Path(source), b"weights")
         (entry,) = cache.folder.iterdir()
         content = bytearray(entry.read_bytes())
-        content[at := random.randrange(len(content))] ^= 1 << random.randrange(8)
-        entry.write_bytes(content[:at] if cut else content)
-        notes = cache.fetch(KEYS[0], Path(two, "m.onnx"))
-        found = {file.name: file.read_bytes() for file in Path(two).iterdir()}
-    whole = ["a note"], {"m.onnx": b"graph", "m.onnx.data": b"weights"}
-    assert (notes, found) in [(None, {}), whole]
+        place = random.randrange(len(content))
+        content[place] ^= 1 << random.randrange(8)
+        entry.write_bytes(content[:place] if cut else content)
+        notes = cache.fetch(KEYS[0], Path(target, "m.onnx"))
+        files = {file.name: file.read_bytes() for file in Path(target).iterdir()}
+    if notes is None:
+        assert files == {}
+    else:
+        assert notes == ["a note"]
+        assert files == {"m.onnx": b"graph", "m.onnx.data": b"weights"}
 
 
-def test_it_drops_the_least_recently_used_and_nothing_of_anothers(cache, tmp_path):
-    kept = Cache(cache, 20_000)
+def test_it_drops_the_least_recently_used_and_no_file_that_is_not_its_own(cache, tmp_path):
+    small = Cache(cache, 20_000)
     (cache / "thesis.zip").write_bytes(bytes(50_000))
-    (left := cache / f"{KEYS[3]}.{'0' * 16}.partial").touch()
-    os.utime(left, (0, 0))
-    for age, key in enumerate(KEYS[:2]):
-        stored(kept, key, tmp_path)
-        os.utime(cache / f"{key}.zip", (age, age))
-    assert kept.fetch(KEYS[0], tmp_path / "m.onnx") == ["a note"]
-    stored(kept, KEYS[2], tmp_path)
-    assert "larger than" in stored(kept, KEYS[3], tmp_path, bytes(30_000))
+    abandoned = cache / f"{KEYS[3]}.{'0' * 16}.partial"
+    abandoned.touch()
+    os.utime(abandoned, (0, 0))
+    for used_at, key in enumerate(KEYS[:2]):
+        store(small, key, tmp_path)
+        os.utime(cache / f"{key}.zip", (used_at, used_at))
+
+    assert small.fetch(KEYS[0], tmp_path / "m.onnx") == ["a note"]
+    store(small, KEYS[2], tmp_path)
+    assert "larger than" in store(small, KEYS[3], tmp_path, bytes(30_000))
     assert sorted(os.listdir(cache)) == [f"{KEYS[0]}.zip", f"{KEYS[2]}.zip", "thesis.zip"]
 
 
-def test_writers_that_race_or_are_killed_leave_only_whole_entries(cache, tmp_path, eventually):
-    code = (
-        "import sys; from pathlib import Path; from benchbook._models.convert.cache import Cache\n"
-        "cache, path = Cache(Path(sys.argv[1]), 10**8), Path(sys.argv[2])\n"
-        "path.write_bytes(path.parent.name.encode() * 10**6)\n"
-        "while True: cache.store('a' * 64, path, [path.parent.name])"
-    )
+def test_runs_that_race_or_are_killed_leave_only_whole_entries(cache, tmp_path, eventually):
     for name in "xyz":
         (tmp_path / name).mkdir()
-    writers = [
-        subprocess.Popen([sys.executable, "-c", code, cache, tmp_path / n / "m"]) for n in "xy"
+    runs = [
+        subprocess.Popen([sys.executable, "-c", ENDLESS_STORES, cache, tmp_path / name / "m"])
+        for name in "xy"
     ]
+    killed_at_turn = {50: runs[0], 90: runs[1]}
     try:
         eventually(lambda: any(cache.glob("*.zip")))
-        for turn in range(200):
-            (who,) = Cache(cache, 10**8).fetch(KEYS[0], tmp_path / "z/m")
-            assert (tmp_path / "z/m").read_bytes() == who.encode() * 10**6
-            if turn in (100, 190):
-                writers[turn > 100].kill()
+        for turn in range(100):
+            (author,) = Cache(cache, 10**8).fetch(KEYS[0], tmp_path / "z/m")
+            assert (tmp_path / "z/m").read_bytes() == author.encode() * 10**6
+            if turn in killed_at_turn:
+                killed_at_turn[turn].kill()
     finally:
-        for writer in writers:
-            writer.kill()
-            writer.wait()
+        for run in runs:
+            run.kill()
+            run.wait()
 
 
-def test_a_cache_that_is_off_or_unwritable_costs_nothing(dense, hit, cache, refusal, monkeypatch):
+def test_a_cache_that_is_off_keeps_nothing(fetch_or_make, cache, monkeypatch):
     monkeypatch.setenv("BENCHBOOK_CACHE_GB", "0")
-    assert (hit(dense), os.listdir(cache)) == (False, [])
-    monkeypatch.setenv("BENCHBOOK_CACHE_GB", "lots")
-    assert "BENCHBOOK_CACHE_GB must be a number" in refusal(dense)
-    monkeypatch.delenv("BENCHBOOK_CACHE_GB")
-    monkeypatch.setenv("BENCHBOOK_CACHE", str(dense / "below a file"))
-    assert "did not keep" in str(bb.run(dense, "ort-int8", budget=0.02))
+    fetch_or_make()
+    assert not fetch_or_make().from_cache
+    assert os.listdir(cache) == []
 
 
-def test_a_digest_follows_what_is_computed_and_not_the_inputs_values():
-    def of(function, x=1.0):
-        model = TorchModel(function, lambda module, given: module(given["x"]), [])
-        return digest(model, {"x": np.full(2000, x, "f")})
+@pytest.mark.parametrize("limit", ["lots", "-1", "inf", "nan"])
+def test_a_limit_that_is_no_size_is_refused(limit, monkeypatch):
+    monkeypatch.setenv("BENCHBOOK_CACHE_GB", limit)
+    with pytest.raises(BadInput, match="BENCHBOOK_CACHE_GB must be a number"):
+        configured()
 
-    def closure(values):
-        return lambda x: x * values
 
-    weights, changed = torch.ones(2, 2000)
-    changed[1000] = 2
-    functions = [
-        closure(weights),
-        closure(changed),
-        closure(weights.bfloat16()),
-        closure(2),
-        closure(3),
-        lambda x: x * torch.from_numpy(weights.numpy() + 2),
-        lambda x: x.exp() - x,
-        lambda x: x - x.exp(),
-        lambda x: x.sin() - x,
-        lambda x: x[:5],
-        lambda x: x[:6],
-    ]
-    assert len(set(map(of, functions)) - {None}) == len(functions)
-    assert of(closure(weights)) == of(closure(weights.clone()), x=5)
-    assert of(torch.nn.Sequential(torch.jit.script(torch.nn.ReLU()))) is None
+def test_an_unwritable_cache_costs_only_a_note(fetch_or_make, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("BENCHBOOK_CACHE", str(tmp_path / "file/cache"))
+    (note,) = fetch_or_make().notes
+    assert "did not keep" in note

@@ -21,38 +21,45 @@ class Conversion:
     float_layers: tuple[str, ...] = ()
 
     def fingerprint(self) -> object:
-        """What stands for it in the cache."""
-        deciding_files = {"onnx-int8": self.calibration_file, "onnx-fp16": self.samples_file}
-        file = deciding_files.get(self.format)
-        values = sample_file.digest(sample_file.inputs(file)) if file else None
-        return self.format, values, self.float_layers
+        """What stands for this conversion in the cache."""
+        deciding_file = None
+        if self.format == "onnx-int8":
+            deciding_file = self.calibration_file
+        elif self.format == "onnx-fp16":
+            deciding_file = self.samples_file
+        samples_digest = None
+        if deciding_file:
+            samples_digest = sample_file.digest(sample_file.inputs(deciding_file))
+        return self.format, samples_digest, self.float_layers
 
 
 def write(conversion: Conversion, original: Path, target: Path) -> list[str]:
     """In a worker: write the converted model, and return notes on what was done."""
     # The quantizer would import PyTorch, if only to see whether it is there.
     sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
-    from benchbook._models.convert import int8, rewrite
+    from benchbook._models.convert import int4, int8, rewrite
 
     if conversion.format == "onnx-int8":
-        file = conversion.calibration_file
-        calibration = list(sample_file.inputs(file)) if file else []
+        calibration = []
+        if conversion.calibration_file:
+            calibration = list(sample_file.inputs(conversion.calibration_file))
         return [int8.write(original, target, calibration, conversion.float_layers)]
     if conversion.format == "onnx-int4":
-        return [rewrite.int4(original, target)]
+        return [int4.write(original, target)]
     if conversion.format == "onnx-fp16":
         return [_write_float16(original, target, conversion.samples_file)]
-    rewrite.fixed(original, target, sample_file.first(conversion.samples_file))
+    rewrite.write_fixed_sizes(original, target, sample_file.first(conversion.samples_file))
     return []
 
 
 def _write_float16(original: Path, target: Path, samples_file: str) -> str:
-    from benchbook._models.convert import rewrite
+    """Convert to float16, unless the result would be the same model under another name."""
+    from benchbook._models.convert import float16
     from benchbook._models.loaders import onnx_file
 
     if onnx_file.is_mostly_half(onnx_file.read(original)):
         raise Unavailable("the model is already in float16, so the engine ort runs it as that")
-    note = rewrite.fp16(original, target, list(sample_file.inputs(samples_file)))
+    note = float16.write(original, target, list(sample_file.inputs(samples_file)))
     if not onnx_file.makes_half(onnx_file.read(target)):
         raise Unavailable("the model has no float32 to convert to float16")
     return note

@@ -1,192 +1,285 @@
-"""Quantize a model to int8, with any layers left in float, and say what was done."""
+"""Quantize a model to int8, with any layers kept in float, and say what was done."""
 
 import ast
 import functools
 import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from benchbook._core.errors import Unavailable
+from benchbook._core.errors import BadInput, Unavailable
 from benchbook._models.convert import rewrite
+from benchbook._models.convert.rewrite import attribute_of, bias_of
 from benchbook._models.loaders import onnx_file
 from benchbook._models.signature import ModelInput
 from benchbook._ort.int8_probe import int8_overflows
 
-_PRODUCTS = ("MatMul", "Gemm", "Conv")
-_QUANTIZED = (*_PRODUCTS, "Gather", "Attention", "LSTM")
+#: The operators that multiply their first input by weights, which are their second.
+LINEAR_OPERATORS = ("MatMul", "Gemm", "Conv")
 #: With these folded into a static layer, it spends no steps on values that are then cut off.
-FOLDED = ("Relu", "Clip")
-_BYTES = (TensorProto.INT8, TensorProto.UINT8)
+FOLDED_ACTIVATIONS = ("Relu", "Clip")
+_QUANTIZED_OPERATORS = (*LINEAR_OPERATORS, "Gather", "Attention", "LSTM")
+_BYTE_TYPES = (TensorProto.INT8, TensorProto.UINT8)
+# A scale for each channel needs this opset.
+_MIN_OPSET = 13
 
-
-class Layer(NamedTuple):
-    """A node with float32 weights, and the axis of their channels."""
-
-    node: onnx.NodeProto
-    weight: TensorProto
-    axis: int | None
+_Weights = dict[str, TensorProto]
 
 
 @functools.cache
-def seven_bits() -> bool:
-    """Whether weights must leave a bit unused, so that this CPU's sums of products fit."""
+def needs_seven_bits() -> bool:
+    """Whether weights must leave a bit unused, so that this CPU's int8 sums do not overflow."""
     return int8_overflows()
 
 
 def suits_calibration(model: onnx.ModelProto) -> bool:
-    """Dynamic convolutions are slow, and static ranges cost a transformer its answers."""
+    """Whether static int8 is the better kind for a model, as it is for convolutional ones.
+
+    Dynamic convolutions are slow, and static ranges cost a transformer its answers.
+    """
     operators = [node.op_type for node in onnx_file.nodes(model)]
     return operators.count("Conv") > operators.count("MatMul")
 
 
-def quantizable(original: Path) -> onnx.ModelProto:
-    """With a name of its own for each node: that of its PyTorch module, where the export has it."""
-    scopes = {node.name: _scope(node) for node in onnx_file.read(original).graph.node}
-    model, taken = rewrite.whole(original, "int8"), set[str]()
+def load_quantizable(original: Path) -> onnx.ModelProto:
+    """The model as the quantizer needs it, with a name of its own for each node.
+
+    A layer gets the name of its PyTorch module, where the export has recorded that.
+    """
+    module_names = {node.name: _module_name(node) for node in onnx_file.read(original).graph.node}
+    model = _upgrade_opset(rewrite.load_for_conversion(original, "int8"))
     rewrite.require_float(model)
+    used_names = set()
     for node in onnx_file.nodes(model):
-        name = (node.op_type in _QUANTIZED and scopes.get(node.name)) or node.name or node.output[0]
-        node.name = name if name not in taken else f"{name} ({node.output[0]})"
-        taken.add(node.name)
+        name = node.name or node.output[0]
+        if node.op_type in _QUANTIZED_OPERATORS:
+            name = module_names.get(node.name) or name
+        if name in used_names:
+            name = f"{name} ({node.output[0]})"
+        node.name = name
+        used_names.add(name)
     return model
 
 
-def layers(model: onnx.ModelProto, static: bool) -> list[Layer]:
-    """Those of the main graph that would be quantized."""
-    weights = {t.name: t for t in model.graph.initializer if t.data_type == TensorProto.FLOAT}
-    found = []
-    for node in model.graph.node:
-        table = node.op_type == "Gather" and not static
-        weight = weights.get(node.input[not table]) if table or node.op_type in _PRODUCTS else None
-        if weight is not None and len(weight.dims) > 1:
-            flipped = any(a.name == "transB" and a.i for a in node.attribute)
-            axis = 0 if flipped or node.op_type == "Conv" else len(weight.dims) - 1
-            found.append(Layer(node, weight, None if table else axis))
-    return found
-
-
 def write(
-    original: Path, target: Path, calibration: Sequence[ModelInput], spared: Collection[str] = ()
+    original: Path,
+    target: Path,
+    calibration: Sequence[ModelInput],
+    float_layers: Collection[str] = (),
 ) -> str:
-    """Quantize statically if there are samples to calibrate on, and say what was done."""
+    """Quantize statically if there are samples to calibrate on, and return a note on the result."""
+    model = load_quantizable(original)
+    if not any(node.op_type in _QUANTIZED_OPERATORS for node in onnx_file.nodes(model)):
+        listed = ", ".join(_QUANTIZED_OPERATORS)
+        raise Unavailable(f"it has none of the operators that are quantized: {listed}")
+
+    if calibration:
+        method = f"static, calibrated on {len(calibration)} of the samples"
+        _quantize_static(model, target, calibration, float_layers)
+    else:
+        method = "dynamic"
+        if suits_calibration(model):
+            method += " (convolutions suit --calibrate better)"
+        _quantize_dynamic(model, target, float_layers)
+    if needs_seven_bits():
+        method += ", with 7-bit weights as this CPU lacks VNNI"
+
+    quantized = onnx_file.read(target)
+    _require_int8(quantized)
+    return f"int8 is {method}, and holds {_quantized_share(quantized):.1%} of the weights."
+
+
+def _module_name(node: onnx.NodeProto) -> str | None:
+    """The name of the PyTorch module that a node was exported from."""
+    metadata = {entry.key: entry.value for entry in node.metadata_props}
+    try:
+        # The scopes go from the whole model inwards, and end with the operator itself.
+        scopes = ast.literal_eval(metadata["pkg.torch.onnx.name_scopes"])
+        return str(scopes[-2]).removeprefix("module.")
+    except (LookupError, ValueError, SyntaxError, TypeError):
+        return None
+
+
+def _upgrade_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    versions = (opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx"))
+    version = next(versions, _MIN_OPSET)
+    if version >= _MIN_OPSET:
+        return model
+    try:
+        return onnx.version_converter.convert_version(model, _MIN_OPSET)
+    except RuntimeError as error:
+        raise BadInput(
+            f"int8 needs opset {_MIN_OPSET}, and {version} cannot be upgraded: {error}"
+        ) from None
+
+
+def _quantize_static(
+    model: onnx.ModelProto,
+    target: Path,
+    calibration: Sequence[ModelInput],
+    float_layers: Collection[str],
+) -> None:
     from onnxruntime import quantization
 
-    model = quantizable(original)
-    nodes = onnx_file.nodes(model)
-    operators = {node.op_type for node in nodes}
-    if not operators.intersection(_QUANTIZED):
-        raise Unavailable(
-            f"it has none of the operators that are quantized: {', '.join(_QUANTIZED)}"
-        )
-    weights = {tensor.name: tensor for tensor in onnx_file.constants(model)}
-    left = [*spared, *(n.name for n in nodes if n.op_type in _QUANTIZED and _unfit(n, weights))]
-    options: dict[str, Any] = {"per_channel": True, "reduce_range": seven_bits()}
-    options["nodes_to_exclude"] = left + [f"{name}_MatMul" for name in left]  # Gemm becomes that.
-    products = (n for n in nodes if n.op_type == "MatMul" and n.input[1] in weights)
-    stacked = {n.input[1] for n in products if len(weights[n.input[1]].dims) > 2}
-    if calibration:
-        pending, names = iter(calibration), [value.name for value in onnx_file.fed(model.graph)]
-
-        class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
-            def get_next(self) -> ModelInput | None:
-                feed = next(pending, None)
-                return feed and {name: feed[name] for name in names if name in feed}
-
-        _detach_odd_biases(model.graph, weights)
-        _fence(model.graph, spared)
-        quantization.quantize_static(
-            model,
-            target,
-            Reader(),
-            op_types_to_quantize=[*_PRODUCTS, *FOLDED],
-            activation_type=quantization.QuantType.QUInt8,
-            # One scale for a stack of matrices, as the kernel takes none by channel.
-            extra_options={"TensorQuantOverrides": {n: [{"symmetric": True}] for n in stacked}},
-            **options,
-        )
-        how = f"static, calibrated on {len(calibration)} of the samples"
-    else:
-        extra = {"EnableSubgraph": True, "DefaultTensorType": TensorProto.FLOAT}
-        extra["MatMulConstBOnly"] = onnx_file.parameters(model) > 0
-        how = "dynamic" + " (convolutions suit --calibrate better)" * suits_calibration(model)
-        quantization.quantize_dynamic(model, target, extra_options=extra, **options)
-    written = onnx_file.read(target)
-    if stacked and not calibration:
-        _share_zero_points(written, stacked)
-        onnx.save(written, target)
-    if onnx_file.precision(written) != "int8":
-        half = ", and leaves those in half precision alone; give it the float32 model"
-        half = half if onnx_file.precision(written) else ""
-        raise Unavailable(f"the quantizer found no float32 weights to quantize{half}")
-    how += ", with 7-bit weights as this CPU lacks VNNI" if seven_bits() else ""
-    return f"int8 is {how}, and holds {_share(written):.1%} of the weights."
-
-
-def _scope(node: onnx.NodeProto) -> str | None:
-    for entry in node.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes":
-            try:
-                return str(ast.literal_eval(entry.value)[-2]).removeprefix("module.")
-            except (ValueError, SyntaxError, IndexError, TypeError):
-                return None
-    return None
-
-
-def _unfit(node: onnx.NodeProto, weights: dict[str, TensorProto]) -> bool:
-    """Whether the quantizer would fail on it, or write what no kernel takes."""
-    first, second = (weights.get(name) for name in node.input[:2])
-    weight = first if node.op_type == "Gather" else second
-    if node.op_type in _PRODUCTS and first is not None:
-        return True
-    if weight is None:
-        return False
-    return weight.data_type != TensorProto.FLOAT or (
-        node.op_type == "MatMul" and len(weight.dims) < 2
+    common_options = _common_options(model, float_layers)
+    # A stack of matrices gets one scale, as the kernel takes none by channel.
+    overrides = {name: [{"symmetric": True}] for name in _stacked_weights(model)}
+    _detach_odd_biases(model)
+    _shield_float_layers(model.graph, float_layers)
+    quantization.quantize_static(
+        model,
+        target,
+        _calibration_reader(model, calibration),
+        op_types_to_quantize=[*LINEAR_OPERATORS, *FOLDED_ACTIVATIONS],
+        activation_type=quantization.QuantType.QUInt8,
+        extra_options={"TensorQuantOverrides": overrides},
+        **common_options,
     )
 
 
-def _detach_odd_biases(graph: onnx.GraphProto, weights: dict[str, TensorProto]) -> None:
-    """With a scale for each channel, a Gemm's bias must be a vector. Any other is added after."""
-    for place, node in reversed(list(enumerate(graph.node))):
-        bias = weights.get("".join(node.input[2:])) if node.op_type == "Gemm" else None
-        if bias is not None and (len(bias.dims) != 1 or bias.dims[0] == 1):
-            (output,), values = node.output, numpy_helper.to_array(bias)
-            beta = next((a.f for a in node.attribute if a.name == "beta"), 1.0)
-            parts = [f"{output}/product", f"{output}/bias"]
-            graph.initializer.append(numpy_helper.from_array(np.asarray(values * beta), parts[1]))
-            node.output[0] = parts[0]
-            del node.input[2]
-            graph.node.insert(place + 1, helper.make_node("Add", parts, [output]))
+def _quantize_dynamic(model: onnx.ModelProto, target: Path, float_layers: Collection[str]) -> None:
+    from onnxruntime import quantization
+
+    stacked = _stacked_weights(model)
+    extra_options = {
+        "EnableSubgraph": True,
+        "DefaultTensorType": TensorProto.FLOAT,
+        "MatMulConstBOnly": onnx_file.parameters(model) > 0,
+    }
+    common_options = _common_options(model, float_layers)
+    quantization.quantize_dynamic(model, target, extra_options=extra_options, **common_options)
+    if stacked:
+        _use_scalar_zero_points(target, stacked)
 
 
-def _fence(graph: onnx.GraphProto, spared: Collection[str]) -> None:
-    """On loading, the runtime quantizes a float layer between two int8 ones. A copy stops it."""
-    for place, node in reversed(list(enumerate(graph.node))):
-        if node.name in spared:
-            given, node.input[0] = node.input[0], f"{node.output[0]}/input"
-            graph.node.insert(place, helper.make_node("Sum", [given], [node.input[0]]))
+def _common_options(model: onnx.ModelProto, float_layers: Collection[str]) -> dict[str, Any]:
+    """The arguments that the static and the dynamic quantizer share."""
+    weights = _weights_of(model)
+    unsupported = [node.name for node in onnx_file.nodes(model) if _is_unsupported(node, weights)]
+    excluded = [*float_layers, *unsupported]
+    # The quantizer turns a Gemm into a MatMul with this name.
+    excluded_as_matmuls = [f"{name}_MatMul" for name in excluded]
+    return {
+        "per_channel": True,
+        "reduce_range": needs_seven_bits(),
+        "nodes_to_exclude": excluded + excluded_as_matmuls,
+    }
 
 
-def _share_zero_points(model: onnx.ModelProto, stacked: set[str]) -> None:
-    """The kernel refuses a vector of them for a stack of matrices. They are all 0."""
+def _calibration_reader(model: onnx.ModelProto, calibration: Sequence[ModelInput]) -> Any:
+    """The samples as the quantizer reads them, without inputs that the export has dropped."""
+    from onnxruntime.quantization import CalibrationDataReader
+
+    input_names = [value.name for value in onnx_file.fed(model.graph)]
+    remaining = iter(calibration)
+
+    class Reader(CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> ModelInput | None:
+            sample = next(remaining, None)
+            if sample is None:
+                return None
+            return {name: sample[name] for name in input_names if name in sample}
+
+    return Reader()
+
+
+def _weights_of(model: onnx.ModelProto) -> _Weights:
+    """The model's constants by name. That of a Constant node may have none."""
+    return {tensor.name: tensor for tensor in onnx_file.constants(model) if tensor.name}
+
+
+def _is_unsupported(node: onnx.NodeProto, weights: _Weights) -> bool:
+    """Whether the quantizer would fail on a node, or write what no kernel takes."""
+    if node.op_type not in _QUANTIZED_OPERATORS:
+        return False
+    if node.op_type in LINEAR_OPERATORS and node.input[0] in weights:
+        return True
+    weight_name = node.input[0] if node.op_type == "Gather" else node.input[1]
+    weight = weights.get(weight_name)
+    if weight is None:
+        return False
+    multiplies_by_vector = node.op_type == "MatMul" and len(weight.dims) < 2
+    return multiplies_by_vector or weight.data_type != TensorProto.FLOAT
+
+
+def _stacked_weights(model: onnx.ModelProto) -> set[str]:
+    """The names of the MatMul weights that are stacks of matrices."""
+    weights = _weights_of(model)
+    factors = [node.input[1] for node in onnx_file.nodes(model) if node.op_type == "MatMul"]
+    return {name for name in factors if name in weights and len(weights[name].dims) > 2}
+
+
+def _detach_odd_biases(model: onnx.ModelProto) -> None:
+    """Move a Gemm's bias to an Add, unless it is the vector that a scale for each channel needs."""
+    graph = model.graph
+    weights = _weights_of(model)
+    # Going backwards, an insertion moves none of the nodes that are still to come.
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type != "Gemm" or bias_of(node) not in weights:
+            continue
+        bias = weights[bias_of(node)]
+        is_vector = len(bias.dims) == 1 and bias.dims[0] != 1
+        if is_vector:
+            continue
+
+        (output,) = node.output
+        product_name = f"{output}/product"
+        bias_name = f"{output}/bias"
+        scaled_bias = numpy_helper.to_array(bias) * attribute_of(node, "beta", default=1.0)
+        graph.initializer.append(numpy_helper.from_array(np.asarray(scaled_bias), bias_name))
+        node.output[0] = product_name
+        del node.input[2]
+        graph.node.insert(index + 1, helper.make_node("Add", [product_name, bias_name], [output]))
+
+
+def _shield_float_layers(graph: onnx.GraphProto, float_layers: Collection[str]) -> None:
+    """Put a copy, as a Sum of one term, before each layer that is to stay in float.
+
+    Without that, the runtime quantizes a float layer between two int8 ones as it loads the file.
+    """
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.name in float_layers:
+            copy_name = f"{node.output[0]}/input"
+            copy = helper.make_node("Sum", [node.input[0]], [copy_name])
+            node.input[0] = copy_name
+            graph.node.insert(index, copy)
+
+
+def _use_scalar_zero_points(path: Path, stacked_weights: set[str]) -> None:
+    """Give each stack of matrices one zero point, as its kernel refuses a vector. All are 0."""
+    model = onnx_file.read(path)
     for tensor in onnx_file.constants(model):
-        if tensor.name.removesuffix("_zero_point") in stacked and tensor.data_type in _BYTES:
-            tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, [], [0]))
+        weight_name = tensor.name.removesuffix("_zero_point")
+        if weight_name in stacked_weights and tensor.data_type in _BYTE_TYPES:
+            tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, dims=[], vals=[0]))
+    onnx.save(model, path)
 
 
-def _share(model: onnx.ModelProto) -> float:
-    """Of the values in the weights that its nodes read, without their scales and zero points."""
-    used = {name for node in onnx_file.nodes(model) for name in node.input}
-    weights = [
-        tensor
-        for tensor in onnx_file.constants(model)
-        if tensor.name in used and not tensor.name.endswith(("_scale", "_zero_point"))
-        if tensor.dims and tensor.data_type != TensorProto.INT64
-    ]
-    counts = [(math.prod(tensor.dims), tensor.data_type in _BYTES) for tensor in weights]
-    return sum(count for count, small in counts if small) / max(sum(n for n, _ in counts), 1)
+def _require_int8(quantized: onnx.ModelProto) -> None:
+    precision = onnx_file.precision(quantized)
+    if precision == "int8":
+        return
+    message = "the quantizer found no float32 weights to quantize"
+    if precision:
+        message += ", and leaves those in half precision alone; give it the float32 model"
+    raise Unavailable(message)
+
+
+def _quantized_share(model: onnx.ModelProto) -> float:
+    """The share of int8 among the weights that nodes read, without scales and zero points."""
+    used_names = {name for node in onnx_file.nodes(model) for name in node.input}
+    total_count = 0
+    quantized_count = 0
+    for tensor in onnx_file.constants(model):
+        is_scalar_or_shape = not tensor.dims or tensor.data_type == TensorProto.INT64
+        is_scale_or_zero_point = tensor.name.endswith(("_scale", "_zero_point"))
+        if tensor.name not in used_names or is_scalar_or_shape or is_scale_or_zero_point:
+            continue
+        total_count += math.prod(tensor.dims)
+        if tensor.data_type in _BYTE_TYPES:
+            quantized_count += math.prod(tensor.dims)
+    return quantized_count / max(total_count, 1)

@@ -1,119 +1,216 @@
-"""In a worker: how far each layer's rounding to int8 moves a model's outputs."""
+"""In a worker: measure how far each layer's rounding to int8 moves a model's outputs.
+
+Writing and loading a file for each layer would take minutes. So one model gets a rounded branch
+for every layer, and a further input that picks the layer to round.
+"""
 
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from benchbook._models.convert import int8
+from benchbook._models.convert.rewrite import attribute_of
 from benchbook._models.signature import ModelInput
 from benchbook._ort.session import quiet_session, taken
 
+# The input that holds the number of the layer to round.
 _SWITCH = "benchbook/layer"
+_NO_LAYER = -1
+# From this size up a value is a mask's filling.
+_MASK_FILLING = 1e9
+
+
+class _Layer(NamedTuple):
+    """A node with float32 weights that the quantizer would round."""
+
+    node: onnx.NodeProto
+    weight: TensorProto
 
 
 def layer_sensitivity(
-    original: Path, feeds: Sequence[ModelInput], static: bool, seconds: float
+    original: Path, model_inputs: Sequence[ModelInput], static: bool, seconds: float
 ) -> dict[str, float]:
-    """The squared relative error with that layer alone rounded, on as many feeds as time allows.
+    """For each layer, the outputs' squared relative error when it alone is rounded.
 
-    One model has a rounded branch for each layer, and an input that picks one, since writing and
-    loading a file for each would take minutes.
+    That is a mean over as many of the inputs as there is time for.
     """
-    model = int8.quantizable(original)
-    layers = int8.layers(model, static)
+    model = int8.load_quantizable(original)
+    layers = _find_layers(model, static)
     names = [layer.node.name for layer in layers]
-    model.graph.input.append(helper.make_tensor_value_info(_SWITCH, TensorProto.INT64, []))
-    # What is folded into a layer is rounded later, as the next one's input.
-    folded = {node.input[0] for node in model.graph.node if node.op_type in int8.FOLDED}
-    switched = {
-        layer.node.name: _switched(model, layer, n, static and layer.node.output[0] not in folded)
-        for n, layer in enumerate(layers)
-    }
-    nodes = [new for node in model.graph.node for new in switched.get(node.name, [node])]
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
-    session, errors, end = quiet_session(model), [], time.monotonic() + seconds
-    for feed in feeds:
-        choices = (taken(session, feed | {_SWITCH: np.array(n)}) for n in range(-1, len(names)))
-        outputs = (session.run(None, choice) for choice in choices)
-        right = next(outputs)
-        errors.append([sum(map(_squared_error, found, right)) for found in outputs])
-        if time.monotonic() > end:
+    _add_switch(model.graph, layers, static)
+    session = quiet_session(model)
+
+    errors_by_input = []
+    deadline = time.monotonic() + seconds
+    for model_input in model_inputs:
+        reference = _run(session, model_input, rounded_layer=_NO_LAYER)
+        errors = []
+        for number in range(len(layers)):
+            outputs = _run(session, model_input, rounded_layer=number)
+            errors.append(sum(map(_squared_error, outputs, reference)))
+        errors_by_input.append(errors)
+        if time.monotonic() > deadline:
             break
-    return dict(zip(names, np.mean(errors, axis=0).tolist(), strict=True))
+    mean_errors = np.mean(errors_by_input, axis=0).tolist()
+    return dict(zip(names, mean_errors, strict=True))
 
 
-def _switched(
-    model: onnx.ModelProto, layer: int8.Layer, number: int, output_too: bool
-) -> list[onnx.NodeProto]:
-    node, (output,), prefix = layer.node, layer.node.output, f"{_SWITCH}/{number}/"
-
-    def constant(name: str, values: Any) -> str:
-        model.graph.initializer.append(numpy_helper.from_array(np.asarray(values), prefix + name))
-        return prefix + name
-
-    def step(operator: str, inputs: list[str], name: str, **more: Any) -> onnx.NodeProto:
-        return helper.make_node(operator, inputs, [prefix + name], **more)
-
-    def rounding(value: str, name: str) -> list[onnx.NodeProto]:
-        parts = [f"{prefix}{name}/{part}" for part in ("steps", "scale", "zero")]
-        return [
-            helper.make_node("DynamicQuantizeLinear", [value], parts),
-            step("DequantizeLinear", parts, name),
-        ]
-
-    def again(inputs: list[str], name: str) -> onnx.NodeProto:
-        copy = step(node.op_type, inputs, name)
-        copy.attribute.extend(node.attribute)
-        return copy
-
-    def branch(nodes: list[onnx.NodeProto]) -> onnx.GraphProto:
-        (last,) = nodes[-1].output
-        result = helper.make_tensor_value_info(last, TensorProto.FLOAT, None)
-        return helper.make_graph(nodes, last, [], [result])
-
-    values = numpy_helper.to_array(layer.weight)
-    if layer.axis is None:  # A table has one scale, so its rows can be rounded as they are read.
-        scale = np.float32((max(values.max(), 0) - min(values.min(), 0)) / 255 or 1)
-        rounded = [
-            again([*node.input], "rows"),
-            step("Div", [prefix + "rows", constant("scale", scale)], "steps"),
-        ]
-        rounded.append(step("Round", [prefix + "steps"], "whole"))
-        rounded.append(step("Mul", [prefix + "whole", prefix + "scale"], "rounded"))
-    else:
-        others = tuple(axis for axis in range(values.ndim) if axis != layer.axis)
-        scales = np.abs(values).max(others, keepdims=True) / (64 if int8.seven_bits() else 127)
-        steps = constant("steps", np.round(values / np.where(scales, scales, 1)).astype(np.int8))
-        rounded = [
-            step("Cast", [steps], "whole", to=TensorProto.FLOAT),
-            step("Mul", [prefix + "whole", constant("scales", scales)], "weight"),
-            *rounding(node.input[0], "input"),
-            again([prefix + "input", prefix + "weight", *node.input[2:]], "rounded"),
-        ]
-        rounded += rounding(prefix + "rounded", "output") if output_too else []
-    branches = {
-        "then_branch": branch(rounded),
-        "else_branch": branch([again([*node.input], "float")]),
+def _find_layers(model: onnx.ModelProto, static: bool) -> list[_Layer]:
+    """The main graph's layers that would be quantized. Static int8 leaves embeddings alone."""
+    graph = model.graph
+    float_weights = {
+        tensor.name: tensor for tensor in graph.initializer if tensor.data_type == TensorProto.FLOAT
     }
-    return [
-        step("Equal", [_SWITCH, constant("number", np.int64(number))], "chosen"),
-        helper.make_node("If", [prefix + "chosen"], [output], **branches),
-    ]
+    layers = []
+    for node in graph.node:
+        if node.op_type in int8.LINEAR_OPERATORS:
+            weight = float_weights.get(node.input[1])
+        elif node.op_type == "Gather" and not static:
+            weight = float_weights.get(node.input[0])
+        else:
+            continue
+        if weight is not None and len(weight.dims) > 1:
+            layers.append(_Layer(node, weight))
+    return layers
 
 
-def _squared_error(got: Any, right: Any) -> float:
-    if not isinstance(right, np.ndarray) or not right.size:
+def _add_switch(graph: onnx.GraphProto, layers: Sequence[_Layer], static: bool) -> None:
+    """Replace each layer with an If, which rounds it when the switch holds its number."""
+    graph.input.append(helper.make_tensor_value_info(_SWITCH, TensorProto.INT64, []))
+    # The output of a layer with a folded activation is rounded later, as the next layer's input.
+    activated = {node.input[0] for node in graph.node if node.op_type in int8.FOLDED_ACTIVATIONS}
+    replacements = {}
+    for number, layer in enumerate(layers):
+        rounds_output = static and layer.node.output[0] not in activated
+        replacements[layer.node.name] = _switched_layer(graph, layer, number, rounds_output)
+
+    nodes: list[onnx.NodeProto] = []
+    for node in graph.node:
+        nodes += replacements.get(node.name, [node])
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+class _NodeList:
+    """Collects new nodes. Each method returns the name of the value that it adds."""
+
+    def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
+        self._graph = graph
+        self._prefix = prefix
+        self.nodes: list[onnx.NodeProto] = []
+
+    def constant(self, name: str, values: Any) -> str:
+        """Add an initializer to the main graph, where a branch can read it too."""
+        full_name = f"{self._prefix}/{name}"
+        self._graph.initializer.append(numpy_helper.from_array(np.asarray(values), full_name))
+        return full_name
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        output = self._next_name()
+        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def add_copy(self, node: onnx.NodeProto, *inputs: str) -> str:
+        """Apply a node's operator, with its attributes, to these inputs."""
+        output = self.add(node.op_type, *inputs)
+        self.nodes[-1].attribute.extend(node.attribute)
+        return output
+
+    def add_rounding(self, value: str) -> str:
+        """Quantize an activation to 8 bits, and turn it back to float."""
+        name = self._next_name()
+        quantized = [f"{name}/steps", f"{name}/scale", f"{name}/zero_point"]
+        self.nodes.append(helper.make_node("DynamicQuantizeLinear", [value], quantized))
+        return self.add("DequantizeLinear", *quantized)
+
+    def as_branch(self) -> onnx.GraphProto:
+        """The nodes as a branch of an If, whose result is the last node's."""
+        (output,) = self.nodes[-1].output
+        result = helper.make_tensor_value_info(output, TensorProto.FLOAT, shape=None)
+        return helper.make_graph(self.nodes, self._prefix, inputs=[], outputs=[result])
+
+    def _next_name(self) -> str:
+        return f"{self._prefix}/{len(self.nodes)}"
+
+
+def _switched_layer(
+    graph: onnx.GraphProto, layer: _Layer, number: int, rounds_output: bool
+) -> list[onnx.NodeProto]:
+    """The nodes that take a layer's place."""
+    node = layer.node
+    prefix = f"{_SWITCH}/{number}"
+    in_float = _NodeList(graph, f"{prefix}/float")
+    in_float.add_copy(node, *node.input)
+    rounded = _NodeList(graph, f"{prefix}/rounded")
+    if node.op_type == "Gather":
+        _add_rounded_embedding(rounded, layer)
+    else:
+        _add_rounded_linear(rounded, layer, rounds_output)
+
+    condition = _NodeList(graph, f"{prefix}/condition")
+    is_chosen = condition.add("Equal", _SWITCH, condition.constant("number", np.int64(number)))
+    choice = helper.make_node(
+        "If",
+        [is_chosen],
+        list(node.output),
+        then_branch=rounded.as_branch(),
+        else_branch=in_float.as_branch(),
+    )
+    return [*condition.nodes, choice]
+
+
+def _add_rounded_embedding(branch: _NodeList, layer: _Layer) -> None:
+    """An embedding table has one scale, so its rows can be rounded as they are read."""
+    table = numpy_helper.to_array(layer.weight)
+    value_range = max(table.max(), 0) - min(table.min(), 0)
+    scale = branch.constant("scale", np.float32(value_range / 255 if value_range else 1))
+    rows = branch.add_copy(layer.node, *layer.node.input)
+    steps = branch.add("Div", rows, scale)
+    whole_steps = branch.add("Round", steps)
+    branch.add("Mul", whole_steps, scale)
+
+
+def _add_rounded_linear(branch: _NodeList, layer: _Layer, rounds_output: bool) -> None:
+    """Round a layer's input, and its weights with a scale for each output channel."""
+    node = layer.node
+    weights = numpy_helper.to_array(layer.weight)
+    has_channels_first = node.op_type == "Conv" or attribute_of(node, "transB", default=0)
+    channel_axis = 0 if has_channels_first else weights.ndim - 1
+    other_axes = tuple(axis for axis in range(weights.ndim) if axis != channel_axis)
+    max_steps = 64 if int8.needs_seven_bits() else 127
+    scales = np.abs(weights).max(other_axes, keepdims=True) / max_steps
+    nonzero_scales = np.where(scales == 0, 1, scales)
+    steps = np.round(weights / nonzero_scales).astype(np.int8)
+
+    float_steps = branch.add("Cast", branch.constant("steps", steps), to=TensorProto.FLOAT)
+    rounded_weights = branch.add("Mul", float_steps, branch.constant("scales", scales))
+    layer_input, _, *bias = node.input
+    rounded_input = branch.add_rounding(layer_input)
+    output = branch.add_copy(node, rounded_input, rounded_weights, *bias)
+    if rounds_output:
+        branch.add_rounding(output)
+
+
+def _run(session: Any, model_input: ModelInput, rounded_layer: int) -> list[Any]:
+    with_switch = model_input | {_SWITCH: np.array(rounded_layer)}
+    return list(session.run(None, taken(session, with_switch)))
+
+
+def _squared_error(output: Any, reference: Any) -> float:
+    """An output's squared error relative to the reference, or the share of labels that differ."""
+    if not isinstance(reference, np.ndarray) or reference.size == 0:
         return 0.0
-    if got.shape != right.shape:
+    if output.shape != reference.shape:
         return 1.0
-    if right.dtype.kind != "f":
-        return float((got != right).mean())
-    kept = np.abs(right) < 1e9  # The rest is a mask's filling.
-    error = np.sum(np.square(got[kept] - right[kept], dtype=float))
-    return float(np.nan_to_num(error / (np.sum(np.square(right[kept], dtype=float)) or 1.0), nan=1))
+    if reference.dtype.kind != "f":
+        return float((output != reference).mean())
+    is_ordinary = np.abs(reference) < _MASK_FILLING
+    difference = output[is_ordinary] - reference[is_ordinary]
+    error = np.sum(np.square(difference, dtype=float))
+    magnitude = np.sum(np.square(reference[is_ordinary], dtype=float)) or 1.0
+    return float(np.nan_to_num(error / magnitude, nan=1))

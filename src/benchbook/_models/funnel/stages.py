@@ -8,7 +8,7 @@ import onnxruntime
 
 from benchbook._core.errors import BadInput, Failure
 from benchbook._measure.check.snapshot import snapshot
-from benchbook._models.convert import rewrite
+from benchbook._models.convert import float16, rewrite
 from benchbook._models.inputs import sample_file
 from benchbook._models.loaders import onnx_file
 from benchbook._models.loaders.source import Source
@@ -49,9 +49,9 @@ class Stages:
 
     def onnx_optimized(self) -> Path:
         fixed = self._folder / "fixed.onnx"
-        rewrite.fixed(self._file, fixed, self._input)
+        rewrite.write_fixed_sizes(self._file, fixed, self._input)
         self._file = self._artefacts / "optimized.onnx"
-        rewrite.portable(fixed, self._file)
+        rewrite.write_portable(fixed, self._file)
         added = sorted(_custom_operators(self._file) - _custom_operators(fixed))
         if added:
             raise Failure("failed", f"it is no longer portable: it gained {', '.join(added)}")
@@ -76,7 +76,7 @@ class Stages:
     def onnx_converted(self) -> Path:
         original = self._file
         self._file = self._artefacts / "fp16.onnx"
-        rewrite.fp16(original, self._file, [self._input])
+        float16.write(original, self._file, [self._input])
         self._check(quiet_session(self._file), is_float16=True)
         return self._file
 
@@ -91,7 +91,7 @@ class Stages:
             options.add_session_config_entry("ep.context_file_path", str(artefact))
         else:
             level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-            options = rewrite.saving(self._file, artefact, level)
+            options = rewrite.options_that_save(self._file, artefact, level)
         quiet_session(self._file, self._target, options=options)
         if self._target == "qnn" and not any(self._artefacts.glob("*.bin")):
             raise Failure("failed", "the provider wrote no context binary")
