@@ -53,6 +53,15 @@ def test_an_embedding_before_a_linear_layer_is_quantized(write_model):
     assert "100.0% of the weights" in note
 
 
+def test_a_gemm_with_no_bias_is_not_given_an_unnamed_constant_for_one(write_model):
+    graph = """(float[n, 32] x) => (float[n, 16] y) {
+        shape = Shape(x) ones = ConstantOfShape<value = float[1] {1}>(shape)
+        h = Add(x, ones) y = Gemm(h, w) }"""
+    model = write_model(graph, w=np.eye(32, 16))
+    quantized, _ = quantize(model, INPUTS)
+    assert relative_error(quantized, model) < 0.06
+
+
 def test_half_precision_weights_are_not_called_int8(write_model):
     def with_half_layer(last_node, **weights):
         graph = f"""(float[4, 32] x) => (float[4, 32] y) {{
