@@ -38,6 +38,15 @@ def test_weights_are_not_inputs_negative_sizes_are_free_and_ids_fit_their_table(
     assert set(model_input["ids"].flat) == {0, 1, 2, 3}
 
 
+@pytest.mark.parametrize(("dtype", "length"), [("int64", 128), ("int8", 127), ("float32", 1)])
+def test_a_length_covers_its_input_as_far_as_its_type_can_say(dtype, length):
+    specs = [
+        InputSpec("audio", np.dtype("float32"), ("batch", "time")),
+        InputSpec("audio_lengths", np.dtype(dtype), ("batch",)),
+    ]
+    assert next(guesses(specs, Sizes(), {}))["audio_lengths"].tolist() == [length]
+
+
 def test_generated_values_keep_the_digest_that_saved_results_hold():
     specs = [
         InputSpec("input_ids", np.dtype("int64"), ("batch", "sequence"), rows=1000, last=2),

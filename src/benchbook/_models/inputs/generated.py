@@ -142,10 +142,14 @@ def _full_lengths(specs: Sequence[InputSpec], model_input: ModelInput) -> ModelI
             axis = _longest_free_axis(data_spec, data_shape, batch_size=lengths.size)
         is_one_for_each_row = lengths.size in (1, *data_shape)
         if axis is not None and is_one_for_each_row:
-            # Lengths that are floats are shares of the whole.
-            whole = 1 if lengths.dtype.kind == "f" else data_shape[axis]
-            full_lengths[spec.name] = np.full_like(lengths, whole)
+            full_lengths[spec.name] = _filled_with_length(lengths, data_shape[axis])
     return full_lengths
+
+
+def _filled_with_length(lengths: np.ndarray, length: int) -> np.ndarray:
+    if lengths.dtype.kind == "f":  # Lengths that are floats are shares of the whole.
+        return np.ones_like(lengths)
+    return np.full_like(lengths, min(length, np.iinfo(lengths.dtype).max))
 
 
 def _measured_input(
