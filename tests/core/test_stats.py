@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.signal
 import scipy.stats
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from benchbook._core import stats
@@ -10,11 +10,20 @@ from benchbook._core import stats
 pairs = st.lists(st.tuples(st.floats(1e-7, 10), st.floats(1e-7, 10)), min_size=6, max_size=60)
 
 
-@given(st.integers(6, 5000))
-def test_the_interval_is_the_narrowest_that_the_sign_test_allows(n):
-    _, low, high = stats.median_interval(range(n))
-    assert high == n - 1 - low
-    assert scipy.stats.binom.cdf(low, n, 0.5) <= 0.025 < scipy.stats.binom.cdf(low + 1, n, 0.5)
+@given(st.integers(12, 50_000), st.floats(0.001, 0.05))
+@example(6, 0.05)
+def test_the_interval_is_the_narrowest_that_the_sign_test_allows(count, risk):
+    median, low, high = stats.median_interval(np.arange(count), risk)
+    assert median == (count - 1) / 2
+    assert high == count - 1 - low
+    below_median = scipy.stats.binom(count, 0.5)
+    assert below_median.cdf(low) <= risk / 2 < below_median.cdf(low + 1)
+
+
+@pytest.mark.parametrize("count", [6, 7, 10, 20])
+def test_the_fewest_rounds_that_a_risk_allows_give_their_whole_range(count):
+    risk = 2 / 2**count
+    assert stats.median_interval(range(count), risk)[1:] == (0, count - 1)
 
 
 def test_five_rounds_give_no_interval():
@@ -22,11 +31,12 @@ def test_five_rounds_give_no_interval():
         stats.median_interval([1, 2, 3, 4, 5])
 
 
-@given(st.integers(1, 3000), st.floats(0.001, 0.05))
-def test_t_values_are_the_true_ones(freedom, risk):
-    assert stats._student(freedom, risk) == pytest.approx(
-        scipy.stats.t.isf(risk / 2, freedom), 1e-3
-    )
+@pytest.mark.parametrize("risk", [0.05, 0.001])
+def test_processes_that_differ_get_a_t_interval_on_their_medians(risk):
+    log_medians = [0.0, 0.1, 0.3]
+    by_process = [np.full(10, np.exp(log_median)) for log_median in log_medians]
+    expected = scipy.stats.ttest_1samp(log_medians, 0).confidence_interval(1 - risk)
+    assert np.log(stats.typical(by_process, risk)[1:]) == pytest.approx(tuple(expected))
 
 
 @given(pairs)
@@ -48,9 +58,10 @@ def test_the_interval_holds_the_true_ratio_under_bursts_and_process_spread(proce
     random = np.random.default_rng(0)
 
     def times(scale):
-        luck = random.normal(0, spread, (processes, 1))
+        process_effects = random.normal(0, spread, (processes, 1))
         bursts = 1 + 4 * (random.random((processes, 20)) < 0.1)
-        return (scale * np.exp(luck + random.normal(0, 0.02, (processes, 20))) * bursts).tolist()
+        noise = random.normal(0, 0.02, (processes, 20))
+        return (scale * np.exp(process_effects + noise) * bursts).tolist()
 
     intervals = [stats.speedup(times(1.03), times(1)) for _ in range(4000)]
     assert sum(low <= 1.03 <= high for _, low, high in intervals) >= 0.94 * 4000
@@ -100,8 +111,9 @@ def test_a_times_interval_holds_under_drift_without_being_useless(carried, round
 @pytest.mark.parametrize("count", [3, 9, 10, 25, 60])
 def test_the_trimmed_mean_and_its_error_give_yuens_test(count):
     a, b = np.random.default_rng(count).standard_t(2, (2, count))
-    (ours, spread, _), (theirs, other, _) = stats.trimmed(a.tolist()), stats.trimmed(b.tolist())
-    t = (ours - theirs) / np.hypot(spread, other) * count**0.5
+    mean_a, spread_a, _ = stats.trimmed(a.tolist())
+    mean_b, spread_b, _ = stats.trimmed(b.tolist())
+    t = (mean_a - mean_b) / np.hypot(spread_a, spread_b) * count**0.5
     assert t == pytest.approx(scipy.stats.ttest_ind(a, b, equal_var=False, trim=0.1).statistic)
 
 
@@ -114,12 +126,13 @@ def test_a_burst_that_fills_one_of_many_processes_does_not_hide_a_slowdown():
 def test_a_quantiles_interval_holds_the_steady_state_of_a_queue(load):
     def waits(*shape):
         gaps = np.random.default_rng(0).exponential(1 / load, shape)
-        found = np.ones_like(gaps)
+        latencies = np.ones_like(gaps)
         for n in range(1, len(gaps)):
-            found[n] = np.maximum(found[n - 1] - gaps[n], 0) + 1
-        return found
+            latencies[n] = np.maximum(latencies[n - 1] - gaps[n], 0) + 1
+        return latencies
 
     truth = np.quantile(waits(20_000, 100)[2000:], 0.99)
     requests = max(50, round(stats.requests_to_settle(load)))
-    found = [stats.quantile(rounds, 0.99) for rounds in waits(requests, 200, 10).transpose(1, 2, 0)]
-    assert np.mean([low <= truth <= high for _, low, high in found]) >= 0.9
+    trials = waits(requests, 200, 10).transpose(1, 2, 0)  # Trials × rounds × requests.
+    intervals = [stats.quantile(rounds, 0.99) for rounds in trials]
+    assert np.mean([low <= truth <= high for _, low, high in intervals]) >= 0.9

@@ -1,21 +1,28 @@
 """Times, speed-ups, their intervals and verdicts, from paired rounds."""
 
 import functools
-import itertools
 import math
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchbook._core import threads
+
+#: The band of indifference: a speed-up within this share of 1 is not a difference.
 BAND = 0.01
 #: The chance that an interval misses the truth.
 RISK = 0.05
 # With fewer rounds, even their whole range holds the median less than 95% of the time.
 MIN_ROUNDS = 6
-# Few enough that each outlasts a spell of the machine's drift.
+# A run is cut into few enough blocks that each outlasts a spell of the machine's drift.
 _BLOCKS = 4
+_MIN_SAMPLES_BEYOND_PERCENTILE = 5
+# For normal data: the standard deviation over the median absolute deviation, and the standard
+# error of a median over that of a mean.
+_SD_PER_MAD = 1.4826
+_MEDIAN_ERROR_FACTOR = 1.2533
 
 #: A positive value for each round, grouped by the process that gave it.
 Rounds = Sequence[Sequence[float]]
@@ -30,54 +37,60 @@ class Interval(NamedTuple):
 
 
 def rounds_needed(risk: float) -> int:
+    """The fewest rounds whose range holds the true median, but for this risk."""
     return math.ceil(math.log2(2 / risk))
 
 
-def median_interval(values: Sequence[float], risk: float = RISK) -> Interval:
+def median_interval(values: Sequence[float] | np.ndarray, risk: float = RISK) -> Interval:
     """The median, between the order statistics that the sign test cannot reject."""
-    n = len(values)
-    if n < rounds_needed(risk):
-        raise ValueError(f"a {1 - risk:.0%} interval needs {rounds_needed(risk)} rounds, not {n}")
-    ordered = sorted(values)
-    tail, rank = 0.0, -1
-    while tail <= risk / 2:
-        rank += 1
-        ways = math.lgamma(n + 1) - math.lgamma(rank + 1) - math.lgamma(n - rank + 1)
-        tail += math.exp(ways - n * math.log(2))
-    rank = max(rank, 1)
-    return Interval(statistics.median(ordered), ordered[rank - 1], ordered[-rank])
+    count = len(values)
+    needed = rounds_needed(risk)
+    if count < needed:
+        raise ValueError(f"a {1 - risk:.0%} interval needs {needed} rounds, not {count}")
+    ordered = np.sort(values)
+    median = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
+    # The number of values below the true median is binomial. This is its lower quantile.
+    left_out = int(_scipy_special().bdtrik(risk / 2, count, 0.5))
+    low = ordered[left_out]
+    high = ordered[count - 1 - left_out]
+    return Interval(float(median), float(low), float(high))
 
 
 def typical(by_process: Rounds, risk: float = RISK) -> Interval:
     """The median of values that are independent from round to round, as ratios are.
 
-    Rounds in one process share its memory layout and so its luck. With several processes
-    the interval widens to cover a t interval on their medians too.
+    Rounds in one process share its memory layout, so there is variance between processes too. With
+    several processes, the interval widens to cover a t interval on their medians.
     """
     logs = [np.log(rounds) for rounds in by_process]
-    value, low, high = median_interval(np.concatenate(logs).tolist(), risk)
+    value, low, high = median_interval(np.concatenate(logs), risk)
     if len(logs) > 1:
-        ends = _t_interval(logs, risk)
-        low, high = min(low, ends[0]), max(high, ends[1])
+        between_processes = _t_interval(logs, risk)
+        low = min(low, between_processes.low)
+        high = max(high, between_processes.high)
     return Interval(math.exp(value), math.exp(low), math.exp(high))
 
 
 def of_turn(samples: Sequence[float], mix: int) -> float:
     """A turn's typical time. Where each pass holds a mix of calls, a pass counts by its mean."""
-    return statistics.median(
-        samples if mix == 1 else np.reshape(samples, (-1, mix)).mean(1).tolist()
-    )
+    if mix == 1:
+        return statistics.median(samples)
+    passes = np.reshape(samples, (-1, mix))
+    pass_means: list[float] = passes.mean(axis=1).tolist()
+    return statistics.median(pass_means)
 
 
 def ratios(baseline: Rounds, other: Rounds) -> list[list[float]]:
-    return [
-        [a / b for a, b in zip(ours, theirs, strict=True)]
-        for ours, theirs in zip(baseline, other, strict=True)
-    ]
+    """The baseline's time over the other's in each round, grouped by process."""
+    by_process = []
+    for baseline_times, other_times in zip(baseline, other, strict=True):
+        pairs = zip(baseline_times, other_times, strict=True)
+        by_process.append([baseline_s / other_s for baseline_s, other_s in pairs])
+    return by_process
 
 
 def speedup(baseline: Rounds, other: Rounds, risk: float = RISK) -> Interval:
-    """Baseline time over the other's, from their ratios within each round."""
+    """The baseline's time over the other's, from their ratios within each round."""
     return typical(ratios(baseline, other), risk)
 
 
@@ -86,30 +99,32 @@ def times(candidates: Sequence[Rounds]) -> list[Interval]:
 
     A log time is fitted, by medians, as a candidate's effect plus a round's.
     """
-    logs = np.log([[*itertools.chain(*rounds)] for rounds in candidates])
-    effects = np.median(logs - logs[0], axis=1)
-    level = np.median(np.median(logs - effects[:, None], axis=0))
-    fitted = []
-    for rounds, own, value in zip(candidates, logs, np.exp(effects + level).tolist(), strict=True):
-        ends = [value, *typical(rounds), *map(math.exp, _under_drift(own))]
-        fitted.append(Interval(value, min(ends), max(ends)))
-    return fitted
+    logs = np.log([np.concatenate(rounds) for rounds in candidates])  # Candidates × rounds.
+    candidate_effects = np.median(logs - logs[0], axis=1)
+    round_effects = np.median(logs - candidate_effects[:, None], axis=0)
+    fitted_times = np.exp(candidate_effects + np.median(round_effects)).tolist()
+
+    intervals = []
+    for rounds, log_times, fitted in zip(candidates, logs, fitted_times, strict=True):
+        if_independent = typical(rounds)
+        under_drift = _median_under_drift(log_times)
+        low = min(fitted, if_independent.low, math.exp(under_drift.low))
+        high = max(fitted, if_independent.high, math.exp(under_drift.high))
+        intervals.append(Interval(fitted, low, high))
+    return intervals
 
 
 def share_interval(share: float, count: float, risk: float = RISK) -> Interval:
-    """Clopper and Pearson's, for a share of ``count`` independent trials, whole or not."""
+    """The Clopper-Pearson interval for a share of ``count`` independent trials, whole or not."""
 
-    def least(hits: float) -> float:
+    def lower_bound(hits: float) -> float:
         if hits <= 0:
             return 0.0
-        # A beta distribution's quantile, on a grid that is finest near 0 and 1.
-        edges = np.sin(np.linspace(0, math.pi / 2, 20_001)) ** 2
-        middles = (edges[1:] + edges[:-1]) / 2
-        logs = (hits - 1) * np.log(middles) + (count - hits) * np.log1p(-middles)
-        mass = np.cumsum(np.exp(logs - logs.max()) * np.diff(edges))
-        return float(np.interp(risk / 2 * mass[-1], mass, edges[1:]))
+        return float(_scipy_special().betaincinv(hits, count - hits + 1, risk / 2))
 
-    return Interval(share, least(share * count), 1 - least((1 - share) * count))
+    hits = share * count
+    misses = (1 - share) * count
+    return Interval(share, lower_bound(hits), 1 - lower_bound(misses))
 
 
 def medians(groups: Sequence[np.ndarray]) -> list[float]:
@@ -118,21 +133,25 @@ def medians(groups: Sequence[np.ndarray]) -> list[float]:
 
 
 def scatter(deviations: np.ndarray) -> float:
-    """A standard deviation that bursts do not sway, times what a median loses to a mean."""
-    return 1.2533 * 1.4826 * float(np.median(np.abs(deviations)))
+    """A standard deviation that bursts do not sway, scaled for the standard error of a median."""
+    median_absolute_deviation = float(np.median(np.abs(deviations)))
+    return _MEDIAN_ERROR_FACTOR * _SD_PER_MAD * median_absolute_deviation
 
 
 def trimmed(values: Sequence[float]) -> tuple[float, float, int]:
-    """The mean without the outer tenths, its standard error times the root of the whole count,
-    and the count that is kept. The error is Yuen's.
+    """The mean without the outer tenths, its spread, and the number of values that it keeps.
 
-    A burst can fill one process's short stay, and would otherwise widen every later interval.
+    The spread is Yuen's standard error, times the root of the whole count. The trimming is needed
+    because a burst can fill one process's short stay, and would widen every later interval.
     """
-    n = len(values)
-    kept = sorted(values)[n // 10 : n - n // 10]
-    squares = n * np.clip(values, kept[0], kept[-1]).var()
-    spread = math.sqrt(n * squares / (len(kept) * max(len(kept) - 1, 1)))
-    return statistics.fmean(kept), spread, len(kept)
+    count = len(values)
+    cut = count // 10
+    kept = sorted(values)[cut : count - cut]
+    winsorized = np.clip(values, kept[0], kept[-1])
+    sum_of_squares = count * winsorized.var()
+    degrees_of_freedom = max(len(kept) - 1, 1)
+    squared_error = sum_of_squares / (len(kept) * degrees_of_freedom)
+    return statistics.fmean(kept), math.sqrt(count * squared_error), len(kept)
 
 
 def verdict(ratio: Interval, same_within: float = BAND) -> str:
@@ -148,8 +167,10 @@ def verdict(ratio: Interval, same_within: float = BAND) -> str:
 
 def percentile(ordered: Sequence[float], percent: int) -> float | None:
     """The nearest-rank percentile of sorted samples, if at least five lie beyond it."""
-    rank = -(-len(ordered) * percent // 100)
-    return ordered[rank - 1] if len(ordered) - rank >= 5 else None
+    rank = math.ceil(len(ordered) * percent / 100)
+    if len(ordered) - rank < _MIN_SAMPLES_BEYOND_PERCENTILE:
+        return None
+    return ordered[rank - 1]
 
 
 def requests_to_settle(load: float) -> float:
@@ -158,59 +179,91 @@ def requests_to_settle(load: float) -> float:
     A queue forgets its start in a time that grows as 1 / (1 - load)². The factor is from simulated
     queues, in which the 99th percentile's interval then holds at least nine times in ten.
     """
-    return 10 / (1 - load) ** 2 if load < 1 else math.inf
+    if load >= 1:
+        return math.inf
+    return 10 / (1 - load) ** 2
 
 
 def quantile(rounds: Rounds, share: float) -> Interval:
-    """Of all the values, where those of one round resemble each other, as waits in a queue do.
+    """A quantile of all the values, where those of one round are alike, as waits in a queue are.
 
     The share of each round that lies below it varies, and that says how far its rank may be off.
     A long queue may come in none of the rounds, so it also widens with their own quantiles' spread.
     """
     values = np.concatenate(rounds)
     value = float(np.quantile(values, share))
-    below = [np.mean(np.less_equal(each, value)) for each in rounds]
-    error = max(
-        float(np.std(below, ddof=1)) / math.sqrt(len(rounds)),
-        math.sqrt(share * (1 - share) / len(values)),
-    )
-    margin = _student(len(rounds) - 1, RISK) * error
-    low, high = np.quantile(values, np.clip([share - margin, share + margin], 0, 1)).tolist()
-    own = np.log([np.quantile(each, share) for each in rounds])
+    t = _t_critical(len(rounds) - 1, RISK)
+
+    shares_below = [np.mean(np.less_equal(one_round, value)) for one_round in rounds]
+    binomial_error = math.sqrt(share * (1 - share) / len(values))
+    margin = t * max(_standard_error(np.array(shares_below)), binomial_error)
+    share_bounds = np.clip([share - margin, share + margin], 0, 1)
+    low, high = np.quantile(values, share_bounds).tolist()
+
+    round_quantiles = [np.quantile(one_round, share) for one_round in rounds]
+    factor = math.exp(t * _standard_error(np.log(round_quantiles)))
     # One round's quantile is a rough guide to that of all. The powers come from simulated queues.
-    reach = math.exp(_student(len(own) - 1, RISK) * own.std(ddof=1) / math.sqrt(len(own)))
-    return Interval(value, min(low, value / reach**1.2), max(high, value * reach**3))
+    low = min(low, value / factor**1.2)
+    high = max(high, value * factor**3)
+    return Interval(value, low, high)
 
 
-def _under_drift(logs: np.ndarray) -> list[float]:
-    """The ends of two intervals for a median, where each round resembles the one before.
+def _median_under_drift(logs: np.ndarray) -> Interval:
+    """The median of a series in which each round resembles the one before.
 
-    Medians of consecutive blocks see slow drift under quick noise. A run that is short beside
-    its drift needs the other, which counts the rounds for what their autocorrelation leaves.
+    The interval covers two others. One is from the medians of consecutive blocks, which see slow
+    drift under quick noise. A run that is short beside its drift needs the other, which is from
+    the effective sample size.
     """
-    n, centre = len(logs), float(np.median(logs))
-    spread = scatter(logs - centre)
-    tamed = np.clip(logs - centre, -2 * spread, 2 * spread)
-    tamed -= tamed.mean()
-    seen = float(tamed[1:] @ tamed[:-1] / (tamed @ tamed or 1))
-    carried = max(seen + (2 + 6 * seen) / n, 0)  # A short series understates it.
-    worth = max(n * (1 - carried) / (1 + carried), 1)
-    margin = _student(max(round(worth), 3), RISK) * spread / math.sqrt(worth)
-    return [centre - margin, centre + margin, *_t_interval(np.array_split(logs, _BLOCKS), RISK)]
+    by_blocks = _t_interval(np.array_split(logs, _BLOCKS), RISK)
+
+    median = float(np.median(logs))
+    deviations = logs - median
+    spread = scatter(deviations)
+    without_bursts = np.clip(deviations, -2 * spread, 2 * spread)
+    effective_rounds = _effective_sample_size(without_bursts)
+    degrees_of_freedom = max(round(effective_rounds), 3)
+    margin = _t_critical(degrees_of_freedom, RISK) * spread / math.sqrt(effective_rounds)
+
+    low = min(median - margin, by_blocks.low)
+    high = max(median + margin, by_blocks.high)
+    return Interval(median, low, high)
 
 
-def _t_interval(groups: Sequence[np.ndarray], risk: float) -> tuple[float, float]:
-    centre, spread, kept = trimmed(medians(groups))
-    margin = _student(kept - 1, risk) * spread / math.sqrt(len(groups))
-    return centre - margin, centre + margin
+def _effective_sample_size(series: np.ndarray) -> float:
+    """How many independent values a series is worth, given its autocorrelation at lag 1."""
+    count = len(series)
+    centred = series - series.mean()
+    sum_of_squares = float(centred @ centred)
+    observed = 0.0
+    if sum_of_squares:
+        observed = float(centred[1:] @ centred[:-1]) / sum_of_squares
+    bias = (2 + 6 * observed) / count  # A short series understates its autocorrelation.
+    autocorrelation = max(observed + bias, 0)
+    return max(count * (1 - autocorrelation) / (1 + autocorrelation), 1)
+
+
+def _t_interval(groups: Sequence[np.ndarray], risk: float) -> Interval:
+    """The trimmed mean of the groups' medians, with Yuen's t interval."""
+    mean, spread, kept = trimmed(medians(groups))
+    margin = _t_critical(kept - 1, risk) * spread / math.sqrt(len(groups))
+    return Interval(mean, mean - margin, mean + margin)
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1)) / math.sqrt(len(values))
+
+
+def _t_critical(degrees_of_freedom: int, risk: float) -> float:
+    """The size that Student's t exceeds, in either direction, with this chance."""
+    return float(_scipy_special().stdtrit(degrees_of_freedom, 1 - risk / 2))
 
 
 @functools.cache
-def _student(freedom: int, risk: float) -> float:
-    """The size that Student's t exceeds with this chance, without the cost of importing SciPy.
+def _scipy_special() -> Any:
+    """The module ``scipy.special``, loaded on first use so that candidates' workers go without."""
+    # SciPy brings an OpenBLAS of its own, whose thread count is no candidate's.
+    with threads.ignoring_new_pools():
+        import scipy.special
 
-    The angle whose tangent is t over the root of ``freedom`` has a power of its cosine as density.
-    """
-    angles = np.linspace(0, math.pi / 2, 20_001)
-    mass = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1))
-    return math.sqrt(freedom) * math.tan(np.interp((1 - risk) * mass[-1], mass, angles[1:]))
+    return scipy.special
