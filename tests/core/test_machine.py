@@ -2,6 +2,7 @@ import importlib.metadata
 import os
 import platform
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import benchbook as bb
 
 
-def test_it_describes_this_machine():
+def test_the_description_is_of_this_machine():
     here = bb.machine()
     assert here.python == platform.python_version()
     assert 1 <= here.cores <= len(os.sched_getaffinity(0))
@@ -17,7 +18,8 @@ def test_it_describes_this_machine():
     assert here.cpu in str(here)
 
 
-ONE, TWO = "One (capability 9.0, driver 580.1)", "Two (capability 8.6, driver 580.1)"
+ONE = "One (capability 9.0, driver 580.1)"
+TWO = "Two (capability 8.6, driver 580.1)"
 NVIDIA_SMI = """#!/bin/sh
 case $1 in
     -L) echo 'GPU 0: One (UUID: GPU-aa)'
@@ -58,8 +60,14 @@ def test_gpus_are_those_that_cuda_may_see(nvidia_smi, monkeypatch, visible, gpus
 
 
 def test_a_driver_too_old_to_give_the_capability_still_lists_its_card(nvidia_smi):
-    nvidia_smi("#!/bin/sh\ncase $1 in *compute_cap*) exit 2; esac; echo '0, GPU-a, K80, 470, 470'")
+    nvidia_smi("#!/bin/sh\ncase $1 in *compute_cap*) exit 2; esac; echo '0, GPU-a, K80, 470'")
     assert bb.machine().gpus == ("K80 (driver 470)",)
+
+
+def test_a_mig_device_that_may_not_be_listed_is_taken_for_the_first_cards(nvidia_smi, monkeypatch):
+    nvidia_smi(NVIDIA_SMI.replace("(UUID: MIG-cc)", ""))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-cc")
+    assert bb.machine().gpus == (f"A MIG device of {ONE}",)
 
 
 @pytest.mark.parametrize(
@@ -87,20 +95,21 @@ def test_a_card_that_pytorch_lists_but_cannot_use_is_unavailable(
     assert "debugging" not in str(refusal.value)
 
 
-@pytest.mark.parametrize(
-    ("compiler", "method"), [("g++", "multiply-adds"), ("none", "NumPy's product")]
-)
-def test_the_command_prints_measured_limits_with_their_method(
-    command, monkeypatch, compiler, method
-):
-    if compiler == "g++" and not shutil.which(compiler):
-        pytest.skip("needs g++")
-    monkeypatch.setenv("CXX", compiler)
-    status, out, _ = command("machine")
-    assert status == 0
-    assert all(
-        part in out for part in (bb.machine().cpu, "Measured limits", "GFLOP/s", "GB/s", method)
-    )
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_the_command_prints_measured_limits_with_their_method():
+    def start(compiler):
+        command = [sys.executable, "-m", "benchbook", "machine"]
+        environment = os.environ | {"CXX": compiler}
+        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+    # Each measures for a set time, so they run side by side.
+    with start("g++") as with_compiler, start("none") as without_compiler:
+        methods = {"multiply-adds": with_compiler, "NumPy's": without_compiler}
+        for method, process in methods.items():
+            output, _ = process.communicate()
+            assert process.returncode == 0
+            for part in (bb.machine().cpu, "Measured limits", "GFLOP/s", "GB/s", method):
+                assert part in output
 
 
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs CPUs to withhold")
@@ -117,12 +126,14 @@ def test_a_quota_counts_wherever_its_group_is(tmp_path, monkeypatch, request, gr
     import proclimits
 
     kind = "cgroup2 cgroup2 rw" if group.startswith("0") else "cgroup cgroup rw,cpu,cpuacct"
-    files = {"cgroup": group, "mountinfo": f"30 20 0:26 / {tmp_path}/top rw - {kind}"}
-    for name, text in (files | {f"top/{name}": text for name, text in quotas.items()}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    for name in files:
-        monkeypatch.setattr(proclimits._cgroup, f"_PROC_SELF_{name.upper()}", tmp_path / name)
+    (tmp_path / "cgroup").write_text(f"{group}\n")
+    (tmp_path / "mountinfo").write_text(f"30 20 0:26 / {tmp_path}/top rw - {kind}\n")
+    for name, text in quotas.items():
+        path = tmp_path / "top" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+    monkeypatch.setattr(proclimits._cgroup, "_PROC_SELF_CGROUP", tmp_path / "cgroup")
+    monkeypatch.setattr(proclimits._cgroup, "_PROC_SELF_MOUNTINFO", tmp_path / "mountinfo")
     proclimits.clear_cache()
     request.addfinalizer(proclimits.clear_cache)
     assert bb.machine().cores == 1

@@ -1,6 +1,5 @@
 """What is written to be shared holds no home path, user name or host name."""
 
-import os
 import subprocess
 import sys
 
@@ -13,7 +12,8 @@ from benchbook._core.privacy import redacted
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    (folder := tmp_path / "alice_smith").mkdir()
+    folder = tmp_path / "alice_smith"
+    folder.mkdir()
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("LOGNAME", "alice_smith")
     monkeypatch.setattr("platform.node", lambda: "alices-laptop")
@@ -31,7 +31,8 @@ def test_paths_lose_their_private_parts_and_other_words_stay(home):
 def test_results_pages_and_reports_hold_none(home, dense, command, monkeypatch):
     model = dense.rename(home / "model.onnx")
     monkeypatch.chdir(home)
-    command("run", model, "--budget", 0.02, "-o", "result.json", "--html", "run.html")
+    quick = ("--engines", "ort", "--budget", 0.02, "--processes", 1)
+    command("run", model, *quick, "-o", "result.json", "--html", "run.html")
     command("funnel", model, "--budget", 0.02, "-o", "report.csv", "--store", "store")
     command("dashboard", home / "report.csv", "-o", "dashboard.html")
     markdown = command("show", home / "result.json", "report.csv", "--markdown")[1]
@@ -57,8 +58,9 @@ def test_a_stored_point_gives_its_paths_back_under_todays_label(home, monkeypatc
     assert (row["reused"], row["beside"], row["machine"]) == (True, f"{home}/a.txt", "bench 3")
 
 
-def test_onnx_runtime_starts_no_telemetry(home, dense):
+def test_onnx_runtime_starts_no_telemetry(home, dense, monkeypatch):
     code = "import benchbook as bb, onnxruntime, sys; bb.ort_session(sys.argv[1])"
-    unset = {n: v for n, v in os.environ.items() if n not in ("ORT_DISABLE_TELEMETRY", "CI")}
-    subprocess.run([sys.executable, "-c", code, dense], env=unset, check=True)
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    monkeypatch.delenv("CI", raising=False)
+    subprocess.run([sys.executable, "-c", code, dense], check=True)
     assert not list(home.rglob("*"))  # Its telemetry first saves an id for the device.

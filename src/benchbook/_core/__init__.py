@@ -1,1 +1,1 @@
-"""Statistics, the output check, the machine description and result records."""
+"""What every other part uses: errors, statistics, the machine, and records with their files."""

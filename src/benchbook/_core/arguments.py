@@ -1,4 +1,4 @@
-"""Refuse bad arguments before anything is measured."""
+"""Check the arguments of a measurement before it starts, and shorten them for a quick build."""
 
 import math
 import numbers
@@ -11,6 +11,7 @@ QUICK_BUDGET_S = 0.3
 
 
 def require_seconds(name: str, value: object) -> None:
+    """Refuse a duration that is not a positive, finite number."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number of seconds, not {value!r}")
     if not 0 < float(value) < math.inf:
@@ -18,21 +19,27 @@ def require_seconds(name: str, value: object) -> None:
 
 
 def require_count(name: str, value: object) -> None:
+    """Refuse a count that is not a whole number, 1 or more."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
         raise BadInput(f"{name} must be a whole number, 1 or more, not {value!r}")
 
 
 def require_amount(name: str, value: object) -> None:
+    """Refuse an amount that is not a finite number, 0 or more."""
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         raise BadInput(f"{name} must be a finite number, 0 or more, not {value!r}")
 
 
 def require_writable(path: str | os.PathLike[str], *inputs: str | os.PathLike[str] | None) -> None:
-    """Find out before the work, not after it, that its result would have nowhere to go."""
+    """Refuse an output file that cannot be written, or that is one of the command's ``inputs``.
+
+    The user then finds out before the work, and not after it.
+    """
     target = Path(path).resolve()
     if target.is_dir():
         raise BadInput(f"{path} is a folder; give the name of a file to write")
-    if any(other and Path(other).resolve() == target for other in inputs):
+    paths_in_use = [Path(other).resolve() for other in inputs if other]
+    if target in paths_in_use:
         raise BadInput(f"{path} is already in use by this command; write to another file")
     obstacle = obstacle_to_writing(target)
     if obstacle:
@@ -41,10 +48,11 @@ def require_writable(path: str | os.PathLike[str], *inputs: str | os.PathLike[st
 
 def obstacle_to_writing(target: Path) -> str | None:
     """Why a file could not be written at this absolute path, if it could not."""
-    folder = next(parent for parent in target.parents if parent.exists())
-    if folder.is_dir() and os.access(target if target.exists() else folder, os.W_OK):
+    nearest_parent = next(parent for parent in target.parents if parent.exists())
+    path_to_change = target if target.exists() else nearest_parent
+    if nearest_parent.is_dir() and os.access(path_to_change, os.W_OK):
         return None
-    return f"{folder} is not a writable folder"
+    return f"{nearest_parent} is not a writable folder"
 
 
 def quick() -> bool:
@@ -59,4 +67,6 @@ def shortened(budget: float | None, processes: int | None) -> tuple[float | None
     """The budget and the processes to time with. A quick build cuts both down."""
     if not quick():
         return budget, processes
-    return min(budget or QUICK_BUDGET_S, QUICK_BUDGET_S), 1
+    if not budget or budget > QUICK_BUDGET_S:
+        budget = QUICK_BUDGET_S
+    return budget, 1

@@ -1,4 +1,4 @@
-"""The ways a measurement ends without a result, and the status that each one gets."""
+"""The package's exceptions, and how any exception becomes a row's status and message."""
 
 import importlib.util
 import re
@@ -7,49 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeGuard
 
+#: The values of a row's ``status``.
 STATUSES = ("ok", "mismatch", "simulated", "unavailable", "failed", "timeout", "killed")
 
-_EXTRAS = {
-    "distributed": "cluster",
-    "furo": "gallery",
-    "huggingface_hub": "torch",
-    "onnx": "cpu",
-    "onnx_ir": "cpu",
-    "onnxruntime": "cpu",
-    "onnxruntime_genai": "generate",
-    "onnxruntime_qnn": "qnn",
-    "onnxscript": "torch",
-    "openvino": "openvino",
-    "paddle": "paddle",
-    "sentence_transformers": "torch",
-    "sphinx": "gallery",
-    "sphinx_gallery": "gallery",
-    "torch": "torch",
-    "transformers": "torch",
-}
-
-NO_COMPILER = (
-    "Inductor needs a C++ compiler, and none was found; install g++, Xcode's or Visual C++"
-)
-NO_TRITON = "Inductor needs Triton on a GPU; install triton (triton-windows on Windows)"
-# What a machine can lack, by a pattern in the type and text of PyTorch's error.
-_LACKING = {
-    r"^InvalidCxxCompiler|Compiler: \S+ is not found": NO_COMPILER,
-    r"Python\.h: No such file": "Inductor needs Python's headers; install python3-dev",
-    r"Failed to find C compiler": "Triton needs a C compiler, and none was found; install gcc",
-    r"^TritonMissing": NO_TRITON,
-    r"^GPUTooOldForTriton": "Inductor needs a GPU of capability 7.0 or later",
-}
-_CUDA_FIXES = {
-    r"driver version is insufficient|driver on your system is too old": (
-        "update the driver (CUDA 13 needs 580 or later), or install {} for an older CUDA"
-    ),
-    r"driver's library did not load": "reinstall the driver or, in a container, pass it in",
-    r"no kernel image|ARCH_MISMATCH": "install a build of {} that has kernels for this card",
-}
-
 # A spreadsheet's cell holds 32,767 characters.
-_LONGEST = 30_000
+_LONGEST_FULL_TEXT = 30_000
 
 
 class Unavailable(RuntimeError):
@@ -61,7 +23,9 @@ class Unavailable(RuntimeError):
     """
 
     def as_sentence(self, subject: str) -> str:
-        return f"{subject} was measured, because {str(self).removesuffix('.')}."
+        """The message as a sentence that starts with ``subject``, such as "Nothing"."""
+        reason = str(self).removesuffix(".")
+        return f"{subject} was measured, because {reason}."
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of the traceback."""
@@ -97,19 +61,23 @@ class Lacking(BadInput, Unavailable):
 
 
 class Failure(Exception):
-    """The end of one candidate or point, in a form that crosses process boundaries.
-
-    ``known`` holds the fields of its record that were found before the end. ``bad_input`` says
-    that the message is a whole refusal of what the user gave, and ``unexpected`` that no code
-    foresaw the error. ``causes`` has the full text of the errors that the message is made from.
-    """
+    """Why one candidate or point has no result. It can be pickled, and so sent from a worker."""
 
     def __init__(
         self, status: str, message: str, trace: str = "", known: dict[str, Any] | None = None
     ) -> None:
-        self.status, self.message, self.trace, self.known = status, message, trace, known or {}
+        self.status = status
+        #: The cause, short enough for a table's cell.
+        self.message = message
+        #: The traceback, or the last output of a process that died.
+        self.trace = trace
+        #: The fields of the row's record that were measured before the failure.
+        self.known = known or {}
+        #: Whether the message is a complete refusal of what the user gave.
         self.bad_input = False
+        #: Whether no code foresaw the error.
         self.unexpected = False
+        #: The full text of the errors that the message is made from.
         self.causes: list[str] = []
         super().__init__(status, message, trace, self.known)
 
@@ -117,79 +85,40 @@ class Failure(Exception):
         return f"{self.message}\n{self.trace}".strip()
 
     def whole(self) -> str:
-        """The message on the first line, and below it whatever that leaves out."""
-        said = [self.message]
+        """The message on the first line, and below it each cause that the message leaves out."""
+        text = self.message
         for cause in self.causes:
-            if " ".join(cause.split()) not in " ".join(" ".join(said).split()):
-                said.append(cause)
-        text, half = "\n\n".join(said), _LONGEST // 2
-        if (over := len(text) - _LONGEST) > 0:
-            return f"{text[:half]}\n[{over:,} characters are left out]\n{text[-half:]}"
-        return text
+            if _on_one_line(cause) not in _on_one_line(text):
+                text += f"\n\n{cause}"
+
+        excess = len(text) - _LONGEST_FULL_TEXT
+        if excess <= 0:
+            return text
+        half = _LONGEST_FULL_TEXT // 2
+        return f"{text[:half]}\n[{excess:,} characters are left out]\n{text[-half:]}"
 
 
-@contextmanager
-def refusing(context: str, always: bool = False) -> Iterator[None]:
-    """Raise a worker's failure as ``BadInput``, unless it is an error that no code foresaw.
+# Modules that come with an extra
+# -------------------------------
 
-    The ``context`` goes before a message that is not a whole refusal, or ``always``.
-    """
-    try:
-        yield
-    except Failure as failure:
-        if failure.bad_input and not always:
-            raise BadInput(failure.message) from None
-        if failure.unexpected:
-            raise RuntimeError(f"{context}: {failure}") from None
-        raise BadInput(f"{context}: {failure.message}") from None
-
-
-def as_failure(error: BaseException) -> Failure:
-    """Give an exception its status and a message that fits a table cell."""
-    failure, chain = _summed_up(error), [error]
-    while (cause := chain[0].__cause__ or chain[0].__context__) and cause not in chain:
-        chain.insert(0, cause)
-    texts = (str(cause) for cause in chain if not isinstance(cause, Failure))
-    failure.causes += [re.sub(r"\x1b\[[\d;]*m", "", text).strip() for text in texts]
-    return failure
-
-
-def _summed_up(error: BaseException) -> Failure:
-    if isinstance(error, Failure):
-        return error
-    if isinstance(error, BadInput):
-        refusal = Failure("failed", str(error))
-        refusal.bad_input = True
-        return refusal
-    trace = "".join(traceback.format_exception(error))
-    if isinstance(error, BaselineError) and isinstance(error.__cause__, Failure):
-        return Failure(error.__cause__.status, str(error), trace)
-    if isinstance(error, Unavailable):
-        return Failure("unavailable", str(error))
-    for cause in _wrapped_by_torch(error):
-        if isinstance(cause, Unavailable):
-            return Failure("unavailable", str(cause))
-        said = f"{type(cause).__name__}: {cause}"
-        for pattern, message in _LACKING.items():
-            if re.search(pattern, said):
-                return Failure("unavailable", message)
-        if fix := cuda_fix(first := str(cause).partition("\n")[0], "the library"):
-            return Failure("unavailable", f"{first[:300]}; {fix}")
-    if is_from_an_extra(error):
-        return Failure("failed", missing_extra(str(error.name)), trace)
-    text = " ".join(str(error).split())
-    if len(text) > 500:
-        text = f"{text[:500]}…"
-    failure = Failure("failed", f"{type(error).__name__}: {text}".removesuffix(": "), trace)
-    # A full disk or a lack of memory is the machine's trouble, and its message says all.
-    failure.unexpected = not isinstance(error, OSError | MemoryError)
-    return failure
-
-
-def cuda_fix(complaint: str, library: str) -> str | None:
-    """What to do, if the complaint is of a card or a driver that the library does not support."""
-    fixes = (fix for pattern, fix in _CUDA_FIXES.items() if re.search(pattern, complaint))
-    return next(fixes, "").format(library) or None
+_EXTRAS = {
+    "distributed": "cluster",
+    "furo": "gallery",
+    "huggingface_hub": "torch",
+    "onnx": "cpu",
+    "onnx_ir": "cpu",
+    "onnxruntime": "cpu",
+    "onnxruntime_genai": "generate",
+    "onnxruntime_qnn": "qnn",
+    "onnxscript": "torch",
+    "openvino": "openvino",
+    "paddle": "paddle",
+    "sentence_transformers": "torch",
+    "sphinx": "gallery",
+    "sphinx_gallery": "gallery",
+    "torch": "torch",
+    "transformers": "torch",
+}
 
 
 def is_from_an_extra(error: BaseException) -> TypeGuard[ModuleNotFoundError]:
@@ -203,13 +132,143 @@ def missing_extra(module: str) -> str:
 
 
 def require_extra(*modules: str) -> None:
-    """Say so at once if one is missing, without the cost of importing any."""
+    """Refuse at once if one of the modules is missing, without the cost of importing any."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise BadInput(missing_extra(module))
 
 
-def _wrapped_by_torch(error: object) -> Iterator[BaseException]:
-    while isinstance(error, BaseException):
-        yield error
-        error = getattr(error, "inner_exception", None)
+# Advice for what a machine lacks
+# -------------------------------
+
+NO_COMPILER = (
+    "Inductor needs a C++ compiler, and none was found; install g++, Xcode's or Visual C++"
+)
+NO_TRITON = "Inductor needs Triton on a GPU; install triton (triton-windows on Windows)"
+# By a pattern in the type and text of PyTorch's error.
+_TORCH_FIXES = {
+    r"^InvalidCxxCompiler|Compiler: \S+ is not found": NO_COMPILER,
+    r"Python\.h: No such file": "Inductor needs Python's headers; install python3-dev",
+    r"Failed to find C compiler": "Triton needs a C compiler, and none was found; install gcc",
+    r"^TritonMissing": NO_TRITON,
+    r"^GPUTooOldForTriton": "Inductor needs a GPU of capability 7.0 or later",
+}
+# By a pattern in any library's error about CUDA.
+_CUDA_FIXES = {
+    r"driver version is insufficient|driver on your system is too old": (
+        "update the driver (CUDA 13 needs 580 or later), or install {library} for an older CUDA"
+    ),
+    r"driver's library did not load": "reinstall the driver or, in a container, pass it in",
+    r"no kernel image|ARCH_MISMATCH": "install a build of {library} that has kernels for this card",
+}
+
+_LONGEST_CUDA_ERROR = 300
+
+
+def cuda_fix(complaint: str, library: str) -> str | None:
+    """What to do, if the complaint is of a card or a driver that the library does not support."""
+    for pattern, fix in _CUDA_FIXES.items():
+        if re.search(pattern, complaint):
+            return fix.format(library=library)
+    return None
+
+
+def _what_machine_lacks(error: BaseException) -> str | None:
+    """What is missing and how to get it, if the error shows that this machine lacks something."""
+    if isinstance(error, Unavailable):
+        return str(error)
+
+    type_and_text = f"{type(error).__name__}: {error}"
+    for pattern, message in _TORCH_FIXES.items():
+        if re.search(pattern, type_and_text):
+            return message
+
+    first_line = str(error).partition("\n")[0]
+    fix = cuda_fix(first_line, "the library")
+    if fix:
+        return f"{first_line[:_LONGEST_CUDA_ERROR]}; {fix}"
+
+    wrapped = getattr(error, "inner_exception", None)  # torch.compile wraps its backend's error.
+    if isinstance(wrapped, BaseException):
+        return _what_machine_lacks(wrapped)
+    return None
+
+
+# From an exception to a Failure, and back
+# ----------------------------------------
+
+_LONGEST_MESSAGE = 500
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+
+
+def as_failure(error: BaseException) -> Failure:
+    """Give an exception its status and a message that fits a table cell."""
+    failure = _classify(error)
+    for cause in _chain_from_root(error):
+        if not isinstance(cause, Failure):
+            text = _COLOUR_CODE.sub("", str(cause))
+            failure.causes.append(text.strip())
+    return failure
+
+
+@contextmanager
+def refusing(context: str, always: bool = False) -> Iterator[None]:
+    """Raise a worker's failure as ``BadInput``, unless it is an error that no code foresaw.
+
+    The ``context`` goes before any message that is not a complete refusal. With ``always``, it goes
+    before those too.
+    """
+    try:
+        yield
+    except Failure as failure:
+        if failure.bad_input and not always:
+            raise BadInput(failure.message) from None
+        if failure.unexpected:
+            raise RuntimeError(f"{context}: {failure}") from None
+        raise BadInput(f"{context}: {failure.message}") from None
+
+
+def _classify(error: BaseException) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, BadInput):
+        refusal = Failure("failed", str(error))
+        refusal.bad_input = True
+        return refusal
+
+    trace = "".join(traceback.format_exception(error))
+    if isinstance(error, BaselineError) and isinstance(error.__cause__, Failure):
+        return Failure(error.__cause__.status, str(error), trace)
+    lack = _what_machine_lacks(error)
+    if lack is not None:
+        return Failure("unavailable", lack)
+    if is_from_an_extra(error):
+        return Failure("failed", missing_extra(str(error.name)), trace)
+
+    failure = Failure("failed", _short_message(error), trace)
+    # A full disk or a lack of memory is the machine's trouble, and its message says all.
+    failure.unexpected = not isinstance(error, OSError | MemoryError)
+    return failure
+
+
+def _short_message(error: BaseException) -> str:
+    """The error's type and the start of its text, on one line."""
+    kind = type(error).__name__
+    text = _on_one_line(str(error))
+    if len(text) > _LONGEST_MESSAGE:
+        text = f"{text[:_LONGEST_MESSAGE]}…"
+    return f"{kind}: {text}" if text else kind
+
+
+def _chain_from_root(error: BaseException) -> list[BaseException]:
+    """The exceptions that led to this one, the earliest first, and then the error itself."""
+    chain = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__ or link.__context__
+    return chain[::-1]
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())

@@ -7,6 +7,7 @@ from pathlib import Path
 from benchbook._core.errors import BadInput, Lacking, Unavailable, missing_extra
 
 _LOG_IN = "log in with 'hf auth login', or set HF_TOKEN"
+_LONGEST_CAUSE = 200
 
 
 def hub_file(repository: str, name: str) -> Path:
@@ -37,13 +38,32 @@ def hub_file(repository: str, name: str) -> Path:
 
 
 def find(repository: str, name: str) -> Path | None:
-    """The file in the hub's cache, or None if the repository surely has no such file."""
-    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+    """The file's path in the hub's cache, or None if the repository surely has no such file."""
+    from huggingface_hub import try_to_load_from_cache
 
-    # Asking for the config moves the cache to the latest commit, which then answers alone.
-    known = name != "config.json" and try_to_load_from_cache(repository, name)
-    if known:
-        return Path(known) if isinstance(known, str) else None
+    # Downloading the config moves the cache to the latest commit. For any other file, the cache
+    # then answers alone.
+    if name == "config.json":
+        return _download(repository, name)
+    cached = try_to_load_from_cache(repository, name)
+    if cached is None:
+        return _download(repository, name)
+    if isinstance(cached, str):
+        return Path(cached)
+    return None  # The cache has recorded that there is no such file.
+
+
+def not_found(repository: str) -> BadInput:
+    """The error for a name that is neither a local path nor a repository on the hub."""
+    return BadInput(
+        f"{repository} is not a file or folder here, and no model of that name was found on the "
+        f"Hugging Face hub; check the id and the network and, if it is private, {_LOG_IN}"
+    )
+
+
+def _download(repository: str, name: str) -> Path | None:
+    from huggingface_hub import constants, errors, hf_hub_download
+
     try:
         return Path(hf_hub_download(repository, name))
     except errors.GatedRepoError:
@@ -54,24 +74,29 @@ def find(repository: str, name: str) -> Path | None:
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise not_found(repository) from None
     except Exception as error:  # The client and its HTTP library have many kinds.
-        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
-        status = getattr(getattr(cause, "response", None), "status_code", None)
+        cause: BaseException = error
+        if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+            cause = error.__cause__
         # In offline mode, the user has said that the cache is all there is.
-        if status == 404 or constants.HF_HUB_OFFLINE:
+        if _http_status(cause) == 404 or constants.HF_HUB_OFFLINE:
             return None
-        if status in (401, 403):
-            raise BadInput(
-                f"the Hugging Face hub denies access to {repository} (HTTP {status}); {_LOG_IN}"
-            ) from None
-        said = f"HTTP {status}" if status else str(cause or error).partition("\n")[0][:200]
-        raise Lacking(
-            f"cannot fetch {name} of {repository} from the Hugging Face hub ({said}); check the "
-            "network and try again, or set HF_HUB_OFFLINE=1 to use only the files in the cache"
-        ) from None
+        raise _download_error(repository, name, cause) from None
 
 
-def not_found(repository: str) -> BadInput:
-    return BadInput(
-        f"{repository} is not a file or folder here, and no model of that name was found on the "
-        f"Hugging Face hub; check the id and the network and, if it is private, {_LOG_IN}"
+def _download_error(repository: str, name: str, cause: BaseException) -> BadInput:
+    status = _http_status(cause)
+    if status in (401, 403):
+        return BadInput(
+            f"the Hugging Face hub denies access to {repository} (HTTP {status}); {_LOG_IN}"
+        )
+    first_line = str(cause).partition("\n")[0]
+    reason = f"HTTP {status}" if status else first_line[:_LONGEST_CAUSE]
+    return Lacking(
+        f"cannot fetch {name} of {repository} from the Hugging Face hub ({reason}); check the "
+        "network and try again, or set HF_HUB_OFFLINE=1 to use only the files in the cache"
     )
+
+
+def _http_status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None)
+    return getattr(response, "status_code", None)

@@ -1,18 +1,17 @@
 """Describe the machine that a measurement runs on, without loading a framework."""
 
-import contextlib
-import functools
 import hashlib
 import importlib
 import os
 import platform
 import re
 import shutil
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchbook._core import nvidia_smi
+from benchbook._core.programs import output_of
 from benchbook._core.threads import usable_cpus
 
 _LIBRARIES = re.compile(
@@ -23,15 +22,23 @@ _FEATURES = re.compile(
     r"sse4_2|avx|avx2|fma|f16c|avx_vnni|avx512(f|_vnni|_bf16|_fp16)|amx_(int8|bf16)"
     r"|asimd(hp|dp)?|sve2?|i8mm|bf16"
 )
-_LINUX_NAMES = {"SSE42": "sse4_2", "FMA3": "fma"}
-_LINUX_NAMES |= {f"AVX512{name}": f"avx512_{name.lower()}" for name in ("VNNI", "BF16", "FP16")}
+# Linux's names for the features that NumPy spells in another way.
+_LINUX_NAMES = {
+    "SSE42": "sse4_2",
+    "FMA3": "fma",
+    "AVX512VNNI": "avx512_vnni",
+    "AVX512BF16": "avx512_bf16",
+    "AVX512FP16": "avx512_fp16",
+}
+# A distribution's name and version lie within this many characters of its metadata's start.
+_METADATA_HEAD = 2048
 
 
 @dataclass(frozen=True)
 class Machine:
     """A machine and its software. ``str()`` gives a one-line summary."""
 
-    #: The label in ``BENCHBOOK_MACHINE``, or else a short code that is its own.
+    #: The label in ``BENCHBOOK_MACHINE``, or else a short code that identifies the machine.
     name: str
     system: str
     cpu: str
@@ -49,13 +56,15 @@ class Machine:
     libraries: dict[str, str]
 
     def __str__(self) -> str:
-        features = f" ({', '.join(self.features)})" if self.features else ""
-        libraries = "".join(f", {name} {version}" for name, version in self.libraries.items())
-        return (
-            f"{self.cpu}{features}, {self.cores} {'core' if self.cores == 1 else 'cores'}, "
-            f"{self.memory_bytes / 2**30:.0f} GiB; {', '.join(self.gpus) or 'no NVIDIA GPU'}; "
-            f"{self.system}; Python {self.python}{libraries}"
-        )
+        cpu = self.cpu
+        if self.features:
+            cpu += f" ({', '.join(self.features)})"
+        cores = "1 core" if self.cores == 1 else f"{self.cores} cores"
+        memory = f"{self.memory_bytes / 2**30:.0f} GiB"
+        cards = ", ".join(self.gpus) or "no NVIDIA GPU"
+        software = [f"Python {self.python}"]
+        software += [f"{name} {version}" for name, version in self.libraries.items()]
+        return f"{cpu}, {cores}, {memory}; {cards}; {self.system}; {', '.join(software)}"
 
 
 def machine() -> Machine:
@@ -76,30 +85,10 @@ def machine() -> Machine:
     )
 
 
-def _label() -> str:
-    """A host name often names its owner, so results carry only a short hash of it."""
-    if label := os.environ.get("BENCHBOOK_MACHINE"):
-        return label
-    origin = f"{platform.node()} {_read('/etc/machine-id')}"
-    return f"machine-{hashlib.sha256(origin.encode()).hexdigest()[:6]}"
-
-
 def libraries() -> dict[str, str]:
-    return {n: v for n, v in sorted(installed().items()) if _LIBRARIES.fullmatch(n)}
-
-
-def architecture() -> str:
-    """``x86_64`` on every system, and otherwise the system's own name for it."""
-    return platform.machine().lower().replace("amd64", "x86_64")
-
-
-def cpu_features() -> tuple[str, ...]:
-    if found := re.search(r"^(?:flags|Features)\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE):
-        names = found[1].split()
-    else:  # Off Linux, NumPy knows most of them.
-        known = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-        names = [_LINUX_NAMES.get(name, name.lower()) for name, here in known.items() if here]
-    return tuple(sorted(filter(_FEATURES.fullmatch, names)))
+    """The versions of the installed numerical libraries, in the order of their names."""
+    versions = installed()
+    return {name: versions[name] for name in sorted(versions) if _LIBRARIES.fullmatch(name)}
 
 
 def installed() -> dict[str, str]:
@@ -109,53 +98,60 @@ def installed() -> dict[str, str]:
     """
     versions = {}
     for folder in reversed(sys.path):  # The first on the path is the one that gets imported.
-        for pattern in ("*.egg-info/PKG-INFO", "*.dist-info/METADATA"):
-            for path in sorted(Path(folder).glob(pattern)):
-                head = _read(path, 2048)
-                name = re.search(r"^Name: (\S+)", head, re.MULTILINE)
-                version = re.search(r"^Version: (\S+)", head, re.MULTILINE)
-                if name and version:
-                    versions[name[1].lower().replace("_", "-")] = version[1]
+        eggs = sorted(Path(folder).glob("*.egg-info/PKG-INFO"))
+        wheels = sorted(Path(folder).glob("*.dist-info/METADATA"))
+        for path in eggs + wheels:
+            head = _read(path, _METADATA_HEAD)
+            name = re.search(r"^Name: (\S+)", head, re.MULTILINE)
+            version = re.search(r"^Version: (\S+)", head, re.MULTILINE)
+            if name and version:
+                normalized_name = name[1].lower().replace("_", "-")
+                versions[normalized_name] = version[1]
     return versions
+
+
+def architecture() -> str:
+    """The CPU's architecture: ``x86_64`` on every system, or else the system's own name for it."""
+    return platform.machine().lower().replace("amd64", "x86_64")
+
+
+def cpu_features() -> tuple[str, ...]:
+    """The CPU's instruction sets that matter to numerical code, by Linux's names."""
+    flags = re.search(r"^(?:flags|Features)\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE)
+    names = flags[1].split() if flags else _features_from_numpy()
+    return tuple(sorted(name for name in names if _FEATURES.fullmatch(name)))
 
 
 def gpus() -> tuple[str, ...]:
     """The cards that CUDA may see, whether or not any library can use them."""
-    listing = _cards("compute_cap") or _cards("driver_version")  # Before 510, drivers lack it.
-    cards = {}
-    for index, uuid, name, capability, driver in listing:
-        known = "" if capability == driver else f"capability {capability}, "
-        cards[index, uuid] = f"{name} ({known}driver {driver})"
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return tuple(cards.values())
-    found = []
-    for entry in filter(None, map(str.strip, visible.split(","))):
-        whole, part = _mig_device(entry) if entry.startswith("MIG-") else (entry, "")
-        matches = [c for (i, uuid), c in cards.items() if whole == i or uuid.startswith(whole)]
-        if not matches:
-            break  # CUDA ignores all from an entry that it does not know.
-        found.append(part + matches[0])
-    return tuple(found)
+    return tuple(nvidia_smi.visible_devices())
 
 
-def _cards(fourth: str) -> list[list[str]]:
-    query = f"--query-gpu=index,uuid,name,{fourth},driver_version"
-    lines = _output("nvidia-smi", query, "--format=csv,noheader").splitlines()
-    return [fields for line in lines if len(fields := line.split(", ")) == 5]
+def compiler() -> str | None:
+    """The version line of the C++ compiler that Inductor looks for, if it is installed."""
+    default = "cl" if sys.platform == "win32" else "g++"
+    program = os.environ.get("CXX", default)
+    if Path(program).stem == "cl":  # It has no option that prints its version.
+        return "Microsoft Visual C++" if shutil.which(program) else None
+    first_line = output_of(program, "--version").partition("\n")[0]
+    return first_line or None
 
 
-def _mig_device(entry: str) -> tuple[str, str]:
-    """The UUID of the card that it is a part of, and words for that part."""
-    if entry.startswith("MIG-GPU-"):  # The older form: the card's UUID, and two numbers.
-        return entry.removeprefix("MIG-").partition("/")[0], "A MIG device of "
-    card, listing = "", _output("nvidia-smi", "-L")
-    for words, uuid in re.findall(r"^\s*(.*)\(UUID: ([^)]+)\)", listing, re.MULTILINE):
-        if uuid.startswith("GPU-"):
-            card = uuid
-        elif uuid.startswith(entry):
-            return card, f"{' '.join(words.split()[:2])} of "
-    # Listing the parts takes a right that a container may lack.
-    return entry if "UUID: MIG-" in listing else "GPU-", "A MIG device of "
+def _label() -> str:
+    """The machine's name in results. A host name often names its owner, so it is hashed."""
+    label = os.environ.get("BENCHBOOK_MACHINE")
+    if label:
+        return label
+    identity = f"{platform.node()} {_read('/etc/machine-id')}"
+    digest = hashlib.sha256(identity.encode()).hexdigest()
+    return f"machine-{digest[:6]}"
+
+
+def _features_from_numpy() -> list[str]:
+    """The CPU's features on a system without /proc/cpuinfo. NumPy knows most of them."""
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    present = [name for name, is_present in features.items() if is_present]
+    return [_LINUX_NAMES.get(name, name.lower()) for name in present]
 
 
 def _cpu_name() -> str:
@@ -163,35 +159,21 @@ def _cpu_name() -> str:
         import winreg
 
         path = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
-        with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as key:
-            return str(winreg.QueryValueEx(key, "ProcessorNameString")[0]).strip()
-    named = re.findall(r"^model name\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE)
-    return named[-1] if named else _output("sysctl", "-n", "machdep.cpu.brand_string")
+        try:
+            with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as key:
+                name, _ = winreg.QueryValueEx(key, "ProcessorNameString")
+        except OSError:
+            return ""
+        return str(name).strip()
 
-
-def compiler() -> str | None:
-    """The one that Inductor looks for."""
-    program = os.environ.get("CXX", "cl" if sys.platform == "win32" else "g++")
-    if Path(program).stem == "cl":  # It has no option that prints its version.
-        return shutil.which(program) and "Microsoft Visual C++"
-    return _output(program, "--version").partition("\n")[0] or None
-
-
-def _output(program: str, *arguments: str) -> str:
-    path = shutil.which(program)
-    return _run(path, arguments) if path else ""
-
-
-@functools.cache
-def _run(path: str, arguments: tuple[str, ...]) -> str:
-    try:
-        done = subprocess.run([path, *arguments], capture_output=True, text=True, timeout=30)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.strip() if done.returncode == 0 else ""
+    names: list[str] = re.findall(r"^model name\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE)
+    if names:
+        return names[-1]
+    return output_of("sysctl", "-n", "machdep.cpu.brand_string")  # On macOS.
 
 
 def _read(path: str | Path, size: int = -1) -> str:
+    """The file's text, or an empty one if it cannot be read."""
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             return file.read(size)

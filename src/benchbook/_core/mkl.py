@@ -11,5 +11,6 @@ def detect_cpu_on_one_thread() -> None:
     (https://github.com/pytorch/pytorch/issues/188792). A call on a single value runs on one thread,
     and MKL keeps what it detects there for all of its later calls.
     """
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch:
         torch.ones(1, dtype=torch.float32, device="cpu").cos()

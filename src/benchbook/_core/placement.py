@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """Nodes by device, and the operators that an accelerator left on the CPU."""
+    """The devices that ran a session's nodes."""
 
+    #: The number of nodes on each device.
     nodes: Counter[str] = field(default_factory=Counter)
+    #: The nodes that an accelerator left on the CPU, counted by operator.
     left: Counter[str] = field(default_factory=Counter)
+    #: Whether a simulator ran them in place of the real device.
     simulated: bool = False
+    #: The session's thread count.
     threads: int = 0
 
     def __str__(self) -> str:
@@ -19,7 +23,11 @@ class Placement:
         return f"{text} ({self.leftovers()})" if self.left else text
 
     def leftovers(self) -> str:
-        return ", ".join(f"{name} ×{n}" if n > 1 else name for name, n in self.left.most_common())
+        """The operators that were left on the CPU, the most common first: ``Sinh ×2, Erf``."""
+        operators = []
+        for name, count in self.left.most_common():
+            operators.append(f"{name} ×{count}" if count > 1 else name)
+        return ", ".join(operators)
 
 
 #: A session adds its placement here whenever it runs.
@@ -27,8 +35,11 @@ used: set[Placement] = set()
 
 
 def combined(placements: Iterable[Placement]) -> Placement:
-    nodes, left, simulated = Counter[str](), Counter[str](), False
-    for placement in sorted(placements, key=str):
+    """The sum of several sessions' placements."""
+    nodes: Counter[str] = Counter()
+    left: Counter[str] = Counter()
+    simulated = False
+    for placement in sorted(placements, key=str):  # Sorted, so that every run gives the same text.
         nodes.update(placement.nodes)
         left.update(placement.left)
         simulated |= placement.simulated
