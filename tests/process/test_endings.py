@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -47,6 +46,14 @@ def pooled():
 table = bb.compare({"isolated": bb.Isolated(build), "pool": pooled}, 0.05, processes=1).table
 print(*table["status"])
 """
+BUSY_STUDY = """
+import os, pathlib, time
+try:
+    pathlib.Path({pid_file!r}).write_text(str(os.getpid()))
+    time.sleep(600)
+finally:
+    os.mkdir({tidied!r})
+"""
 
 
 @pytest.fixture
@@ -84,7 +91,10 @@ def start(tmp_path, temporary):
 
 
 def end(child, how):
-    child.kill() if how == "kill" else child.send_signal(getattr(signal, how))
+    if how == "kill":
+        child.kill()
+    else:
+        child.send_signal(getattr(signal, how))
     return child.wait(30)
 
 
@@ -92,7 +102,8 @@ def end(child, how):
 def test_nothing_outlives_the_parent_even_suspended(
     start, tmp_path, temporary, eventually, gone, how
 ):
-    (pids := tmp_path / "pids").touch()
+    pids = tmp_path / "pids"
+    pids.touch()
     parent = start("-c", NESTED)
     eventually(lambda: len(pids.read_text().split()) == 5, 120)
     assert not any(map(gone, pids.read_text().split()))
@@ -106,9 +117,8 @@ def test_nothing_outlives_the_parent_even_suspended(
 def test_a_run_that_is_ended_leaves_no_copy_of_the_model(start, dense, temporary, eventually, how):
     run = start("-m", "benchbook", "run", dense, "--engines", "ort,ort-fp16", "--budget", 100)
     eventually(lambda: any("fp16.onnx" in files for *_, files in os.walk(temporary)), 60)
-    time.sleep(1)
     status = end(run, how)
-    if how != "kill":  # It tidies up before it exits, since a container's end spares no helper.
+    if how != "kill":  # It tidies up before it exits, since a container's end kills the watchdogs.
         assert (status, list(temporary.glob("bb-*"))) == (128 + getattr(signal, how), [])
     eventually(lambda: not any(temporary.glob("bb-*")))
 
@@ -117,13 +127,12 @@ def test_a_run_that_is_ended_leaves_no_copy_of_the_model(start, dense, temporary
 def test_a_gallery_that_is_ended_ends_its_study(start, tmp_path, temporary, eventually, gone, how):
     pytest.importorskip("sphinx_gallery")
     (tmp_path / "studies").mkdir()
-    (pid := tmp_path / "pid").touch()
-    study = f"import os, time\nprint(os.getpid(), file=open({str(pid)!r}, 'w'), flush=True)\n"
-    study += f"try:\n    time.sleep(600)\nfinally:\n    os.mkdir({str(tmp_path / 'tidied')!r})"
+    pid = tmp_path / "pid"
+    pid.touch()
+    study = BUSY_STUDY.format(pid_file=str(pid), tidied=str(tmp_path / "tidied"))
     (tmp_path / "studies/plot_busy.py").write_text(study)
     gallery = start("-m", "benchbook", "gallery", "studies", "-o", "site")
     eventually(pid.read_text, 120)
-    time.sleep(0.5)
     end(gallery, how)
     eventually(lambda: gone(pid.read_text()) and not any(temporary.iterdir()))
     assert (tmp_path / "tidied").exists() == (how != "kill")

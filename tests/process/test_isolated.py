@@ -72,7 +72,11 @@ def test_peak_memory_is_each_candidates_own():
         return lambda: bool(np.ones(megabytes * 2**17).any())
 
     ballast = np.ones(200 * 2**17)
-    result = bb.compare({str(n): bb.Isolated(build, megabytes=n) for n in (1, 101)}, 0.01)
+    candidates = {
+        "small": bb.Isolated(build, megabytes=1),
+        "large": bb.Isolated(build, megabytes=101),
+    }
+    result = bb.compare(candidates, 0.01, processes=1)
     small, large = result.table["peak_memory_bytes"] / 2**20
     assert small < ballast.nbytes / 2**20
     assert large - small == pytest.approx(100, abs=15)
@@ -88,17 +92,24 @@ def test_each_way_to_die_has_its_status_and_the_rest_are_timed():
         "fine": constant(),
         "kill": bb.Isolated(lambda: die),
         "exit": bb.Isolated(lambda: os._exit(3)),
-        "hang": bb.Isolated(lambda: lambda: time.sleep(600)),
         "no callable": bb.Isolated(int),
         "no pickle": bb.Isolated(constant, value=threading.Lock()),
         "loud": bb.Isolated(lambda: print("x" * 10**6) or constant()),
     }
     with pytest.warns(bb.ResultWarning):
-        table = bb.compare(candidates, 0.05, timeout=5, processes=1).table
-    assert list(table["status"]) == ["ok", "killed", "failed", "timeout", "failed", "failed", "ok"]
+        table = bb.compare(candidates, 0.05, processes=1).table
+    assert list(table["status"]) == ["ok", "killed", "failed", "failed", "failed", "ok"]
     death = "access violation" if sys.platform == "win32" else "SIGKILL"
-    causes = [death, "status 3", "after 5 s", "return a callable", "cannot be sent"]
-    assert all(cause in text for cause, text in zip(causes, table["message"][1:6], strict=True))
+    causes = [death, "status 3", "return a callable", "cannot be sent"]
+    assert all(cause in text for cause, text in zip(causes, table["message"][1:5], strict=True))
+
+
+def test_a_candidate_that_hangs_times_out_and_the_rest_are_timed():
+    candidates = {"fine": constant(), "hang": bb.Isolated(lambda: lambda: time.sleep(600))}
+    with pytest.warns(bb.ResultWarning):
+        table = bb.compare(candidates, 0.01, timeout=0.5, processes=1).table
+    assert list(table["status"]) == ["ok", "timeout"]
+    assert "after 0.5 s" in table["message"][1]
 
 
 def test_a_baseline_that_differs_between_processes_is_told_to_seed():
@@ -126,7 +137,7 @@ def test_the_wait_for_a_device_is_inside_the_timed_span(framework):
         )
         return lambda: queue.append(0.01)
 
-    (row,) = bb.compare({"a": bb.Isolated(build)}, 0.01).table.itertuples()
+    (row,) = bb.compare({"a": bb.Isolated(build)}, 0.01, processes=1).table.itertuples()
     assert min(row.median_s, row.first_call_s) >= 0.01
 
 

@@ -9,23 +9,31 @@ import pytest
 import benchbook as bb
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
-QUICK = ("--budget", 0.05, "--processes", 1)
+QUICK = ("--engines", "ort", "--budget", 0.05, "--processes", 1)
 
 
 @pytest.mark.parametrize("full", ["page.html", "run.json"])
 def test_run_shows_its_result_and_writes_its_other_file(command, dense, tmp_path, full):
-    page, saved = tmp_path / "page.html", tmp_path / "run.json"
+    page = tmp_path / "page.html"
+    saved = tmp_path / "run.json"
     (tmp_path / full).symlink_to("/dev/full")
     status, out, err = command("run", dense, *QUICK, "--html", page, "-o", saved, "--json")
     assert (status, json.loads(out)[0]["status"]) == (2, "ok")
     assert err == f"benchbook run: error: cannot write {tmp_path / full}: No space left on device\n"
-    assert bb.load(saved).table["status"][0] == "ok" if full == page.name else page.stat().st_size
+    if full == page.name:
+        assert bb.load(saved).table["status"][0] == "ok"
+    else:
+        assert page.stat().st_size
 
 
-def test_the_funnel_prints_the_report_that_it_cannot_write(command, dense, tmp_path):
-    (report := tmp_path / "report.csv").symlink_to("/dev/full")
-    status, out, err = command("funnel", dense, "-o", report, "--budget", 0.05)
-    assert (status, f"cannot write {report}" in err) == (2, True)
+def test_the_funnel_prints_the_report_that_it_cannot_write(command, write_model, tmp_path):
+    # It stops at an early stage, which gives it a row without the wait for its timing.
+    model = write_model("(float[1] x) => (float[1] y) { y = custom.Unknown(x) }")
+    report = tmp_path / "report.csv"
+    report.symlink_to("/dev/full")
+    status, out, err = command("funnel", model, "-o", report)
+    assert status == 2
+    assert f"cannot write {report}" in err
     assert "model_name," in out
     assert "Wrote" not in out
 

@@ -1,4 +1,4 @@
-"""Temporary folders that go, and commands that tidy up, however this process ends."""
+"""Remove temporary folders and stop child commands, however this process ends."""
 
 import contextlib
 import os
@@ -8,13 +8,15 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NoReturn
+from typing import IO, NoReturn
 
 from benchbook._process import system
 
+#: In a worker, the temporary folder that its parent will remove.
 SCRATCH_VARIABLE = "BENCHBOOK_SCRATCH"
-# Its input names a folder, and closes if the owner dies. The workers may take a moment longer.
-_JANITOR = """
+# A watchdog process, which removes a folder if its owner dies. Its input names the folder, and
+# closes at that death. It tries several times, since the workers may take a moment longer to end.
+_WATCHDOG = """
 import os, signal, sys
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 folder = os.fsdecode(sys.stdin.buffer.read())
@@ -23,23 +25,23 @@ for _ in range(5):
     shutil.rmtree(folder, ignore_errors=True)
     time.sleep(0.5)
 """
+_GRACE_S = 2
 
 
 @contextlib.contextmanager
 def scratch(parent: os.PathLike[str] | None = None) -> Iterator[str]:
-    """A temporary folder. A worker's lie within its own, so they need no janitor."""
-    within = None if parent else os.environ.get(SCRATCH_VARIABLE)
-    with contextlib.ExitStack() as undo:
-        if not within:
-            janitor = undo.enter_context(system.detached([sys.executable, "-ISc", _JANITOR]))
-            undo.callback(janitor.kill)
-        made = tempfile.TemporaryDirectory(
-            prefix=".bb-" if parent else "bb-", dir=parent or within, ignore_cleanup_errors=True
-        )
-        folder = undo.enter_context(made)
-        if not within and janitor.stdin:
-            with contextlib.suppress(OSError):  # It is gone, which need not stop the work.
-                janitor.stdin.write(os.fsencode(folder))
+    """A temporary folder, which is removed even if this process is killed."""
+    workers_folder = os.environ.get(SCRATCH_VARIABLE)
+    if workers_folder and not parent:
+        # The worker's parent removes all in that folder, so this one needs no watchdog.
+        with _temporary_folder("bb-", workers_folder) as folder:
+            yield folder
+        return
+
+    prefix = ".bb-" if parent else "bb-"  # Hidden, where it is among the user's files.
+    with _watchdog() as watchdog_input, _temporary_folder(prefix, parent) as folder:
+        with contextlib.suppress(OSError):  # The watchdog is gone, which need not stop the work.
+            watchdog_input.write(os.fsencode(folder))
         yield folder
 
 
@@ -50,31 +52,55 @@ def temporary_files_in(folder: str) -> dict[str, str]:
 
 @contextlib.contextmanager
 def orderly_exit() -> Iterator[None]:
-    """A request to stop unwinds the stack, as Ctrl+C does. A container's end spares no janitor."""
+    """Within this, a signal to stop unwinds the stack, as Ctrl+C does.
 
-    def stop(number: int, _: object) -> NoReturn:
-        raise SystemExit(128 + number)
-
+    The watchdogs are not enough, since the end of a container kills them too.
+    """
     with contextlib.ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
             for number in system.STOP_SIGNALS:
                 if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands.
-                    restore.callback(signal.signal, number, signal.signal(number, stop))
+                    signal.signal(number, _exit_on_signal)
+                    restore.callback(signal.signal, number, signal.SIG_DFL)
         yield
 
 
 def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """The command's status. If this process is told to stop, it gets a moment to tidy up."""
-    with contextlib.closing(system.Family(command, environment)) as family:
+    """Run a command, and return its exit status.
+
+    If this process is told to stop, the command is interrupted, and gets a moment to tidy up.
+    """
+    with contextlib.closing(system.ProcessTree(command, environment)) as tree:
         try:
-            return family.wait()
+            return tree.wait()
         except (KeyboardInterrupt, SystemExit):
-            family.interrupt()
+            tree.interrupt()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                family.process.wait(2)
+                tree.process.wait(_GRACE_S)
             raise
 
 
 def heed_interrupt() -> None:
-    """In such a command, make that a ``KeyboardInterrupt`` on every system."""
+    """In a command of ``run_to_its_end``, raise its interrupt as ``KeyboardInterrupt``."""
     signal.signal(system.INTERRUPT, signal.default_int_handler)
+
+
+def _temporary_folder(
+    prefix: str, parent: str | os.PathLike[str] | None
+) -> contextlib.AbstractContextManager[str]:
+    return tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True)
+
+
+@contextlib.contextmanager
+def _watchdog() -> Iterator[IO[bytes]]:
+    """Start a watchdog, and give its input. At an orderly end it is killed before it can act."""
+    with system.detached([sys.executable, "-ISc", _WATCHDOG]) as process:
+        assert process.stdin
+        try:
+            yield process.stdin
+        finally:
+            process.kill()
+
+
+def _exit_on_signal(number: int, _frame: object) -> NoReturn:
+    raise SystemExit(128 + number)  # The status that a shell gives a process that a signal killed.

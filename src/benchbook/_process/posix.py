@@ -17,12 +17,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
-STOP_SIGNALS, INTERRUPT = (signal.SIGTERM, signal.SIGHUP), signal.SIGINT
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+INTERRUPT = signal.SIGINT
 
-# A suspended child cannot notice that its parent has died, so a shell waits for a second line,
-# or for the parent's end of the pipe to close. It then kills the child's process group and, on
-# Linux, any descendant that left the group, which it knows by the tag in its environment.
-_GUARD = """
+# A suspended child cannot notice that its parent has died, so a watchdog shell does. It reads the
+# child's process group, and waits for a second line or for the parent's end of the pipe to close.
+# It then kills that group and, on Linux, any descendant that left the group, which it knows by the
+# tag in its environment.
+_WATCHDOG = """
 trap '' HUP INT TERM
 read -r group; read -r _
 [ -z "$group" ] || kill -s KILL -- "-$group"
@@ -30,13 +32,17 @@ for file in $(grep -lsF -e "$1" /proc/[0-9]*/environ); do
     pid=${file#/proc/}; kill -s KILL "${pid%/*}"
 done
 """
+_TAG_PREFIX = "BENCHBOOK_WORKER_"
 # Not the temporary folder of the environment: every process on a machine must agree on it.
 _LOCK = "/tmp/benchbook-timing.lock"
 
-_lifelines: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
+# The inputs of detached processes, each of which takes the end of its input for this one's death.
+_detached_inputs: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 
 
-class Family:
+class ProcessTree:
+    """A child in a process group of its own, with a watchdog that kills all its descendants."""
+
     def __init__(
         self,
         command: Sequence[str],
@@ -44,10 +50,11 @@ class Family:
         handles: Sequence[int] = (),
         **streams: Any,
     ) -> None:
-        tag = f"BENCHBOOK_WORKER_{os.urandom(8).hex()}"
+        tag = f"{_TAG_PREFIX}{os.urandom(8).hex()}"
         with contextlib.ExitStack() as undo:
-            guard = undo.enter_context(detached(["/bin/sh", "-c", _GUARD, "benchbook-guard", tag]))
-            undo.callback(_tell, guard, "")  # A fork in C code could keep the pipe open.
+            watchdog = detached(["/bin/sh", "-c", _WATCHDOG, "benchbook-guard", tag])
+            undo.enter_context(watchdog)
+            undo.callback(_send_line, watchdog, "")  # A fork in C code could keep the pipe open.
             self.process = subprocess.Popen(
                 command,
                 env={**environment, tag: "1"},
@@ -57,7 +64,7 @@ class Family:
             )
             undo.callback(self.process.wait)
             undo.callback(self._signal, signal.SIGKILL)
-            _tell(guard, str(self.process.pid))
+            _send_line(watchdog, str(self.process.pid))
             self._undo = undo.pop_all()
 
     def wait(self) -> int:
@@ -67,10 +74,12 @@ class Family:
         self._signal(INTERRUPT)
 
     def suspend(self) -> None:
-        if self.process.returncode is None:
-            self._signal(signal.SIGSTOP)
-            if sys.platform == "linux":
-                os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        if self.process.returncode is not None:
+            return
+        self._signal(signal.SIGSTOP)
+        if sys.platform == "linux":
+            # Wait until it has stopped or ended, and leave its status for Popen to collect.
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def resume(self) -> None:
         self._signal(signal.SIGCONT)
@@ -93,43 +102,54 @@ def connect(handle: int) -> Any:
 
 
 def detached(command: Sequence[str]) -> subprocess.Popen[bytes]:
+    # Without a process tree's tag, a watchdog within that tree survives to do its own work.
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(_TAG_PREFIX)
+    }
+    environment["PATH"] = os.defpath
     process = subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
-        # A family's tag stays out, so that a guard within it is spared to do its work.
-        env={n: v for n, v in os.environ.items() if not n.startswith("BENCHBOOK_WORKER_")}
-        | {"PATH": os.defpath},
+        env=environment,
         bufsize=0,
     )
     assert process.stdin
-    _lifelines.add(process.stdin)
+    _detached_inputs.add(process.stdin)
     return process
 
 
 def cause_of_death(status: int) -> str | None:
     if status >= 0:
         return None
-    name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")
-    return f"{name}, as when the system runs out of memory" if -status == signal.SIGKILL else name
+    number = -status
+    if number == signal.SIGKILL:
+        return "SIGKILL, as when the system runs out of memory"
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
 
 
 def peak_memory() -> int:
     # On Linux, getrusage would include the parent's memory from before the exec.
     with contextlib.suppress(OSError):
-        if found := re.search(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes()):
-            return int(found[1]) * 1024
+        status = Path("/proc/self/status").read_bytes()
+        kibibytes = re.search(rb"VmHWM:\s*(\d+)", status)
+        if kibibytes:
+            return int(kibibytes[1]) * 1024
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def restart_peak_memory() -> bool:
     try:
-        return bool(Path("/proc/self/clear_refs").write_text("5"))
+        Path("/proc/self/clear_refs").write_text("5")  # Linux's code for resetting the peak.
     except OSError:
         return False
+    return True
 
 
 def lock_machine() -> int:
@@ -145,16 +165,16 @@ def lock_machine() -> int:
     return lock
 
 
-def _tell(guard: subprocess.Popen[bytes], line: str) -> None:
-    assert guard.stdin
+def _send_line(watchdog: subprocess.Popen[bytes], line: str) -> None:
+    assert watchdog.stdin
     with contextlib.suppress(BrokenPipeError, ValueError):  # It is gone, or this is a fork.
-        guard.stdin.write(f"{line}\n".encode())
+        watchdog.stdin.write(f"{line}\n".encode())
 
 
-def _drop_lifelines() -> None:
-    """A fork, such as a process pool's, must not stand in for its parent once that has died."""
-    for pipe in list(_lifelines):
+def _close_detached_inputs() -> None:
+    """Close a fork's copies of the pipes, which would otherwise hide its parent's death."""
+    for pipe in list(_detached_inputs):
         pipe.close()
 
 
-os.register_at_fork(after_in_child=_drop_lifelines)
+os.register_at_fork(after_in_child=_close_detached_inputs)

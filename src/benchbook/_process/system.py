@@ -1,6 +1,6 @@
 """What processes need from the operating system. ``posix`` and ``windows`` each provide it all.
 
-``Family(command, ...)``
+``ProcessTree(command, ...)``
     A child ``process`` and its descendants, to ``wait`` for, ``interrupt``, ``suspend`` and
     ``resume``. They end on ``close``, or when this process does.
 ``handle_of(connection)``, ``connect(handle)``
@@ -8,7 +8,7 @@
 ``detached(command)``
     A child that outlives this process, and whose input closes when this process ends.
 ``cause_of_death(status)``
-    What killed a process, or nothing if it chose to exit.
+    What killed a process, or None if it chose to exit.
 ``peak_memory()``, ``restart_peak_memory()``
     The most resident memory that this process has held, in bytes, and whether the count
     could be started again.
@@ -16,7 +16,7 @@
     A descriptor that keeps every other caller on this machine out until it is closed. It raises
     ``BlockingIOError`` if another has one.
 ``STOP_SIGNALS``, ``INTERRUPT``
-    The signals that ask a program to end, and the one that an interrupted family gets.
+    The signals that ask a program to end, and the one that an interrupted process tree gets.
 """
 
 import sys

@@ -17,10 +17,20 @@ from ctypes.wintypes import DWORD, HANDLE, LARGE_INTEGER
 from multiprocessing.connection import PipeConnection
 from typing import Any
 
-STOP_SIGNALS, INTERRUPT = (signal.SIGTERM, signal.SIGBREAK), signal.SIGBREAK
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGBREAK)
+INTERRUPT = signal.SIGBREAK
 
-_CREATE_SUSPENDED, _KILL_ON_JOB_CLOSE, _SET_QUOTA_AND_TERMINATE = 0x4, 0x2000, 0x101
-_PROCESS_ID_LIST, _EXTENDED_LIMITS = 3, 9
+# Windows's constants, by their names in its headers.
+_CREATE_SUSPENDED = 0x4
+_JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE = 0x2000
+_JOB_OBJECT_BASIC_PROCESS_ID_LIST = 3
+_JOB_OBJECT_EXTENDED_LIMIT_INFORMATION = 9
+_PROCESS_TERMINATE = 0x1
+_PROCESS_SET_QUOTA = 0x100
+
+_CURRENT_PROCESS = HANDLE(-1)
+_KILL_TIMEOUT_S = 10
+# By the NTSTATUS that the process exits with.
 _CRASHES = {
     0xC0000005: "an access violation",
     0xC0000017: "a lack of memory",
@@ -31,7 +41,8 @@ _CRASHES = {
 }
 
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
-_kernel.CreateJobObjectW.restype = _kernel.OpenProcess.restype = HANDLE
+_kernel.CreateJobObjectW.restype = HANDLE
+_kernel.OpenProcess.restype = HANDLE
 
 
 class _Limits(ctypes.Structure):
@@ -52,8 +63,11 @@ class _Memory(ctypes.Structure):
     _fields_ = (("size", DWORD), ("faults", DWORD), ("peak", c_size_t), ("others", c_size_t * 7))
 
 
-class Family:
-    """A job's processes are killed when its last handle closes, and only this process has one."""
+class ProcessTree:
+    """A child in a job object, which its descendants join.
+
+    A job's processes are killed when its last handle closes, and only this process has one.
+    """
 
     def __init__(
         self,
@@ -67,23 +81,20 @@ class Family:
         with contextlib.ExitStack() as undo:
             self._job = HANDLE(_checked(_kernel.CreateJobObjectW(None, None)))
             undo.callback(_kernel.CloseHandle, self._job)
-            limits = _pointer_and_size(_Limits(flags=_KILL_ON_JOB_CLOSE))
-            _checked(_kernel.SetInformationJobObject(self._job, _EXTENDED_LIMITS, *limits))
+            _kill_on_close(self._job)
             # It starts suspended, since a virtual environment's python.exe at once starts the
             # real one, which must be in the job too.
             self.process = _start(command, _CREATE_SUSPENDED, handles, env=environment, **streams)
             undo.callback(self._kill)
-            opened = _kernel.OpenProcess(_SET_QUOTA_AND_TERMINATE, False, self.process.pid)
-            undo.callback(_kernel.CloseHandle, handle := HANDLE(_checked(opened)))
-            _checked(_kernel.AssignProcessToJobObject(self._job, handle))
+            _assign_to_job(self._job, self.process.pid)
             self._suspended = [psutil.Process(self.process.pid)]
             self.resume()
             self._undo = undo.pop_all()
 
     def wait(self) -> int:
-        while (status := self.process.poll()) is None:
+        while self.process.poll() is None:
             time.sleep(0.1)  # Ctrl+C cannot interrupt a wait on a handle.
-        return status
+        return self.process.returncode
 
     def interrupt(self) -> None:
         with contextlib.suppress(OSError):  # There is no console to carry it.
@@ -93,9 +104,11 @@ class Family:
         import psutil
 
         # Suspensions add up, so each process gets only one.
-        for member in self._members() - {process.pid for process in self._suspended}:
+        already_suspended = {process.pid for process in self._suspended}
+        for pid in self._member_pids() - already_suspended:
             with contextlib.suppress(psutil.Error, OSError):
-                (process := psutil.Process(member)).suspend()
+                process = psutil.Process(pid)
+                process.suspend()
                 self._suspended.append(process)
 
     def resume(self) -> None:
@@ -107,22 +120,29 @@ class Family:
 
     def close(self) -> None:
         self._undo.close()
-        self._job, self._suspended = HANDLE(), []
+        self._job = HANDLE()
+        self._suspended = []
 
-    def _members(self) -> set[int]:
-        found = _Members()
-        if self._job:  # No handle would mean this process's own job.
-            listing = _pointer_and_size(found)
-            _kernel.QueryInformationJobObject(self._job, _PROCESS_ID_LIST, *listing, None)
-        return set(found.ids[: found.listed])
+    def _member_pids(self) -> set[int]:
+        if not self._job:  # To Windows, no handle would mean this process's own job.
+            return set()
+        members = _Members()
+        _kernel.QueryInformationJobObject(
+            self._job,
+            _JOB_OBJECT_BASIC_PROCESS_ID_LIST,
+            ctypes.byref(members),
+            ctypes.sizeof(members),
+            None,
+        )
+        return set(members.ids[: members.listed])
 
     def _kill(self) -> None:
-        """Wait for them all to end, since a file that one holds open cannot be removed."""
+        """Kill the job's processes and wait, since a file that one holds open cannot be removed."""
         _kernel.TerminateJobObject(self._job, 1)
         self.process.kill()
         self.process.wait()
-        deadline = time.monotonic() + 10
-        while self._members() and time.monotonic() < deadline:
+        deadline = time.monotonic() + _KILL_TIMEOUT_S
+        while self._member_pids() and time.monotonic() < deadline:
             time.sleep(0.005)
 
 
@@ -133,25 +153,34 @@ def handle_of(connection: Any) -> int:
 
 def connect(handle: int) -> Any:
     os.set_handle_inheritable(handle, False)
-    _kernel.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)  # No dialog.
+    # A crash must end the worker, and not wait for someone to close a dialog.
+    _kernel.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
     return PipeConnection(handle)
 
 
 def detached(command: Sequence[str]) -> subprocess.Popen[bytes]:
-    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    # With a console of its own, it survives the closing of the user's.
-    return _start(command, subprocess.CREATE_NO_WINDOW, stdin=subprocess.PIPE, bufsize=0, **quiet)
+    return _start(
+        command,
+        subprocess.CREATE_NO_WINDOW,  # With a console of its own, it outlives the user's.
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+    )
 
 
 def cause_of_death(status: int) -> str | None:
-    if status >> 28 != 0xC:  # An NTSTATUS of an error.
+    is_error_ntstatus = status >> 28 == 0xC
+    if not is_error_ntstatus:
         return None
-    return f"{_CRASHES.get(status, 'an exception')} ({status:#x})"
+    cause = _CRASHES.get(status, "an exception")
+    return f"{cause} ({status:#x})"
 
 
 def peak_memory() -> int:
     counters = _Memory()
-    _checked(_kernel.K32GetProcessMemoryInfo(HANDLE(-1), *_pointer_and_size(counters)))
+    size = ctypes.sizeof(counters)
+    _checked(_kernel.K32GetProcessMemoryInfo(_CURRENT_PROCESS, ctypes.byref(counters), size))
     return int(counters.peak)
 
 
@@ -173,7 +202,7 @@ def lock_machine() -> int:
 def _start(
     command: Sequence[str], flags: int, handles: Sequence[int] = (), **options: Any
 ) -> subprocess.Popen[bytes]:
-    """In a group of its own, which Ctrl+C does not reach, and with no window."""
+    """Start a process with no window, in a group of its own that Ctrl+C does not reach."""
     startup = subprocess.STARTUPINFO(
         dwFlags=subprocess.STARTF_USESHOWWINDOW,
         wShowWindow=subprocess.SW_HIDE,
@@ -183,11 +212,26 @@ def _start(
     return subprocess.Popen(command, creationflags=flags, startupinfo=startup, **options)
 
 
-def _pointer_and_size(structure: ctypes.Structure) -> tuple[Any, int]:
-    return ctypes.byref(structure), ctypes.sizeof(structure)
+def _kill_on_close(job: HANDLE) -> None:
+    """Have Windows kill the job's processes when its last handle closes."""
+    limits = _Limits(flags=_JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE)
+    succeeded = _kernel.SetInformationJobObject(
+        job, _JOB_OBJECT_EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits)
+    )
+    _checked(succeeded)
+
+
+def _assign_to_job(job: HANDLE, pid: int) -> None:
+    rights = _PROCESS_SET_QUOTA | _PROCESS_TERMINATE
+    process = HANDLE(_checked(_kernel.OpenProcess(rights, False, pid)))
+    try:
+        _checked(_kernel.AssignProcessToJobObject(job, process))
+    finally:
+        _kernel.CloseHandle(process)
 
 
 def _checked(result: int | None) -> int:
+    """The result of a call to Windows. A zero or a null handle raises that call's error."""
     if not result:
         raise ctypes.WinError(ctypes.get_last_error())
     return result

@@ -1,6 +1,7 @@
 """The parent's side of a worker process: start it, call it, suspend it, and leave nothing."""
 
 import contextlib
+import math
 import os
 import pickle
 import re
@@ -14,23 +15,42 @@ from typing import IO, Any, Self
 
 import benchbook
 from benchbook._core import log
-from benchbook._core import threads as pools
+from benchbook._core import threads as thread_counts
 from benchbook._core.errors import Failure
 from benchbook._process import system
+from benchbook._process.child import Verb
 from benchbook._process.cleanup import SCRATCH_VARIABLE, scratch, temporary_files_in
 
-_START = (
-    "import sys; handle = int(sys.argv[1]); {find}; del sys.argv[1:]; "
-    "from benchbook._process.child import serve; serve(handle)"
-)
-_ON_OUR_PATH = "sys.path[:] = sys.argv[2:]"
-# This package alone, with none of the libraries that are installed beside it.
-_LENT = (
-    "del sys.path[0]; import importlib.util as u; "
-    "s = u.spec_from_file_location('benchbook', sys.argv[2]); "
-    "s.loader.exec_module(sys.modules.setdefault(s.name, u.module_from_spec(s)))"
-)
-_KEPT_OUTPUT = 4000
+# The programs that a worker starts with. The first argument is the handle of its connection.
+# In this interpreter, the other arguments are the parent's import path.
+_START = """
+import sys
+handle = int(sys.argv[1])
+sys.path[:] = sys.argv[2:]
+del sys.argv[1:]
+from benchbook._process.child import serve
+serve(handle)
+"""
+# Another interpreter gets this package's __init__.py, and imports it from there, with none of the
+# libraries that are installed beside it. The working folder comes off its path first.
+_START_IN_OTHER_PYTHON = """
+import sys
+handle = int(sys.argv[1])
+del sys.path[0]
+import importlib.util
+spec = importlib.util.spec_from_file_location('benchbook', sys.argv[2])
+package = importlib.util.module_from_spec(spec)
+sys.modules['benchbook'] = package
+spec.loader.exec_module(package)
+del sys.argv[1:]
+from benchbook._process.child import serve
+serve(handle)
+"""
+_POLL_S = 0.5
+_EXIT_WAIT_S = 2
+_KEPT_OUTPUT_BYTES = 4000
+_READ_BYTES = 2**16
+_QUOTED_CHARACTERS = 200
 
 
 class Worker:
@@ -48,85 +68,60 @@ class Worker:
         changes: Mapping[str, str | None] | None = None,
         python: str | None = None,
     ) -> None:
-        environment = {
-            # Loading a model must ask the hub for its files, and for nothing else.
-            "HF_HUB_DISABLE_TELEMETRY": "1",
-            "DISABLE_SAFETENSORS_CONVERSION": "1",
-            "PYTHONFAULTHANDLER": "1",
-            **os.environ,
-            **pools.environment(threads),
-            SCRATCH_VARIABLE: folder,
-            "TORCHINDUCTOR_CACHE_DIR": os.path.join(folder, "inductor"),
-            "TRITON_CACHE_DIR": os.path.join(folder, "triton"),
-            **(temporary_files_in(folder) if changes is None else changes),
-        }
-        if log.is_verbose():
-            environment |= {log.WORKER_VARIABLE: "1", "PYTHONUNBUFFERED": "1"}
-        start, path = _START.format(find=_ON_OUR_PATH), list(map(str, sys.path))
-        if python:
-            start, path = _START.format(find=_LENT), [benchbook.__file__]
-            environment |= {"PYTHONPATH": None, "PYTHONHOME": None}
-        self._output, self.timeout = b"", timeout
+        self.timeout = timeout
+        environment = _environment(threads, folder, changes, python)
         with contextlib.ExitStack() as undo:
-            self._connection, theirs = Pipe()
+            self._connection, childs_end = Pipe()
             undo.enter_context(self._connection)
-            with theirs:
-                handle = system.handle_of(theirs)
-                self._family = system.Family(
-                    [python or sys.executable, "-c", start, str(handle), *path],
-                    {name: value for name, value in environment.items() if value is not None},
-                    [handle],
+            with childs_end:
+                handle = system.handle_of(childs_end)
+                self._tree = system.ProcessTree(
+                    _command(handle, python),
+                    environment,
+                    handles=[handle],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                     bufsize=0,
                 )
-            undo.callback(self._family.close)
-            self._process = self._family.process
-            # Windows cannot wait on a plain pipe and a connection at once.
-            self._reader = threading.Thread(
-                target=self._drain, args=[self._process.stdout], daemon=True
-            )
-            self._reader.start()
+            undo.callback(self._tree.close)
+            self._process = self._tree.process
+            self._output = _OutputReader(self._process)
             self._undo = undo.pop_all()
 
     def call(
-        self, function: Callable[..., Any], *arguments: object, abandoned: Callable[[], bool] = bool
+        self,
+        function: Callable[..., Any],
+        *arguments: object,
+        abandoned: Callable[[], bool] | None = None,
     ) -> Any:
-        """Run an importable function there. Whatever goes wrong is raised as a ``Failure``."""
+        """Run an importable function in the worker. Any error is raised as a ``Failure``."""
         self.begin(function, *arguments)
         return self.result(abandoned)
 
     def keep(self, build: Callable[..., Any], *arguments: object) -> None:
-        """Likewise, but what it returns stays there."""
+        """Run an importable function in the worker, and keep the object that it returns there."""
         self.begin(build, *arguments, verb="keep")
         self.result()
 
     def ask(self, method: Callable[..., Any], *arguments: object) -> Any:
-        """Call a method of the object that is kept."""
+        """Call a method of the object that the worker keeps."""
         self.begin(method, *arguments, verb="ask")
         return self.result()
 
-    def begin(self, function: Callable[..., Any], *arguments: object, verb: str = "call") -> None:
-        """The verb names a method above, or is ``remake``: ask, and keep the answer instead."""
-        self._family.resume()
+    def begin(self, function: Callable[..., Any], *arguments: object, verb: Verb = "call") -> None:
+        """Resume the worker and send it a request, without waiting for the result."""
+        self._tree.resume()
         with contextlib.suppress(ConnectionError):  # The result will say how it died.
             self._connection.send((verb, function, arguments))
 
-    def result(self, abandoned: Callable[[], bool] = bool) -> Any:
-        deadline = time.monotonic() + (self.timeout or float("inf"))
+    def result(self, abandoned: Callable[[], bool] | None = None) -> Any:
+        """Wait for the request's result, until the timeout or until ``abandoned()`` is true."""
         try:
-            while not self._connection.poll(min(max(deadline - time.monotonic(), 0), 0.5)):
-                # A forked grandchild can hold the connection open after the worker's death.
-                if self._process.poll() is not None and not self._connection.poll():
-                    raise EOFError
-                if time.monotonic() >= deadline or abandoned():
-                    raise Failure(
-                        "timeout", f"no result after {self.timeout} s", self._last_words()
-                    )
+            self._wait_for_reply(abandoned)
             reply = self._connection.recv_bytes()
         except (EOFError, ConnectionError):
-            raise self._death() from None
+            raise self._failure_from_exit() from None
         result = pickle.loads(reply)
         if isinstance(result, Failure):
             raise result
@@ -142,7 +137,7 @@ class Worker:
 
     def suspend(self) -> None:
         """Stop the worker and its children, so that idle thread pools cannot spin."""
-        self._family.suspend()
+        self._tree.suspend()
 
     def close(self) -> None:
         self._undo.close()
@@ -153,39 +148,113 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _drain(self, output: IO[bytes]) -> None:
-        """Log what the worker prints, and keep only the end of it, so that it never blocks."""
-        unfinished_line = b""
-        with output:
-            while chunk := output.read(1 << 16):
-                self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
-                if log.is_verbose():
-                    *lines, unfinished_line = re.split(b"[\r\n]", unfinished_line + chunk)
-                    self._log(lines)
-        self._log([unfinished_line])
+    def _wait_for_reply(self, abandoned: Callable[[], bool] | None) -> None:
+        deadline = time.monotonic() + (self.timeout or math.inf)
+        while True:
+            left_s = max(deadline - time.monotonic(), 0)
+            if self._connection.poll(min(left_s, _POLL_S)):
+                return
+            # A forked grandchild can hold the connection open after the worker's death.
+            if self.ended and not self._connection.poll():
+                raise EOFError
+            if time.monotonic() >= deadline or (abandoned and abandoned()):
+                self.close()
+                raise Failure("timeout", f"no result after {self.timeout} s", self._output.tail())
 
-    def _log(self, lines: list[bytes]) -> None:
-        for line in filter(None, lines):
-            log.logger.debug("worker %d: %s", self.pid, line.decode(errors="replace"))
-
-    def _death(self) -> Failure:
+    def _failure_from_exit(self) -> Failure:
+        """Say how the worker died, from its exit status and its last output."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(2)
-        tail, status = self._last_words(), self._process.returncode
-        if cause := system.cause_of_death(status):
-            return Failure("killed", f"the process was killed by {cause}", tail)
-        last = tail.rpartition("\n")[2][-200:]
-        cause = f"the process exited with status {status}"
-        return Failure("failed", f"{cause}: {last}" if last else cause, tail)
-
-    def _last_words(self) -> str:
+            self._process.wait(_EXIT_WAIT_S)
         self.close()
-        self._reader.join(1)
-        return self._output.decode(errors="replace").strip()
+        output = self._output.tail()
+        status = self._process.returncode
+        cause = system.cause_of_death(status)
+        if cause:
+            return Failure("killed", f"the process was killed by {cause}", output)
+
+        message = f"the process exited with status {status}"
+        last_line = output.rpartition("\n")[2]
+        if last_line:
+            message += f": {last_line[-_QUOTED_CHARACTERS:]}"
+        return Failure("failed", message, output)
 
 
 def call_once(
     function: Callable[..., Any], *arguments: object, timeout: float, python: str | None = None
 ) -> Any:
-    with scratch() as folder, Worker(pools.default_threads(), folder, timeout, None, python) as it:
-        return it.call(function, *arguments)
+    """Run an importable function in a worker of its own, and return its result."""
+    threads = thread_counts.default_threads()
+    with scratch() as folder, Worker(threads, folder, timeout, python=python) as worker:
+        return worker.call(function, *arguments)
+
+
+class _OutputReader:
+    """Reads all that a worker prints, so that it never blocks. It logs that, and keeps the end."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._pid = process.pid
+        self._tail = b""
+        # A thread, because Windows cannot wait on a plain pipe and a connection at once.
+        self._thread = threading.Thread(target=self._read, args=[process.stdout], daemon=True)
+        self._thread.start()
+
+    def tail(self) -> str:
+        """The end of the output of a worker that has been closed."""
+        self._thread.join(timeout=1)
+        return self._tail.decode(errors="replace").strip()
+
+    def _read(self, pipe: IO[bytes]) -> None:
+        unfinished_line = b""
+        with pipe:
+            while chunk := pipe.read(_READ_BYTES):
+                self._tail = (self._tail + chunk)[-_KEPT_OUTPUT_BYTES:]
+                if log.is_verbose():
+                    *lines, unfinished_line = re.split(b"[\r\n]", unfinished_line + chunk)
+                    for line in lines:
+                        self._log(line)
+        self._log(unfinished_line)
+
+    def _log(self, line: bytes) -> None:
+        if line:
+            log.logger.debug("worker %d: %s", self._pid, line.decode(errors="replace"))
+
+
+def _command(handle: int, python: str | None) -> list[str]:
+    if python:
+        return [python, "-c", _as_one_line(_START_IN_OTHER_PYTHON), str(handle), benchbook.__file__]
+    import_path = [str(folder) for folder in sys.path]
+    return [sys.executable, "-c", _as_one_line(_START), str(handle), *import_path]
+
+
+def _as_one_line(program: str) -> str:
+    """The program without line breaks, which a wrapper such as a batch file would cut it at."""
+    return "; ".join(program.strip().splitlines())
+
+
+def _environment(
+    threads: int, folder: str, changes: Mapping[str, str | None] | None, python: str | None
+) -> dict[str, str]:
+    """A worker's environment variables. In ``changes``, None removes a variable."""
+    # The user's own values replace these.
+    variables: dict[str, str | None] = {
+        # Loading a model must ask the hub for its files, and for nothing else.
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "DISABLE_SAFETENSORS_CONVERSION": "1",
+        "PYTHONFAULTHANDLER": "1",
+    }
+    variables.update(os.environ)
+    variables.update(thread_counts.environment(threads))
+    variables[SCRATCH_VARIABLE] = folder
+    variables["TORCHINDUCTOR_CACHE_DIR"] = os.path.join(folder, "inductor")
+    variables["TRITON_CACHE_DIR"] = os.path.join(folder, "triton")
+    if changes is None:
+        variables.update(temporary_files_in(folder))
+    else:
+        variables.update(changes)
+    if log.is_verbose():
+        variables[log.WORKER_VARIABLE] = "1"
+        variables["PYTHONUNBUFFERED"] = "1"
+    if python:
+        variables["PYTHONPATH"] = None
+        variables["PYTHONHOME"] = None
+    return {name: value for name, value in variables.items() if value is not None}
