@@ -1,4 +1,4 @@
-"""``python -m benchbook``."""
+"""Run the command line as ``python -m benchbook``."""
 
 from benchbook._cli.main import main
 
