@@ -12,6 +12,7 @@ NOX = ["--extra=cluster", "--group=test", "--group=lint", "--group=benchmarks", 
 
 
 def resolve(python, system, *wanted):
+    """The names of the packages that would be installed."""
     command = [sys.executable, "-m", "uv", "pip", "compile", "-q", "--only-binary", ":all:"]
     command += ["--python-version", python, "--python-platform", system, "--no-annotate"]
     done = subprocess.run(
@@ -36,9 +37,9 @@ def test_the_gallery_resolves_with_paddle_where_it_has_a_wheel(
     python, system, paddle, more, monkeypatch
 ):
     monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "14.0")
-    found = resolve(python, system, "--extra=cpu", "--extra=gallery", *more)
-    assert {"onnxruntime", "openvino", "torch", "sphinx-gallery"} <= found
-    assert ("paddlepaddle" in found) == paddle
+    packages = resolve(python, system, "--extra=cpu", "--extra=gallery", *more)
+    assert {"onnxruntime", "openvino", "torch", "sphinx-gallery"} <= packages
+    assert ("paddlepaddle" in packages) == paddle
 
 
 @pytest.mark.parametrize("system", ["x86_64-manylinux_2_28", "x86_64-pc-windows-msvc"])

@@ -17,15 +17,23 @@ from benchbook._ort.session import start
 def run_on_the_card(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session, graph = start(model, "cuda", options), onnx.load_from_string(model).graph
+    session = start(model, "cuda", options)
+    graph = onnx.load_from_string(model).graph
     if any(node.op_type.startswith("Conv") for node in graph.node):
         return  # The stand-in cannot make cuDNN's plans.
-    binding, kinds = session.io_binding(), [each.type.tensor_type for each in graph.input]
-    rooms = [np.zeros([size.dim_value for size in kind.shape.dim], np.int64) for kind in kinds]
-    for each, kind, room in zip(graph.input, kinds, rooms, strict=True):
-        binding.bind_input(each.name, "cuda", 0, kind.elem_type, room.shape, room.ctypes.data)
-    for each in graph.output:
-        binding.bind_output(each.name, "cuda")
+
+    binding = session.io_binding()
+    buffers = []  # They must live until the run has ended.
+    for graph_input in graph.input:
+        tensor_type = graph_input.type.tensor_type
+        shape = [size.dim_value for size in tensor_type.shape.dim]
+        buffer = np.zeros(shape, np.int64)
+        buffers.append(buffer)
+        binding.bind_input(
+            graph_input.name, "cuda", 0, tensor_type.elem_type, buffer.shape, buffer.ctypes.data
+        )
+    for graph_output in graph.output:
+        binding.bind_output(graph_output.name, "cuda")
     session.run_with_iobinding(binding)
 
 

@@ -21,7 +21,9 @@ esac
 
 
 def lay_out(folder: Path) -> dict[str, str]:
-    wheel, card = folder / f"onnxruntime-gpu-{version('onnxruntime')}", folder / "card"
+    """Install the wheel and build the card in the folder, and return the variables to use them."""
+    wheel = folder / f"onnxruntime-gpu-{version('onnxruntime')}"
+    card = folder / "card"
     if not wheel.exists():
         wanted = f"onnxruntime-gpu=={version('onnxruntime')}"
         install = ["install", "-q", "--no-deps", "--target", wheel, wanted]

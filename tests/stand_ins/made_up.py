@@ -17,10 +17,16 @@ MACHINE = dataclasses.replace(bb.machine(), cpu="Made-up CPU", gpus=("Made-up GP
 random = np.random.default_rng(0)
 
 
+def device_of(name):
+    if "CUDA" in name:
+        return "cuda"
+    return "qnn" if "NPU" in name else "cpu"
+
+
 def compare(candidates, *_, **__):
     records = []
     for number, name in enumerate(candidates):
-        device = "cuda" if "CUDA" in name else "qnn" if "NPU" in name else "cpu"
+        device = device_of(name)
         seconds = 0.04 * {"cpu": 1, "cuda": 0.002, "qnn": 0.3}[device] * 0.93**number
         samples = (seconds * random.lognormal(0, 0.01, (3, 8, 1))).tolist()
         known = {"first_call_s": 1 + 9.87 * number, "error": 1e-6, "placement": f"4 on {device}"}
@@ -40,7 +46,10 @@ def isolate(_):
     return pd.DataFrame({"operator": ["mm"], "engine": "ONNX Runtime", "count": 1, "share": 1.0})
 
 
-bb.compare, bb.sweep, bb.isolate, bb.machine = compare, sweep, isolate, lambda: MACHINE
+bb.compare = compare
+bb.sweep = sweep
+bb.isolate = isolate
+bb.machine = lambda: MACHINE
 bb.limits = lambda: Limits(4e11, 4e10, "They are made up.")
 bb.ort_session = lambda *_, **__: types.SimpleNamespace(run=lambda *_: None)
 bb.qnn_profile = lambda _: pd.DataFrame({"step": ["Input", "MatMul"], "time_s": [0.004, 0.008]})
