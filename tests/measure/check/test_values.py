@@ -1,5 +1,6 @@
 import dataclasses
 import decimal
+import unittest.mock
 
 import numpy as np
 import pandas as pd
@@ -122,7 +123,7 @@ def test_a_wrong_answer_is_refused_by_name(got, reference, message):
         ({decimal.Decimal(1)}, {decimal.Decimal(1)}),
     ],
 )
-def test_the_same_answer_in_another_form_passes(got, reference):
+def test_the_same_answer_in_another_type_passes(got, reference):
     assert error(got, reference) < 0.01
 
 
@@ -133,6 +134,11 @@ def test_a_lossy_answer_passes_with_a_tolerance_and_shows_its_error():
 def test_a_generator_is_refused_since_it_has_done_no_work():
     with pytest.raises(TypeError, match=r"output\[0\] is a generator"):
         snapshot([(x for x in "ab")])
+
+
+def test_a_field_that_cannot_be_checked_is_named_from_the_top():
+    with pytest.raises(TypeError, match=r"reference\[0\]\['right'\] is a object"):
+        snapshot([Pair(1, object())], "reference")
 
 
 def test_paddle_tensors_are_checked_by_value():
@@ -151,10 +157,14 @@ def test_paddle_tensors_are_checked_by_value():
     assert list(bb.sweep(study, [{}]).table["status"]) == ["ok", "ok", "ok", "mismatch"]
 
 
-@given(st.floats(1e-6, 1e6), st.floats(-1, 3).filter(lambda x: abs(x) > 1e-3), st.integers(0, 3))
-def test_the_error_is_the_one_that_a_reader_works_out(right, off, form):
-    shape = [float, lambda x: [x], lambda x: [x] * 200, lambda x: np.full((3, 2), x)][form]
-    got, reference = shape(right * (1 + off)), shape(right)
+@given(
+    right=st.floats(1e-6, 1e6),
+    off=st.floats(-1, 3).filter(lambda x: abs(x) > 1e-3),
+    pack=st.sampled_from([float, lambda x: [x], lambda x: [x] * 200, lambda x: np.full((3, 2), x)]),
+)
+def test_the_error_is_the_one_that_a_reader_works_out(right, off, pack):
+    got = pack(right * (1 + off))
+    reference = pack(right)
     assert error(got, reference, abs(off) * 1.001) == pytest.approx(abs(off))
     with pytest.raises(Failure, match="above the tolerance"):
         error(got, reference, abs(off) * 0.999)
@@ -165,10 +175,10 @@ def test_a_value_near_zero_says_what_its_error_is_a_share_of():
         error(f32(1, 10, 10), f32(0, 10, 10))
 
 
-@pytest.mark.parametrize("form", [np.array, list, torch.tensor, np.int32, lambda x: x * 60, max])
-def test_a_tolerance_for_floats_does_not_excuse_ids(form):
+@pytest.mark.parametrize("pack", [np.array, list, torch.tensor, np.int32, lambda x: x * 60, max])
+def test_a_tolerance_for_floats_does_not_excuse_ids(pack):
     with pytest.raises(Failure, match=r"must be exact.*check="):
-        error((form([5001, 7]), 0.5), (form([5000, 7]), 0.5), 0.05)
+        error((pack([5001, 7]), 0.5), (pack([5000, 7]), 0.5), 0.05)
 
 
 def test_integers_alone_are_each_held_to_their_own_size():
@@ -184,7 +194,7 @@ def test_a_tolerance_covers_pixels_and_sound(kind):
 
 @pytest.mark.parametrize("item", [1, 0.5, np.float32(1), "a", (1, 0.5), {"id": 1}])
 def test_a_long_list_is_checked_without_an_array_for_each_item(item, monkeypatch):
-    made, array = [], np.array
-    monkeypatch.setattr(np, "array", lambda *a, **k: made.append(1) or array(*a, **k))
+    array = unittest.mock.Mock(wraps=np.array)
+    monkeypatch.setattr(np, "array", array)
     assert error([item] * 5000, [item] * 5000) == 0
-    assert len(made) <= 2
+    assert array.call_count <= 2

@@ -58,7 +58,12 @@ def test_a_lazy_result_is_computed_within_the_timing(kind):
 
 
 def test_every_process_computes_a_lazy_result():
-    result = bb.compare({"lazy": bb.Isolated(lambda: Deferred)}, 0.01, processes=2)
+    class Sleepy:  # It is local, so that no worker has to import this module and PyTorch.
+        def __array__(self, dtype=None, copy=None):
+            time.sleep(PAUSE_S)
+            return np.ones(4)
+
+    result = bb.compare({"lazy": bb.Isolated(lambda: Sleepy)}, 0.01, processes=2)
     assert result.samples["time_s"].min() >= PAUSE_S
 
 
@@ -72,8 +77,11 @@ def test_a_wrapper_of_values_that_exist_is_not_lazy():
     assert "lazy" not in repr(bb.compare({"a": Holder}, 0.01))
 
 
+SHUFFLED = tuple(random.Random(0).sample(range(20_000), 20_000))
+
+
 def shuffled():
-    return random.Random(0).sample(range(50_000), 50_000)
+    return list(SHUFFLED)
 
 
 def sort_list(data):
@@ -112,8 +120,11 @@ def test_an_isolated_baseline_that_sorts_its_input_is_refused():
 
 
 def test_buffers_state_and_copies_are_fair():
-    data, out, weights, log = shuffled(), np.empty(50_000), np.zeros(100), [0] * 100
+    data = shuffled()
     x = np.array(data, float)
+    out = np.empty_like(x)
+    weights = np.zeros(100)
+    log = [0] * 100
 
     def step():
         weights[:] += 1
@@ -132,7 +143,8 @@ def test_buffers_state_and_copies_are_fair():
 
 @pytest.mark.parametrize("kind", [list, deque, set, Counter])
 def test_a_queue_that_is_emptied_once_gets_a_note_and_is_not_refilled(kind):
-    pending, items = kind(range(1000)), []
+    pending = kind(range(1000))
+    items = []
 
     def count():
         items.extend(pending)
@@ -149,7 +161,8 @@ def test_an_iterator_is_refused_under_a_distance_too():
 
 
 def test_a_table_that_is_filled_once_is_left_filled():
-    table, ready = np.zeros(100), []
+    table = np.zeros(100)
+    ready = []
 
     def look_up():
         if not ready:

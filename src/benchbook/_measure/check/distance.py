@@ -4,7 +4,6 @@ import io
 import math
 import numbers
 import pickle
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,15 +11,17 @@ import cloudpickle
 import numpy as np
 
 from benchbook._core.errors import Failure, as_failure
-from benchbook._measure.check.snapshot import as_array
+from benchbook._measure.check.snapshot import as_array, is_instance
 
-_TENSORS = (("torch", "Tensor"), ("paddle", "Tensor"), ("onnxruntime", "OrtValue"))
+_TENSOR_CLASSES = {"torch": "Tensor", "paddle": "Tensor", "onnxruntime": "OrtValue"}
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _OutputPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles tensors as NumPy arrays, and refuses iterators."""
+
     def reducer_override(self, value: Any) -> Any:
-        kinds = tuple(getattr(sys.modules.get(module), name, ()) for module, name in _TENSORS)
-        if isinstance(value, kinds) and (array := as_array(value)):
+        array = as_array(value) if _is_tensor(value) else None
+        if array is not None:
             return np.asarray, (array.values,)
         if isinstance(value, Iterator):
             raise TypeError(f"a {type(value).__name__} has not done its work yet; return a list")
@@ -28,12 +29,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def frozen(output: Any, where: str = "output") -> bytes:
-    """A copy that keeps its types, except that tensors need no framework or device."""
+    """A pickled copy of the output, whose tensors need no framework or device to be read."""
+    buffer = io.BytesIO()
     try:
-        _Pickler(copy := io.BytesIO()).dump(output)
+        _OutputPickler(buffer).dump(output)
     except Exception as error:
         raise TypeError(f"{where} cannot be copied for check=: {error}") from None
-    return copy.getvalue()
+    return buffer.getvalue()
 
 
 def check(
@@ -43,20 +45,34 @@ def check(
     tolerance: float,
     baseline: bool,
 ) -> float:
+    """Return the distance between two pickled outputs, or raise a mismatch."""
     if baseline and got == reference:  # Its distance from itself may be a rounding error.
         return 0.0
     try:
-        found = np.asarray(distance(pickle.loads(got), pickle.loads(reference)))
-    except Exception as error:
-        failure = as_failure(error)
-        raise Failure("failed", f"check= raised {failure.message}", failure.trace) from error
-    if found.size != 1 or found.dtype == bool or not isinstance(found.item(), numbers.Real):
-        what = f"an array of shape {found.shape}" if found.size != 1 else repr(found.item())
-        raise TypeError(f"check must return one number, which is 0 for equal outputs, not {what}")
-    apart = float(found.item())
-    if math.isnan(apart):
+        returned = np.asarray(distance(pickle.loads(got), pickle.loads(reference)))
+    except Exception as exception:
+        failure = as_failure(exception)
+        raise Failure("failed", f"check= raised {failure.message}", failure.trace) from exception
+
+    error = abs(_as_one_number(returned))
+    if math.isnan(error):
         raise Failure("mismatch", "check= gives a distance of NaN")
-    if (apart := abs(apart)) > tolerance:
-        message = f"check= gives a distance of {apart:.3g}, above the tolerance {tolerance:g}"
-        raise Failure("mismatch", message, known={"error": apart} if apart < math.inf else {})
-    return apart
+    if error > tolerance:
+        message = f"check= gives a distance of {error:.3g}, above the tolerance {tolerance:g}"
+        known = {"error": error} if math.isfinite(error) else {}
+        raise Failure("mismatch", message, known=known)
+    return error
+
+
+def _is_tensor(value: object) -> bool:
+    return any(is_instance(value, module, name) for module, name in _TENSOR_CLASSES.items())
+
+
+def _as_one_number(returned: np.ndarray) -> float:
+    requirement = "check must return one number, which is 0 for equal outputs"
+    if returned.size != 1:
+        raise TypeError(f"{requirement}, not an array of shape {returned.shape}")
+    number = returned.item()
+    if returned.dtype == bool or not isinstance(number, numbers.Real):
+        raise TypeError(f"{requirement}, not {number!r}")
+    return float(number)

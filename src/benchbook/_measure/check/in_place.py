@@ -1,87 +1,116 @@
 """Catch a call that changes its own input, and so leaves less work for every later call."""
 
 import contextlib
-import functools
-import itertools
 import math
 import operator
 import sys
 import tempfile
-import types
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from benchbook._core.errors import Failure
-from benchbook._measure.check.snapshot import PLAIN
+from benchbook._measure.check.reachable import CONTAINERS, reachable_data
+from benchbook._measure.check.snapshot import NUMBER_KINDS
 
-_CONTAINERS = (list, deque, set, dict)
-# Less data is state, not input. The other limits keep the search and its copies quick.
-_LEAST_ITEMS, _MOST_BYTES, _MOST_OBJECTS = 32, 2**27, 300
-_LESS_WORK, _NOISE_S = 1.5, 2e-6
+# Less data is state, not input.
+_FEWEST_ITEMS = 32
+# This keeps the copies quick.
+_MOST_BYTES = 2**27
+_POINTER_BYTES = 8
+# A call that is this many times as quick on the reordered data has less work to do.
+_UNFAIR_SPEEDUP = 1.5
+_NOISE_S = 2e-6
+# Each order of the data is timed this often, or once if the call is slow.
+_TRIALS = 3
+_SLOW_CALL_S = 0.1
+
+_ChangeKind = Literal["shortens", "reorders"]
 
 
-class _Items:
-    """What a container holds now."""
+class _SavedContainer:
+    """The items that a list, deque, set or dict held at one moment."""
 
-    def __init__(self, data: Any, _: contextlib.ExitStack) -> None:
-        self.data, self._held = data, list(data)
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        self._items = list(data)
 
-    def holds(self) -> bool:
-        return len(self.data) == len(self._held) and all(map(operator.is_, self.data, self._held))
+    def is_unchanged(self) -> bool:
+        if len(self.data) != len(self._items):
+            return False
+        return all(map(operator.is_, self.data, self._items))
 
-    def change(self) -> str | None:
-        if len(self.data) < len(self._held):
+    def kind_of_change(self) -> _ChangeKind | None:
+        """How the changed container differs, if that could leave less work."""
+        if len(self.data) < len(self._items):
             return "shortens"
-        moved = sorted(map(id, self.data)) == sorted(map(id, self._held))
-        return "reorders" if moved and type(self.data) in (list, deque) else None
+        has_same_items = sorted(map(id, self.data)) == sorted(map(id, self._items))
+        if has_same_items and type(self.data) in (list, deque):
+            return "reorders"
+        return None
 
     def restore(self) -> None:
         self.data.clear()
-        self.data.extend(self._held)
+        self.data.extend(self._items)
 
 
-class _Values:
-    """What an array holds now. The copy is on disk, so that the peak memory leaves it out."""
+class _SavedArray:
+    """The values that an array or a tensor held at one moment.
+
+    The copy is on disk, so that the peak memory leaves it out.
+    """
 
     def __init__(self, data: Any, files: contextlib.ExitStack) -> None:
-        self.data, self._digest = data, _digest(data)
+        self.data = data
+        self._checksum = _checksum(data)
         self._file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        np.save(self._file, _view(data))
+        np.save(self._file, _numpy_view(data))
 
-    def holds(self) -> bool:
-        return _digest(self.data) == self._digest
+    def is_unchanged(self) -> bool:
+        return _checksum(self.data) == self._checksum
 
-    def change(self) -> str | None:
-        before, now = self._held(), _view(self.data)
-        if (before.shape, before.dtype) != (now.shape, now.dtype):
+    def kind_of_change(self) -> _ChangeKind | None:
+        """How the changed array differs, if that could leave less work."""
+        saved = self._load()
+        current = _numpy_view(self.data)
+        if saved.shape != current.shape or saved.dtype != current.dtype:
             return None
-        moved = np.array_equal(np.sort(before, None), np.sort(now, None), equal_nan=True)
-        return "reorders" if moved else None
+        if np.array_equal(np.sort(saved, axis=None), np.sort(current, axis=None), equal_nan=True):
+            return "reorders"
+        return None
 
     def restore(self) -> None:
         if isinstance(self.data, np.ndarray):
-            np.copyto(self.data, self._held())
+            np.copyto(self.data, self._load())
         else:
-            self.data.data.copy_(sys.modules["torch"].from_numpy(self._held()))
+            saved_tensor = sys.modules["torch"].from_numpy(self._load())
+            self.data.data.copy_(saved_tensor)
 
-    def _held(self) -> np.ndarray:
+    def _load(self) -> np.ndarray:
         self._file.seek(0)
         return np.asarray(np.load(self._file))
 
 
+_Saved = _SavedContainer | _SavedArray
+
+
 class _Change(NamedTuple):
+    """What the first call did to one of its inputs."""
+
     name: str
-    verb: str
-    before: _Items | _Values
-    after: _Items | _Values
+    kind: _ChangeKind
+    before: _Saved
+    after: _Saved
+
+    def is_still_a_reordering(self) -> bool:
+        return self.kind == "reorders" and self.before.kind_of_change() == "reorders"
 
 
-class Inputs:
+class SavedInputs:
     """The data that a function can reach by name, as it is before the first call.
 
     Only an order is ever put back. Other changes may go with state that is out of sight, as
@@ -89,120 +118,105 @@ class Inputs:
     """
 
     def __init__(self, function: Callable[[], object]) -> None:
-        self._files, room = contextlib.ExitStack(), _MOST_BYTES
-        self._before: list[tuple[str, _Items | _Values]] = []
-        for name, data in _reachable(function):
+        self._files = contextlib.ExitStack()
+        self._saved: list[tuple[str, _Saved]] = []
+        bytes_left = _MOST_BYTES
+        for name, data in reachable_data(function):
             with contextlib.suppress(Exception):  # Such as a tensor that NumPy cannot view.
-                listed = isinstance(data, _CONTAINERS)
-                count = len(data) if listed else math.prod(data.shape)
-                size = count * (8 if listed else _view(data).itemsize)
-                if count >= _LEAST_ITEMS and size <= room:
-                    room -= size
-                    self._before.append((name, (_Items if listed else _Values)(data, self._files)))
+                items, size = _items_and_bytes(data)
+                if items >= _FEWEST_ITEMS and size <= bytes_left:
+                    bytes_left -= size
+                    self._saved.append((name, self._save(data)))
 
     def audit(self, function: Callable[[], object]) -> str | None:
         """After the first call, raise a mismatch, or return what the reader should know."""
         with self._files:
-            changes = []
-            for name, kept in self._before:
-                with contextlib.suppress(Exception):
-                    if not kept.holds() and (verb := kept.change()):
-                        changes.append(
-                            _Change(name, verb, kept, type(kept)(kept.data, self._files))
-                        )
+            changes = self._find_changes()
             if not changes:
                 return None
-            slow = _seconds(function) > 0.1
-            moved = [each for each in changes if each.verb == each.before.change() == "reorders"]
+            second_call_s = _time_one_call(function)
+            reorderings = [change for change in changes if change.is_still_a_reordering()]
             # What changes at every call is state, as a queue of batches is.
-            changes = [change for change in changes if change.after.holds()]
-            if moved and (saving := _saving(function, moved, 1 if slow else 3)) > _LESS_WORK:
-                for change in moved:
-                    change.before.restore()
-                raise Failure(
-                    "mismatch",
-                    f"it reorders its input {moved[0].name!r}, and is {saving:.1f} times as quick "
-                    "on the changed data; copy that inside the call, in every candidate",
-                )
-        if not changes:
+            made_once = [change for change in changes if change.after.is_unchanged()]
+            if reorderings:
+                trials = 1 if second_call_s > _SLOW_CALL_S else _TRIALS
+                _require_no_speedup(function, reorderings, trials)
+        if not made_once:
             return None
-        what = f"its first call {changes[0].verb} {changes[0].name!r}"
-        return f"{what}; if that is an input, later calls are timed on the changed data"
+        return (
+            f"its first call {made_once[0].kind} {made_once[0].name!r}; "
+            "if that is an input, later calls are timed on the changed data"
+        )
+
+    def _save(self, data: Any) -> _Saved:
+        if isinstance(data, CONTAINERS):
+            return _SavedContainer(data)
+        return _SavedArray(data, self._files)
+
+    def _find_changes(self) -> list[_Change]:
+        changes = []
+        for name, before in self._saved:
+            with contextlib.suppress(Exception):  # The call may have made the data unreadable.
+                if before.is_unchanged():
+                    continue
+                kind = before.kind_of_change()
+                if kind:
+                    changes.append(_Change(name, kind, before, after=self._save(before.data)))
+        return changes
 
 
-def _saving(function: Callable[[], object], changes: list[_Change], trials: int) -> float:
-    """How many times as long a call takes on the data in its first order."""
-    before_s = after_s = math.inf
+def _require_no_speedup(
+    function: Callable[[], object], reorderings: list[_Change], trials: int
+) -> None:
+    """If the new order makes the call quicker, put the first order back and raise a mismatch."""
+    original_s = math.inf
+    reordered_s = math.inf
     for _ in range(trials):
-        for change in changes:
+        for change in reorderings:
             change.before.restore()
-        before_s = min(before_s, _seconds(function))
-        for change in changes:
+        original_s = min(original_s, _time_one_call(function))
+        for change in reorderings:
             change.after.restore()
-        after_s = min(after_s, _seconds(function))
-    return before_s / (after_s + _NOISE_S)
+        reordered_s = min(reordered_s, _time_one_call(function))
+
+    speedup = original_s / (reordered_s + _NOISE_S)
+    if speedup <= _UNFAIR_SPEEDUP:
+        return
+    for change in reorderings:
+        change.before.restore()
+    raise Failure(
+        "mismatch",
+        f"it reorders its input {reorderings[0].name!r}, and is {speedup:.1f} times as quick "
+        "on the changed data; copy that inside the call, in every candidate",
+    )
 
 
-def _seconds(function: Callable[[], object]) -> float:
+def _time_one_call(function: Callable[[], object]) -> float:
     start = perf_counter()
     function()
     return perf_counter() - start
 
 
-def _reachable(function: Callable[[], object]) -> Iterator[tuple[str, Any]]:
-    arrays = (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", ()))
-    queue, seen = deque[tuple[str, Any]]([("self", function)]), dict[int, Any]()
-    while queue and len(seen) < _MOST_OBJECTS:
-        name, value = queue.popleft()
-        if id(value) not in seen and type(value) not in PLAIN:
-            seen[id(value)] = value
-            if issubclass(type(value), (_CONTAINERS, arrays)):
-                yield name, value
-            with contextlib.suppress(Exception):
-                queue += itertools.islice(_parts(name, value), _LEAST_ITEMS)
+def _items_and_bytes(data: Any) -> tuple[int, int]:
+    """The count of items in the data, and the bytes that a copy would take."""
+    if isinstance(data, CONTAINERS):
+        return len(data), len(data) * _POINTER_BYTES
+    view = _numpy_view(data)
+    return view.size, view.nbytes
 
 
-def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """What the user's own code can name from here. A library's insides are its own affair."""
-    if isinstance(value, types.FunctionType):
-        code = value.__code__
-        if _is_library(value.__module__):
-            return
-        inner = (c for c in code.co_consts if isinstance(c, types.CodeType))
-        names = [*code.co_names, *(name for c in inner for name in c.co_names)]
-        yield from ((n, value.__globals__[n]) for n in names if n in value.__globals__)
-        last = reversed(code.co_varnames[: code.co_argcount])
-        yield from zip(last, reversed(value.__defaults__ or ()), strict=False)
-        yield from (value.__kwdefaults__ or {}).items()
-        cells = (cell.cell_contents for cell in value.__closure__ or ())
-        yield from zip(code.co_freevars, cells, strict=True)
-    elif isinstance(value, functools.partial):
-        yield from (("argument", each) for each in (value.func, *value.args))
-        yield from value.keywords.items()
-    elif isinstance(value, types.MethodType | types.BuiltinMethodType):
-        yield from (("self", getattr(value, part, None)) for part in ("__self__", "__func__"))
-    elif isinstance(value, dict):
-        yield from ((f"{name}[{key!r}]", item) for key, item in value.items())
-    elif isinstance(value, list | tuple):
-        yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
-    elif isinstance(value, types.SimpleNamespace) or not _is_library(
-        value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
-    ):
-        yield from ((f"{name}.{key}", x) for key, x in vars(value).items() if key[:2] != "__")
-
-
-def _is_library(module: str) -> bool:
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module.partition(".")[0] in sys.stdlib_module_names or "-packages" in file
-
-
-def _view(data: Any) -> np.ndarray:
-    # A tensor that has been through ``numpy()`` can never be resized again.
-    view = data if isinstance(data, np.ndarray) else np.from_dlpack(data.detach())
-    if view.dtype.kind not in "biufc" or (view is data and not view.flags.writeable):
+def _numpy_view(data: Any) -> np.ndarray:
+    if isinstance(data, np.ndarray):
+        view = data
+        is_writable = data.flags.writeable
+    else:
+        # A tensor that has been through ``numpy()`` can never be resized again.
+        view = np.from_dlpack(data.detach())
+        is_writable = True
+    if view.dtype.kind not in NUMBER_KINDS or not is_writable:
         raise TypeError("these are not numbers that a call could change")
     return view
 
 
-def _digest(data: Any) -> int:
-    return zlib.crc32(np.ascontiguousarray(_view(data)).data)
+def _checksum(data: Any) -> int:
+    return zlib.crc32(np.ascontiguousarray(_numpy_view(data)).data)
