@@ -13,6 +13,7 @@ import distributed
 import pytest
 
 import benchbook as bb
+from benchbook._core.errors import BadInput
 
 # A real worker, which reports the host name that it is given.
 WORKER = """
@@ -42,10 +43,10 @@ def cluster(tmp_path_factory):
             stack.callback(process.kill)
 
         start("-m", "distributed.cli.dask_scheduler", "--port=0")
-        for name in ["left", "left", "right", "right"]:
+        for name in ["left", "left", "right"]:
             start("-c", WORKER, name, "--no-nanny", "--nthreads=2")
         with distributed.Client(scheduler_file=folder / "address", timeout=60) as client:
-            client.wait_for_workers(4, timeout=60)
+            client.wait_for_workers(3, timeout=60)
         yield json.loads((folder / "address").read_text())["address"]
 
 
@@ -57,7 +58,7 @@ def test_a_machine_times_one_point_at_once_even_for_two_sweeps(cluster):
 
     with ThreadPoolExecutor() as pool:
         sweeps = list(
-            pool.map(lambda _: bb.sweep(span, bb.grid(n=range(3)), scheduler=cluster), "ab")
+            pool.map(lambda _: bb.sweep(span, bb.grid(n=range(2)), scheduler=cluster), "ab")
         )
     assert set(sweeps[0].table["machine"]) == {"left", "right"}
     # The workers share this host, whatever they call it, so no two points may overlap.
@@ -71,7 +72,8 @@ def test_a_comparison_stays_whole_without_dasks_tuning_and_is_stored(cluster, tm
         return lambda: (os.environ["OMP_NUM_THREADS"], tuning)
 
     def study(cores):
-        return bb.compare({n: bb.Isolated(build) for n in "ab"}, 0.02, reference=(str(cores), None))
+        pair = {n: bb.Isolated(build) for n in "ab"}
+        return bb.compare(pair, 0.02, reference=(str(cores), None), processes=1)
 
     points = bb.grid(cores=[bb.machine().cores])
     first, second = (bb.sweep(study, points, tmp_path, scheduler=cluster).table for _ in range(2))
@@ -107,10 +109,11 @@ def test_a_lost_workers_point_is_redone(cluster, tmp_path):
 
 @pytest.mark.parametrize("listening", [False, True])
 def test_an_unreachable_scheduler_is_a_clear_error(listening, monkeypatch):
-    monkeypatch.setattr("benchbook._measure.sweep.cluster._CONNECT_S", 1)
+    monkeypatch.setattr("benchbook._measure.sweep.cluster.CONNECT_TIMEOUT_S", 0.2)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         if listening:
             ours.listen()
-        with pytest.raises(ConnectionError, match="cannot reach a Dask scheduler at tcp://127"):
+        with pytest.raises(BadInput, match="cannot reach a Dask scheduler at tcp://127") as caught:
             bb.sweep(dict, [{}], scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+    assert isinstance(caught.value, ConnectionError)

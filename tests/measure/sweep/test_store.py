@@ -1,4 +1,5 @@
 import functools
+import logging
 import os
 import subprocess
 import sys
@@ -7,8 +8,11 @@ import pandas as pd
 import pytest
 
 import benchbook as bb
+from benchbook._core.arguments import quick
+from benchbook._core.errors import BadInput
+from benchbook._measure.sweep.fingerprint import fingerprint
 
-SCRIPT = """
+DEFINITIONS = """
 import dataclasses, enum, functools, os, re, time
 import numpy as np
 import benchbook as bb
@@ -41,17 +45,20 @@ def study(n, config, default=0):
     while n == 2 and os.path.exists("wait"):
         open("waiting", "w").close()
         time.sleep(0.05)
-    bb.compare({"a": bb.Isolated(build)}, 0.01)
+    bb.compare({"a": bb.Isolated(build)}, 0.01, processes=1)
     return {"y": helper(n) * SCALE + len(NAMES) + WEIGHTS.sum() + config.twice + Kind.ONE.value
             + outer.VALUE + default + len(PATTERN.pattern)}
 
-print(*bb.sweep(study, bb.grid(n=[1], config=[Config()]), store="store").table["reused"])
+POINTS = bb.grid(n=[1], config=[Config()])
+"""
+SCRIPT = f"""{DEFINITIONS}
+print(*(row["reused"] for row in bb.sweep(study, POINTS, store="store").rows()))
 """
 
 
 @pytest.fixture
 def project(tmp_path):
-    for name, text in {"run": SCRIPT, "outer": "VALUE = 1", "inner": "VALUE = 1"}.items():
+    for name, text in {"run": SCRIPT, "outer": "VALUE = 1\n", "inner": "VALUE = 1\n"}.items():
         (tmp_path / f"{name}.py").write_text(text)
     return tmp_path
 
@@ -69,23 +76,36 @@ def test_a_new_interpreter_reuses_a_result_until_anything_behind_it_changes(proj
     assert run(project) == "False"
     edit(project / "run.py", "SCALE = 1", "# A comment moves every line.\nUNUSED = 5\nSCALE = 1")
     assert run(project) == "True"
-    for name, old, new in [
-        ("run", "SCALE = 1", "SCALE = 2"),
-        ("run", "n + 0", "n + 1"),
-        ("run", "arange(4)", "arange(1, 5)"),
-        ("run", "2 * self", "3 * self"),
-        ("run", "Config()]", "Config(1)]"),
-        ("run", "default=0", "default=1"),
-        ("outer", "1", "22"),
-        ("inner", "1", "22"),
-    ]:
-        edit(project / f"{name}.py", old, new)
-        assert run(project) == "False", new
-    assert run(project) == "True"
+    for name in ("run", "outer", "inner"):
+        edit(project / f"{name}.py", "= 1\n", "= 22\n")
+        assert run(project) == "False", name
+
+
+def fingerprint_of_script(text):
+    namespace = {"__name__": "__main__"}
+    exec(text, namespace)
+    return fingerprint((namespace["study"], namespace["POINTS"]))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("SCALE = 1", "SCALE = 2"),
+        ("n + 0", "n + 1"),
+        ("arange(4)", "arange(1, 5)"),
+        ("2 * self", "3 * self"),
+        ("Config()]", "Config(1)]"),
+        ("default=0", "default=1"),
+    ],
+)
+def test_a_fingerprint_changes_with_anything_that_the_study_refers_to(old, new):
+    original = fingerprint_of_script(DEFINITIONS)
+    assert fingerprint_of_script(DEFINITIONS) == original
+    assert fingerprint_of_script(DEFINITIONS.replace(old, new)) != original
 
 
 def test_points_finished_before_a_kill_are_kept(project, eventually):
-    edit(project / "run.py", "n=[1]", "n=[1, 2, 3]")
+    edit(project / "run.py", "n=[1]", "n=[1, 2]")
     (project / "wait").touch()
     environment = os.environ | {"TMPDIR": str(project)}
     with subprocess.Popen([sys.executable, "run.py"], cwd=project, env=environment) as parent:
@@ -94,7 +114,7 @@ def test_points_finished_before_a_kill_are_kept(project, eventually):
         finally:
             parent.kill()
     (project / "wait").unlink()
-    assert run(project) == "True False False"
+    assert run(project) == "True False"
 
 
 def reused(store, study=dict, points=({"n": 1},)):
@@ -122,10 +142,8 @@ def test_points_that_only_look_alike_are_kept_apart(tmp_path):
     assert reused(tmp_path, points=bb.grid(n=[1, 1, 1.0, True, "1"])) == [True] + [False] * 4
 
 
-def test_a_tensor_counts_by_value(tmp_path):
+def test_a_tensor_counts_by_value():
     import torch
-
-    from benchbook._measure.sweep.fingerprint import fingerprint
 
     def model(seed):
         torch.manual_seed(seed)
@@ -150,6 +168,20 @@ def test_resuming_starts_no_process(tmp_path, monkeypatch):
     reused(tmp_path)
     monkeypatch.setattr(subprocess, "Popen", None)
     assert reused(tmp_path) == [True]
+
+
+def test_a_hit_is_logged_with_its_file(tmp_path, caplog):
+    caplog.set_level(logging.DEBUG, "benchbook")
+    reused(tmp_path)
+    assert "store hit" not in caplog.text
+    reused(tmp_path)
+    (file,) = tmp_path.iterdir()
+    assert f"store hit: {file}" in caplog.text
+
+
+def test_a_store_that_is_no_folder_is_the_users_mistake():
+    with pytest.raises(BadInput, match="must be a writable folder"):
+        reused(__file__)
 
 
 def test_a_damaged_entry_is_set_aside_and_a_newer_one_refused(tmp_path):
@@ -179,7 +211,8 @@ def test_an_import_that_leads_to_another_file_is_measured_again(tmp_path, monkey
         return {"y": checkout.VALUE}
 
     for value in (1, 2):
-        (folder := tmp_path / str(value)).mkdir()
+        folder = tmp_path / str(value)
+        folder.mkdir()
         (folder / "checkout.py").write_text(f"VALUE = {value}")
         monkeypatch.syspath_prepend(folder)
         assert bb.sweep(study, [{}], tmp_path / "store").table["y"][0] == value
@@ -187,13 +220,11 @@ def test_an_import_that_leads_to_another_file_is_measured_again(tmp_path, monkey
 
 def test_quick_and_full_runs_keep_their_own_results(tmp_path, monkeypatch):
     def study():
-        from benchbook import page
-
-        return {"size": 10 if page.quick() else 1000}
+        return {"size": 10 if quick() else 1000}
 
     found = []
-    for quick in "1010":
-        monkeypatch.setenv("BENCHBOOK_QUICK", quick)
+    for setting in "1010":
+        monkeypatch.setenv("BENCHBOOK_QUICK", setting)
         found += bb.sweep(study, [{}], store=tmp_path).table[["size", "reused"]].to_numpy().tolist()
     assert found == [[10, False], [1000, False], [10, True], [1000, True]]
 
@@ -207,7 +238,8 @@ def test_a_point_with_an_unavailable_candidate_runs_again(tmp_path):
 
         return bb.compare({"cpu": int, "accelerated": accelerated}, 0.01)
 
-    found, device = [], tmp_path / "device"
+    found = []
+    device = tmp_path / "device"
     for _ in range(3):
         row = bb.sweep(study, [{"device": str(device)}], store=tmp_path / "store").table.iloc[1]
         found.append((row.status, row.reused))

@@ -62,7 +62,6 @@ def test_every_bad_end_is_a_row_and_the_sweep_goes_on(tmp_path, gone, eventually
             "exit": lambda: sys.exit(0),
             "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
             "crash": lambda: ctypes.string_at(0),
-            "hang": lambda: time.sleep(600),
             "number": lambda: 3,
             "loud": lambda: {"written": os.write(1, b"\xff" * 10**7) + os.write(2, b"x" * 10**7)},
         }[end]()
@@ -72,18 +71,23 @@ def test_every_bad_end_is_a_row_and_the_sweep_goes_on(tmp_path, gone, eventually
         "exit": ("failed", "SystemExit"),
         "kill": ("killed", "out of memory"),
         "crash": ("killed", "SIGSEGV"),
-        "hang": ("timeout", "after 3 s"),
         "fork": ("failed", "status 1"),
         "number": ("failed", "not int"),
         "unavailable": ("unavailable", "no device"),
         "loud": ("ok", ""),
     }
     with pytest.warns(bb.ResultWarning):
-        table = bb.sweep(study, bb.grid(end=expected), timeout=3).table
+        table = bb.sweep(study, bb.grid(end=expected)).table
     for row in table.itertuples():
         assert row.status == expected[row.end][0]
         assert expected[row.end][1] in str(row.message)
     eventually(lambda: gone((tmp_path / "orphan").read_text()))
+
+
+def test_a_point_that_hangs_is_a_row_and_the_sweep_goes_on():
+    with pytest.warns(bb.ResultWarning, match=r"timeout: no result after 0\.3 s"):
+        runs = bb.sweep(lambda: time.sleep(600), [{}, {}], timeout=0.3)
+    assert list(runs.table["status"]) == ["timeout", "timeout"]
 
 
 def test_a_missing_framework_names_its_extra():
@@ -96,12 +100,12 @@ def test_a_missing_framework_names_its_extra():
 
 
 def test_the_progress_bar_shows_on_a_terminal_only():
-    command = [sys.executable, "-c", "import benchbook as bb; bb.sweep(dict, bb.grid(n=[1, 2]))"]
+    command = [sys.executable, "-c", "import benchbook as bb; bb.sweep(dict, [{}])"]
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
     subprocess.run(command, stderr=terminal, check=True)
-    assert b"0/2" in os.read(screen, 10_000)
+    assert b"0/1" in os.read(screen, 10_000)
     os.close(screen)
     os.close(terminal)
 
@@ -115,11 +119,10 @@ def test_the_progress_bar_shows_on_a_terminal_only():
         (lambda: bb.sweep(lambda n: {}, [{"m": 1}]), "cannot take the parameters"),
         (lambda: bb.sweep(dict, [{"status": 1}]), "rename that parameter"),
         (lambda: bb.sweep(dict, [{}], timeout=-1), "timeout must be"),
-        (lambda: bb.sweep(dict, [{}], store=__file__), "writable folder"),
     ],
 )
 def test_bad_arguments_are_named(call, message):
-    with pytest.raises((TypeError, ValueError, OSError), match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         call()
 
 

@@ -5,14 +5,21 @@ import contextlib
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Container, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchbook._core.errors import missing_extra
+from benchbook._core.errors import BadInput, missing_extra
 from benchbook._core.records import PointRecord, now
 from benchbook._measure import imports
-from benchbook._measure.sweep.point import Job, Outcome, Setting, run_point, setting
+from benchbook._measure.sweep.point import (
+    Environment,
+    FinishedJob,
+    Job,
+    Outcome,
+    current_environment,
+    run_point,
+)
 from benchbook._process import system
 
 try:
@@ -21,9 +28,28 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(missing_extra("distributed"), name="distributed") from error
 
-_CONNECT_S, _WORKERS_S, _POLL_S, _ATTEMPTS = 5, 30, 0.05, 3
+#: The seconds in which a scheduler must answer.
+CONNECT_TIMEOUT_S = 5.0
+_WAIT_FOR_WORKERS_S = 30
+_WAIT_FOR_RESULT_S = 5
+_POLL_S = 0.05
+_LOCK_POLL_S = 0.2
+_ATTEMPTS = 3
 # A nanny sets this outside its configuration. It would give every process the same hash order.
 _DASKS_HASH_SEED = "6640"
+
+
+class NoCluster(BadInput, ConnectionError):
+    """The address that was given leads to no scheduler, or to one with no workers."""
+
+
+class _Task(NamedTuple):
+    """A job that has been sent to a Dask worker."""
+
+    job: Job
+    worker_address: str
+    environment: Environment
+    future: Any
 
 
 class Cluster:
@@ -31,149 +57,196 @@ class Cluster:
 
     def __init__(self, address: str) -> None:
         self._address = address
+        self._client = _connect(address)
+        #: Each Dask worker's environment, by the worker's address.
+        self._workers: dict[str, Environment] = {}
         try:
-            with ThreadPoolExecutor() as thread:  # A notebook's own thread has an event loop.
-                thread.submit(asyncio.run, _greet(address)).result()
-            self._client: Any = distributed.Client(
-                address, timeout=_CONNECT_S, set_as_default=False
-            )
-        except Exception as error:  # Whatever answers there may send anything.
-            raise ConnectionError(
-                f"cannot reach a Dask scheduler at {address}: {str(error) or 'no answer'}. "
-                "Start one with 'dask scheduler', and pass the address that it prints"
-            ) from None
-        self._workers: dict[str, Setting] = {}
-        try:
-            self._await_workers()
+            self._wait_for_workers()
         except BaseException:
             self.close()
             raise
-        self.settings = list({s.identity: s for s in self._workers.values()}.values())
+        by_identity = {environment.identity: environment for environment in self._workers.values()}
+        self.environments = list(by_identity.values())
 
     def close(self) -> None:
         self._client.close()
 
-    def digests(self, wanted: Setting, paths: Iterable[str]) -> dict[str, str]:
-        paths = list(paths)
-        for address, found in self._workers.items():
-            if found.identity == wanted.identity:
-                with contextlib.suppress(OSError):
-                    return dict(
-                        self._client.run(imports.digests, paths, workers=[address])[address]
-                    )
-        return dict.fromkeys(paths, "unknown")
+    def digests(self, environment: Environment, sources: Iterable[str]) -> dict[str, str]:
+        """The sources' digests, from any worker that has the given environment."""
+        sources = list(sources)
+        for address, workers_environment in self._workers.items():
+            if workers_environment.identity != environment.identity:
+                continue
+            with contextlib.suppress(OSError):  # The worker has just gone.
+                replies = self._client.run(imports.digests, sources, workers=[address])
+                return dict(replies[address])
+        return dict.fromkeys(sources, "unknown")
 
-    def run(self, jobs: Iterable[Job]) -> Generator[tuple[Job, Setting, Outcome]]:
-        unsent = iter(jobs)
-        waiting = deque[Job]()
-        losses = Counter[int]()
-        running: dict[str, tuple[Job, str, Setting, Any]] = {}
+    def run(self, jobs: Iterable[Job]) -> Generator[FinishedJob]:
+        """Yield each job as it finishes. A job whose worker is lost is sent to another."""
+        remaining_jobs = iter(jobs)
+        waiting: deque[Job] = deque()
+        running: dict[str, _Task] = {}  # By host.
+        losses: Counter[int] = Counter()
         while True:
-            if not waiting and (following := next(unsent, None)):
-                waiting.append(following)
+            next_job = None if waiting else next(remaining_jobs, None)
+            if next_job:
+                waiting.append(next_job)
             if not waiting and not running:
                 return
-            self._await_workers()
-            idle = [(a, s) for a, s in self._workers.items() if s.host not in running]
-            if waiting and idle:
-                job, (address, where) = waiting.popleft(), idle[0]
-                future = self._client.submit(_run, job, workers=[address], pure=False)
-                running[where.host] = (job, address, where, future)
-                continue
-            time.sleep(_POLL_S)
-            for name, (job, address, where, future) in list(running.items()):
-                if address in self._workers and not future.done():
-                    continue
-                del running[name]
-                if result := self._result(future, address):
-                    yield job, *result
-                    continue
-                losses[job.index] += 1
-                if losses[job.index] < _ATTEMPTS:
-                    waiting.appendleft(job)
-                else:
-                    message = f"its Dask worker was lost {_ATTEMPTS} times"
-                    record = PointRecord(job.point, "killed", where.machine, now(), message)
-                    yield job, where, Outcome(record, {})
 
-    def _result(self, future: Any, address: str) -> tuple[Setting, Outcome] | None:
-        """What the task returned, or nothing if its worker was lost first."""
-        while address in self._workers:
-            try:
-                result: tuple[Setting, Outcome] = future.result(timeout=5)
-                return result
-            except TimeoutError:
-                self._await_workers()
-            except (distributed.KilledWorker, distributed.CancelledError):
-                break
-        future.cancel()
+            self._wait_for_workers()
+            idle_worker = self._worker_outside(busy_hosts=running)
+            if waiting and idle_worker:
+                task = self._submit(waiting.popleft(), idle_worker)
+                running[task.environment.host] = task
+                continue
+
+            time.sleep(_POLL_S)
+            for task in [task for task in running.values() if self._has_ended(task)]:
+                del running[task.environment.host]
+                finished = self._result(task)
+                if finished:
+                    yield finished
+                    continue
+                losses[task.job.index] += 1
+                if losses[task.job.index] < _ATTEMPTS:
+                    waiting.appendleft(task.job)
+                else:
+                    yield _given_up(task)
+
+    def _worker_outside(self, busy_hosts: Container[str]) -> str | None:
+        """The address of a worker on none of these hosts, if there is one."""
+        for address, environment in self._workers.items():
+            if environment.host not in busy_hosts:
+                return address
         return None
 
-    def _await_workers(self) -> None:
-        """Bring the list of workers up to date, and wait a while if there are none."""
-        deadline = time.monotonic() + _WORKERS_S
-        while True:
+    def _submit(self, job: Job, worker_address: str) -> _Task:
+        future = self._client.submit(_run_on_worker, job, workers=[worker_address], pure=False)
+        return _Task(job, worker_address, self._workers[worker_address], future)
+
+    def _has_ended(self, task: _Task) -> bool:
+        return task.worker_address not in self._workers or task.future.done()
+
+    def _result(self, task: _Task) -> FinishedJob | None:
+        """What the task returned, or None if its worker was lost first."""
+        while task.worker_address in self._workers:
             try:
-                addresses = self._client.nthreads()
-            except (OSError, AttributeError, RuntimeError) as error:
-                raise ConnectionError(f"lost the Dask scheduler at {self._address}") from error
-            self._workers = {a: s for a, s in self._workers.items() if a in addresses}
-            for address in addresses.keys() - self._workers.keys():
-                try:
-                    self._workers |= self._client.run(setting, workers=[address])
-                except OSError:
-                    continue  # It has just gone.
-                except ImportError as error:
-                    raise RuntimeError(f"install benchbook on the worker {address}") from error
-            if self._workers:
-                return
+                environment, outcome = task.future.result(timeout=_WAIT_FOR_RESULT_S)
+                return FinishedJob(task.job, environment, outcome)
+            except TimeoutError:
+                self._wait_for_workers()
+            except (distributed.KilledWorker, distributed.CancelledError):
+                break
+        task.future.cancel()
+        return None
+
+    def _wait_for_workers(self) -> None:
+        """Bring the list of workers up to date, and wait a while if there are none."""
+        deadline = time.monotonic() + _WAIT_FOR_WORKERS_S
+        self._update_workers()
+        while not self._workers:
             if time.monotonic() > deadline:
-                raise ConnectionError(
-                    f"the Dask scheduler has had no workers for {_WORKERS_S} s; "
+                raise NoCluster(
+                    f"the Dask scheduler has had no workers for {_WAIT_FOR_WORKERS_S} s; "
                     f"start one on each machine with 'dask worker {self._address}'"
                 )
             time.sleep(_POLL_S)
+            self._update_workers()
+
+    def _update_workers(self) -> None:
+        try:
+            addresses = set(self._client.nthreads())
+        except (OSError, AttributeError, RuntimeError) as error:
+            raise ConnectionError(f"lost the Dask scheduler at {self._address}") from error
+        for address in self._workers.keys() - addresses:
+            del self._workers[address]
+        for address in addresses - self._workers.keys():
+            try:
+                self._workers |= self._client.run(current_environment, workers=[address])
+            except OSError:
+                continue  # It has just gone.
+            except ImportError as error:
+                raise BadInput(f"install benchbook on the worker {address}") from error
 
 
-async def _greet(address: str) -> None:
-    """A client would wait for ever on a port that accepts a connection and says nothing."""
+def _connect(address: str) -> Any:
+    """A Dask client of the scheduler at this address."""
+    try:
+        with ThreadPoolExecutor() as thread:  # A notebook's own thread has an event loop.
+            thread.submit(asyncio.run, _require_scheduler(address)).result()
+        return distributed.Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+    except Exception as error:  # Whatever answers there may send anything.
+        cause = str(error) or "no answer"
+        raise NoCluster(
+            f"cannot reach a Dask scheduler at {address}: {cause}. "
+            "Start one with 'dask scheduler', and pass the address that it prints"
+        ) from None
+
+
+async def _require_scheduler(address: str) -> None:
+    """Ask what is at the address, since a client would wait for ever on a port that is silent."""
     security = distributed.Security().get_connection_args("client")
     async with (
-        asyncio.timeout(_CONNECT_S),
+        asyncio.timeout(CONNECT_TIMEOUT_S),
         distributed.rpc(address, connection_args=security) as peer,
     ):
-        if (kind := (await peer.identity())["type"]) != "Scheduler":
-            raise ValueError(f"that is a {kind}")
+        identity = await peer.identity()
+    if identity["type"] != "Scheduler":
+        raise ValueError(f"that is a {identity['type']}")
 
 
-def _run(job: Job) -> tuple[Setting, Outcome]:
-    """The task. Its child must not inherit the tuning that Dask gives its own workers."""
+def _given_up(task: _Task) -> FinishedJob:
+    record = PointRecord(
+        task.job.point,
+        status="killed",
+        machine=task.environment.machine,
+        measured_at=now(),
+        message=f"its Dask worker was lost {_ATTEMPTS} times",
+    )
+    return FinishedJob(task.job, task.environment, Outcome(record, sources={}))
+
+
+# The rest runs in the Dask workers.
+
+
+def _run_on_worker(job: Job) -> tuple[Environment, Outcome]:
     worker: Any = distributed.get_worker()
-    key = worker.get_current_task()
+    task_key = worker.get_current_task()
 
-    def abandoned() -> bool:
-        return getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled"
+    def is_abandoned() -> bool:
+        task = worker.state.tasks.get(task_key)
+        return task is None or task.state == "cancelled"
 
+    with _machine_lock(is_abandoned):
+        environment = current_environment()
+        removed_variables = dict.fromkeys(_dasks_tuning_variables())
+        outcome = run_point(job, environment.machine, removed_variables, is_abandoned)
+    return environment, outcome
+
+
+def _dasks_tuning_variables() -> list[str]:
+    """The variables with which Dask tunes its own workers, and that a point must not inherit."""
     tuning = dask.config.get("distributed.nanny.pre-spawn-environ", {})
-    changes = dict.fromkeys(name for name in tuning if not name.endswith("_NUM_THREADS"))
+    # The point's process is given thread counts of its own.
+    names = [name for name in tuning if not name.endswith("_NUM_THREADS")]
     if os.environ.get("PYTHONHASHSEED") == _DASKS_HASH_SEED:
-        changes["PYTHONHASHSEED"] = None
-    with _machine_to_ourselves(abandoned):
-        here = setting()
-        return here, run_point(job, here.machine, changes, abandoned)
+        names.append("PYTHONHASHSEED")
+    return names
 
 
 @contextlib.contextmanager
-def _machine_to_ourselves(abandoned: Callable[[], bool]) -> Iterator[None]:
+def _machine_lock(is_abandoned: Callable[[], bool]) -> Iterator[None]:
     """Keep out other sweeps that share the cluster."""
     while True:
         try:
             lock = system.lock_machine()
             break
         except BlockingIOError:
-            if abandoned():
+            if is_abandoned():
                 raise
-            time.sleep(0.2)
+            time.sleep(_LOCK_POLL_S)
     try:
         yield
     finally:

@@ -15,106 +15,155 @@ from typing import Any
 
 import cloudpickle
 
+from benchbook._measure.check.snapshot import as_array
+from benchbook._measure.imports import top_package
 from benchbook._measure.pickling import importable
 
-_ATOMS = (type(None), bool, int, float, complex, str, type(...), range)
+# The text of these says all that there is to know.
+_ATOMS = (type(None), bool, int, float, complex, str, types.EllipsisType, range)
 # Bookkeeping that differs between runs of the same class definition.
 _CLASS_NOISE = {"__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+_TENSOR_TRAITS = ("device", "requires_grad", "stop_gradient")
+_PICKLE_PROTOCOL = 5
 
 
 def fingerprint(value: object) -> str:
-    return _Walk().digest(value).hex()
+    """A hash that changes when the value, or anything that it refers to, does."""
+    return _Hasher().digest(value).hex()
 
 
-class _Walk:
+class _Hasher:
+    """Hashes a value by its type and the hashes of its parts."""
+
     def __init__(self) -> None:
-        self._open: dict[int, int] = {}
+        # By id, the depth of each value whose parts are being hashed.
+        self._depths: dict[int, int] = {}
         # The value is kept with its digest, so that its id cannot be used again.
-        self._done: dict[int, tuple[object, bytes]] = {}
-        self._importable = functools.cache(importable)
+        self._finished: dict[int, tuple[object, bytes]] = {}
+        self._is_importable = functools.cache(importable)
 
     def digest(self, value: Any) -> bytes:
         if type(value) in _ATOMS:
+            # Python refuses to write a huge integer in decimal.
             text = hex(value) if type(value) is int else repr(value)
-            return hashlib.sha256(text.encode(errors="backslashreplace")).digest()
-        if isinstance(value, bytes | bytearray | pickle.PickleBuffer):
-            raw = value.raw() if isinstance(value, pickle.PickleBuffer) else value
-            return b"b" + hashlib.sha256(raw).digest()
-        if id(value) in self._open:
-            return b"cycle %d" % (len(self._open) - self._open[id(value)])
-        if id(value) not in self._done:
-            self._open[id(value)] = len(self._open)
-            parts = [self.digest(part) for part in self._parts(value)]
-            del self._open[id(value)]
-            if type(value) in (set, frozenset):
-                parts.sort()
-            whole = hashlib.sha256(type(value).__name__.encode() + b"".join(parts)).digest()
-            self._done[id(value)] = (value, whole)
-        return self._done[id(value)][1]
+            return _sha256(text.encode(errors="backslashreplace"))
+        if isinstance(value, pickle.PickleBuffer):
+            return b"b" + _sha256(value.raw())
+        if isinstance(value, bytes | bytearray):
+            return b"b" + _sha256(value)
+        if id(value) in self._depths:
+            levels_up = len(self._depths) - self._depths[id(value)]
+            return b"cycle %d" % levels_up
+        if id(value) not in self._finished:
+            self._finished[id(value)] = (value, self._digest_of_parts(value))
+        _, digest = self._finished[id(value)]
+        return digest
+
+    def _digest_of_parts(self, value: Any) -> bytes:
+        self._depths[id(value)] = len(self._depths)
+        digests = [self.digest(part) for part in self._parts(value)]
+        del self._depths[id(value)]
+        if type(value) in (set, frozenset):
+            digests.sort()
+        return _sha256(type(value).__name__.encode() + b"".join(digests))
 
     def _parts(self, value: Any) -> list[Any]:
         if type(value) in (list, tuple, set, frozenset):
             return list(value)
         if type(value) in (dict, types.MappingProxyType):
-            return [part for item in value.items() for part in item]
+            return [part for key_and_item in value.items() for part in key_and_item]
         if isinstance(value, types.ModuleType):
-            if self._importable(value.__name__):
-                return [value.__name__]
-            return [{k: v for k, v in vars(value).items() if not k.startswith("__")}]
-        if isinstance(value, types.CodeType):
-            names = (value.co_names, value.co_varnames, value.co_freevars)
-            shape = (value.co_argcount, value.co_kwonlyargcount, value.co_flags)
-            return [value.co_code, value.co_consts, value.co_exceptiontable, names, shape]
-        if self._by_name(value):
+            return self._module_parts(value)
+        if self._is_found_by_name(value):
             return [value.__module__, value.__qualname__]
-        if isinstance(value, types.FunctionType):
-            used = {
-                n: value.__globals__[n] for n in _globals(value.__code__) if n in value.__globals__
-            }
-            defaults = (value.__defaults__, value.__kwdefaults__)
-            return [value.__code__, defaults, value.__closure__, used, vars(value)]
-        if isinstance(value, types.CellType):
-            return [value.cell_contents] if value != types.CellType() else []
-        if isinstance(value, type):
-            body = {k: v for k, v in vars(value).items() if k not in _CLASS_NOISE}
-            return [value.__qualname__, value.__bases__, body]
-        if isinstance(value, functools._lru_cache_wrapper):
-            return [value.__wrapped__]
-        if type(value).__module__.partition(".")[0] in ("torch", "paddle") and hasattr(
-            value, "numpy"
-        ):
-            # A tensor's pickle holds its address.
-            from benchbook._measure.check.snapshot import as_array
+        return _parts_by_value(value)
 
-            traits = ("device", "requires_grad", "stop_gradient")
-            layout = (
-                value.stride() if getattr(value, "layout", None) and not value.is_sparse else ()
-            )
-            return [as_array(value), tuple(layout), [str(getattr(value, t, "")) for t in traits]]
-        reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
-        reduced = reducer(value) if reducer else value.__reduce_ex__(5)
-        if isinstance(reduced, str):
-            return [reduced]
-        return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    def _module_parts(self, module: types.ModuleType) -> list[Any]:
+        if self._is_importable(module.__name__):
+            return [module.__name__]
+        members = {name: item for name, item in vars(module).items() if not name.startswith("__")}
+        return [members]
 
-    def _by_name(self, value: Any) -> bool:
-        module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
+    def _is_found_by_name(self, value: Any) -> bool:
+        """Whether the value is a function or a class that another process could import."""
+        module = getattr(value, "__module__", None)
+        name = getattr(value, "__qualname__", None)
         if not (callable(value) and isinstance(module, str) and isinstance(name, str)):
             return False
-        if not self._importable(module):
+        if not self._is_importable(module):
             return False
-        if module == "builtins" and isinstance(value, type):
+        if module == "builtins" and isinstance(value, type):  # Not all of them are named there.
             return True
-        found: object = sys.modules[module]
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        return found is value
+        named: object = sys.modules[module]
+        for attribute in name.split("."):
+            named = getattr(named, attribute, None)
+        return named is value
 
 
-def _globals(code: types.CodeType) -> Iterator[str]:
+def _parts_by_value(value: Any) -> list[Any]:
+    """The parts of code that cannot be imported, or of any other object."""
+    if isinstance(value, types.CodeType):
+        return _code_parts(value)
+    if isinstance(value, types.FunctionType):
+        return _function_parts(value)
+    if isinstance(value, types.CellType):
+        is_empty = value == types.CellType()
+        return [] if is_empty else [value.cell_contents]
+    if isinstance(value, type):
+        body = {name: item for name, item in vars(value).items() if name not in _CLASS_NOISE}
+        return [value.__qualname__, value.__bases__, body]
+    if isinstance(value, functools._lru_cache_wrapper):
+        return [value.__wrapped__]
+    if _is_tensor(value):  # Its pickle would hold its address.
+        return _tensor_parts(value)
+    return _pickled_parts(value)
+
+
+def _code_parts(code: types.CodeType) -> list[Any]:
+    names = (code.co_names, code.co_varnames, code.co_freevars)
+    signature = (code.co_argcount, code.co_kwonlyargcount, code.co_flags)
+    return [code.co_code, code.co_consts, code.co_exceptiontable, names, signature]
+
+
+def _function_parts(function: types.FunctionType) -> list[Any]:
+    namespace = function.__globals__
+    used_globals = {
+        name: namespace[name] for name in _global_names(function.__code__) if name in namespace
+    }
+    defaults = (function.__defaults__, function.__kwdefaults__)
+    return [function.__code__, defaults, function.__closure__, used_globals, vars(function)]
+
+
+def _global_names(code: types.CodeType) -> Iterator[str]:
+    """The globals that the code reads, with those of the functions and classes within it."""
     for instruction in dis.get_instructions(code):
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             yield instruction.argval
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _globals(constant)
+            yield from _global_names(constant)
+
+
+def _is_tensor(value: Any) -> bool:
+    library = top_package(type(value).__module__)
+    return library in ("torch", "paddle") and hasattr(value, "numpy")
+
+
+def _tensor_parts(tensor: Any) -> list[Any]:
+    has_strides = getattr(tensor, "layout", None) and not tensor.is_sparse
+    strides = tuple(tensor.stride()) if has_strides else ()
+    traits = [str(getattr(tensor, trait, "")) for trait in _TENSOR_TRAITS]
+    return [as_array(tensor), strides, traits]
+
+
+def _pickled_parts(value: Any) -> list[Any]:
+    """The parts that pickle would rebuild the object from."""
+    reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
+    reduced = reducer(value) if reducer else value.__reduce_ex__(_PICKLE_PROTOCOL)
+    if isinstance(reduced, str):  # The name of a global.
+        return [reduced]
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+
+
+def _sha256(data: bytes | bytearray | memoryview) -> bytes:
+    return hashlib.sha256(data).digest()

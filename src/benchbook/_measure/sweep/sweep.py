@@ -6,7 +6,7 @@ import itertools
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
@@ -25,7 +25,7 @@ from benchbook._report.results import Comparison, Sweep
 if TYPE_CHECKING:
     from benchbook._measure.sweep.cluster import Cluster
 
-_RESERVED = ("status", "message", "machine", "measured_at", "reused")
+_RESERVED_COLUMNS = ("status", "message", "machine", "measured_at", "reused")
 
 
 def grid(**axes: Iterable[Any]) -> list[dict[str, Any]]:
@@ -33,14 +33,16 @@ def grid(**axes: Iterable[Any]) -> list[dict[str, Any]]:
 
     The last axis varies fastest.
     """
-    lists = []
+    values_by_axis = []
     for name, values in axes.items():
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise TypeError(f"grid needs a list of values for {name}: write {name}=[{values!r}]")
-        lists.append(list(values))
-        if not lists[-1]:
+        listed = list(values)
+        if not listed:
             raise ValueError(f"grid has no values for {name}")
-    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*lists)]
+        values_by_axis.append(listed)
+    combinations = itertools.product(*values_by_axis)
+    return [dict(zip(axes, combination, strict=True)) for combination in combinations]
 
 
 def sweep(
@@ -62,18 +64,18 @@ def sweep(
     :param timeout: Seconds that one point may take.
     :param scheduler: The address of a Dask scheduler, to run the points on its workers.
     """
-    checked = _checked(study, points)
+    if not callable(study):
+        raise TypeError(f"study must be a function, not {type(study).__name__}")
+    listed_points = _as_dicts(points)
+    for names in {tuple(point) for point in listed_points}:
+        _require_parameters(study, names)
     if timeout is not None:
         require_seconds("timeout", timeout)
-    ordered = run_points(study, checked, store, timeout, scheduler)
-    for record in ordered:
-        label = ", ".join(f"{name}={value!r}" for name, value in record.point.items())
-        for surprise in record.surprises():
-            warning = ResultWarning(f"point ({label}): {surprise}")
-            if record.trace:
-                warning.add_note(record.trace)
-            warnings.warn(warning, stacklevel=2)
-    return Sweep(SweepRecord(ordered))
+
+    records = run_points(study, listed_points, store, timeout, scheduler)
+    for record in records:
+        _warn_of_surprises(record)
+    return Sweep(SweepRecord(records))
 
 
 def run_points(
@@ -84,73 +86,106 @@ def run_points(
     scheduler: str | None,
 ) -> list[PointRecord]:
     """Each point's record, from the store or else from a fresh process."""
-    records: dict[int, PointRecord] = {}
+    name = getattr(study, "__name__", "sweep")
     with contextlib.ExitStack() as stack:
-        site = _site(scheduler, stack)
-        kept = None if store is None else Store(store, site.digests)
-        keys = _keys(study, points) if kept else []
-        if kept:
-            for index, key in enumerate(keys):
-                if found := next(filter(None, (kept.get(key, s) for s in site.settings)), None):
-                    records[index] = found
-        jobs = (
-            Job(index, plain(points[index]), pickling.pack(study, points[index]), timeout)
-            for index in sorted(set(range(len(points))) - records.keys())
-        )
-        name = getattr(study, "__name__", "sweep")
-        hidden = len(records) == len(points) or not progress.is_wanted()
-        bar = tqdm(
-            desc=name,
-            initial=len(records),
-            total=len(points),
-            unit="point",
-            leave=False,
-            disable=hidden,
-        )
-        stack.enter_context(bar)
-        outcomes = stack.enter_context(contextlib.closing(site.run(jobs)))
+        machines = stack.enter_context(_machines(scheduler))
+        opened_store = None
+        keys: list[str] = []
+        records: dict[int, PointRecord] = {}
+        if store is not None:
+            opened_store = Store(store, machines.digests)
+            keys = _store_keys(study, points)
+            records = _stored_records(opened_store, keys, machines)
+
+        missing = [index for index in range(len(points)) if index not in records]
+        # A point may hold large arguments, so each is pickled only when its turn comes.
+        jobs = (_job(study, index, points[index], timeout) for index in missing)
+        bar = stack.enter_context(_progress_bar(name, done=len(records), total=len(points)))
+        finished_jobs = stack.enter_context(contextlib.closing(machines.run(jobs)))
         while len(records) < len(points):
             with stage(f"running {name}, {len(records) + 1} of {len(points)}"):
-                job, setting, outcome = next(outcomes)
-            if kept:
-                kept.put(keys[job.index], setting, outcome)
+                job, environment, outcome = next(finished_jobs)
+            if opened_store:
+                opened_store.put(keys[job.index], environment, outcome)
             records[job.index] = outcome.record
             bar.update()
-
     return [records[index] for index in range(len(points))]
 
 
-def _checked(study: Callable[..., Any], points: Iterable[Any]) -> list[dict[str, Any]]:
-    if not callable(study):
-        raise TypeError(f"study must be a function, not {type(study).__name__}")
+def _as_dicts(points: object) -> list[dict[str, Any]]:
     listed = list(points) if isinstance(points, Iterable) else [points]
     if not all(isinstance(point, Mapping) for point in listed):
         raise TypeError("points must be a list of dicts, such as grid(layers=[1, 2])")
-    for names in {tuple(point) for point in listed}:
-        if taken := [name for name in names if name in _RESERVED]:
-            raise ValueError(f"the table has its own column {taken[0]!r}; rename that parameter")
-        try:
-            inspect.signature(study, follow_wrapped=False).bind(**dict.fromkeys(names))
-        except TypeError as error:
-            raise TypeError(f"the study cannot take the parameters {names}: {error}") from None
-        except ValueError:
-            break  # A built-in with no signature to check.
     return [dict(point) for point in listed]
 
 
-def _site(scheduler: str | None, stack: contextlib.ExitStack) -> "ThisMachine | Cluster":
+def _require_parameters(study: Callable[..., Any], names: tuple[str, ...]) -> None:
+    """Refuse names that the table already has, or that the study does not take."""
+    taken = [name for name in names if name in _RESERVED_COLUMNS]
+    if taken:
+        raise ValueError(f"the table has its own column {taken[0]!r}; rename that parameter")
+    try:
+        signature = inspect.signature(study, follow_wrapped=False)
+    except ValueError:  # A built-in may have no signature to check.
+        return
+    try:
+        signature.bind(**dict.fromkeys(names))
+    except TypeError as error:
+        raise TypeError(f"the study cannot take the parameters {names}: {error}") from None
+
+
+def _warn_of_surprises(record: PointRecord) -> None:
+    label = ", ".join(f"{name}={value!r}" for name, value in record.point.items())
+    for surprise in record.surprises():
+        warning = ResultWarning(f"point ({label}): {surprise}")
+        if record.trace:
+            warning.add_note(record.trace)
+        warnings.warn(warning, stacklevel=3)
+
+
+@contextlib.contextmanager
+def _machines(scheduler: str | None) -> Iterator["ThisMachine | Cluster"]:
+    """What runs the points: the scheduler's cluster, or else this machine."""
     if scheduler is None:
-        return ThisMachine()
-    from benchbook._measure.sweep.cluster import Cluster
+        yield ThisMachine()
+        return
+    from benchbook._measure.sweep.cluster import Cluster  # It needs the 'cluster' extra.
 
-    return stack.enter_context(contextlib.closing(Cluster(scheduler)))
+    with contextlib.closing(Cluster(scheduler)) as cluster:
+        yield cluster
 
 
-def _keys(study: Callable[..., Any], points: list[dict[str, Any]]) -> list[str]:
-    pickling.pack(study, {})  # What cannot be sent gets its clear error here.
-    code, seen, keys = fingerprint(study), Counter[str](), []
+def _store_keys(study: Callable[..., Any], points: list[dict[str, Any]]) -> list[str]:
+    """A key for each point, from the study's code and the point's parameters."""
+    pickling.pack(study, {})  # A study that cannot be sent gets its clear error here.
+    code = fingerprint(study)
+    repeats: Counter[str] = Counter()
+    keys = []
     for point in points:
         parameters = fingerprint(sorted(point.items()))
-        seen[parameters] += 1  # A repeated point is a measurement of its own.
-        keys.append(f"{code} {parameters} {seen[parameters]}")
+        repeats[parameters] += 1  # A repeated point is a measurement of its own.
+        keys.append(f"{code} {parameters} {repeats[parameters]}")
     return keys
+
+
+def _stored_records(
+    store: Store, keys: list[str], machines: "ThisMachine | Cluster"
+) -> dict[int, PointRecord]:
+    """The records that can be reused, by their points' places in the sweep."""
+    records = {}
+    for index, key in enumerate(keys):
+        record = store.get(key, machines.environments)
+        if record:
+            records[index] = record
+    return records
+
+
+def _job(
+    study: Callable[..., Any], index: int, point: dict[str, Any], timeout: float | None
+) -> Job:
+    return Job(index, plain(point), pickled_call=pickling.pack(study, point), timeout=timeout)
+
+
+def _progress_bar(name: str, done: int, total: int) -> "tqdm[Any]":
+    is_hidden = done == total or not progress.is_wanted()
+    return tqdm(desc=name, initial=done, total=total, unit="point", leave=False, disable=is_hidden)
