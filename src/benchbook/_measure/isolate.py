@@ -4,7 +4,8 @@ import pickle
 import traceback
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 
@@ -17,6 +18,17 @@ from benchbook._process.worker import Worker
 _T = TypeVar("_T")
 
 
+@dataclass
+class _Reply:
+    """How the call ended in the other process."""
+
+    #: The function's value or, if there is a traceback, its exception.
+    pickled: bytes
+    traceback: str | None = None
+    sources: set[str] = field(default_factory=set)
+    result_warnings: list[str] = field(default_factory=list)
+
+
 def isolate(function: Callable[..., _T], /, **kwargs: Any) -> _T:
     """Call ``function(**kwargs)`` once in a fresh process, and return its value.
 
@@ -26,41 +38,53 @@ def isolate(function: Callable[..., _T], /, **kwargs: Any) -> _T:
     """
     if not callable(function):
         raise TypeError(f"isolate needs a function to call, not {type(function).__name__}")
-    packed = pickling.pack(function, kwargs)
+    pickled_call = pickling.pack(function, kwargs)
     try:
-        with scratch() as folder, Worker(default_threads(), folder, None, {}) as worker:
-            (reply, trace, loaded), surprises = worker.call(_call_and_listen, packed)
+        with (
+            scratch() as folder,
+            Worker(default_threads(), folder, timeout=None, changes={}) as worker,
+        ):
+            reply: _Reply = worker.call(_call_and_record_warnings, pickled_call)
     except Failure as failure:
         raise RuntimeError(str(failure)) from None
-    imports.from_workers |= loaded
-    for surprise in surprises:
-        warnings.warn(surprise, ResultWarning, stacklevel=2)
-    value: Any = pickle.loads(reply)
-    if trace:
-        value.add_note(f"In the isolated process:\n{trace}")
-        raise value
-    return value  # type: ignore[no-any-return]
+
+    imports.from_workers |= reply.sources
+    for message in reply.result_warnings:
+        warnings.warn(message, ResultWarning, stacklevel=2)
+    if reply.traceback:
+        error = pickle.loads(reply.pickled)
+        error.add_note(f"In the isolated process:\n{reply.traceback}")
+        raise error
+    return cast(_T, pickle.loads(reply.pickled))
 
 
-def _call_and_listen(packed: bytes) -> tuple[tuple[bytes, str, set[str]], list[str]]:
-    """The call's outcome, and the text of each ``ResultWarning`` that it gave."""
+def _call_and_record_warnings(pickled_call: bytes) -> _Reply:
     with warnings.catch_warnings(record=True) as caught:
-        outcome = _call(packed)
-    return outcome, [str(each.message) for each in caught if each.category is ResultWarning]
+        reply = _call(pickled_call)
+    for warning in caught:
+        if warning.category is ResultWarning:
+            reply.result_warnings.append(str(warning.message))
+    return reply
 
 
-def _call(packed: bytes) -> tuple[bytes, str, set[str]]:
-    """The value or the exception, and the traceback if it is that."""
-    function, kwargs = pickle.loads(packed)
+def _call(pickled_call: bytes) -> _Reply:
+    function, kwargs = pickle.loads(pickled_call)
     try:
         value = function(**kwargs)
     except Exception as error:
-        try:
-            pickle.loads(reply := cloudpickle.dumps(error))
-        except Exception:  # Not every exception can be rebuilt from its arguments.
-            raise error from None
-        return reply, "".join(traceback.format_exception(error)), set()
+        return _reply_with_error(error)
     try:
-        return cloudpickle.dumps(value), "", imports.loaded()
+        pickled_value = cloudpickle.dumps(value)
     except Exception as error:
         raise TypeError(f"the function's value cannot be sent back: {error}") from None
+    return _Reply(pickled_value, sources=imports.loaded())
+
+
+def _reply_with_error(error: Exception) -> _Reply:
+    try:
+        pickled_error = cloudpickle.dumps(error)
+        pickle.loads(pickled_error)
+    except Exception:
+        # Not every exception can be rebuilt from its arguments. The worker sends such a one's text.
+        raise error from None
+    return _Reply(pickled_error, traceback="".join(traceback.format_exception(error)))

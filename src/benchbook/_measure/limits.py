@@ -15,9 +15,15 @@ import numpy as np
 from benchbook._core.threads import default_threads
 from benchbook._process.worker import call_once
 
-_SECONDS, _ARRAY_BYTES = 1.5, 2**29
-# Twelve independent chains fill two pipelined units, and still fit in sixteen registers.
-_FMA = """
+_TRIALS_S = 1.5
+# Far more than a cache holds.
+_ARRAY_MIB = 512
+_MATRIX_SIZE = 2048
+_FMA_STEPS = 10**7
+_COMPILER_FLAGS = ("-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC")
+# A loop of fused multiply-adds, which returns its count of operations. Twelve independent chains
+# fill two pipelined units, and still fit in sixteen registers.
+_FMA_SOURCE = """
 #if defined(__AVX512F__)
 #define LANES 16
 #elif defined(__AVX__)
@@ -51,6 +57,7 @@ class Limits:
     operations: float
     #: Bytes a second, from main memory.
     bandwidth: float
+    #: A sentence on how both were measured.
     method: str
 
     def __str__(self) -> str:
@@ -63,55 +70,92 @@ class Limits:
 def limits() -> Limits:
     """Measure this CPU's attainable float32 rate and memory bandwidth, in a few seconds.
 
-    The rate is that of a loop of multiply-adds or, with no C++ compiler, of NumPy's best product.
+    The rate is that of a loop of multiply-adds or, with no C++ compiler, of NumPy's matrix
+    multiplication.
     """
-    found: Limits = call_once(_measure, timeout=120)
-    return found
+    measured: Limits = call_once(_measure_here, timeout=120)
+    return measured
 
 
 def bandwidth() -> float:
-    """Bytes a second, on the threads that this process was given."""
+    """The bytes a second that this process reads from memory, on the threads that it was given."""
     threads = default_threads()
+    values_each = _ARRAY_MIB * 2**20 // np.dtype(np.uint32).itemsize // threads
+    arrays = [np.ones(values_each, np.uint32) for _ in range(threads)]
+    total_bytes = sum(array.nbytes for array in arrays)
+
     with ThreadPoolExecutor(threads) as pool:  # NumPy releases the GIL.
-        parts = [np.ones(_ARRAY_BYTES // 4 // threads, np.uint32) for _ in range(threads)]
-        size = sum(part.nbytes for part in parts)
-        return _best(lambda: size * all(list(pool.map(np.max, parts))))
+
+        def read_arrays() -> int:
+            list(pool.map(np.max, arrays))
+            return total_bytes
+
+        return _best_rate(read_arrays)
 
 
-def _measure() -> Limits:
-    threads, read = default_threads(), bandwidth()
-    with ThreadPoolExecutor(threads) as pool:  # So does ctypes.
-        if spin := _compiled(tempfile.gettempdir()):
-            how = "a loop of fused multiply-adds on registers"
-            rate = _best(lambda: sum(pool.map(spin, [10**7] * threads)))
-        else:
-            how = "NumPy's product of 2,048 × 2,048 matrices, as there is no C++ compiler"
-            a, b, out = np.ones((3, 2048, 2048), np.float32)
-            rate = _best(lambda: 2 * np.matmul(a, b, out=out).size * len(a))
+def _measure_here() -> Limits:
+    threads = default_threads()
+    bytes_per_s = bandwidth()
+    fma_loop = _compile_fma_loop()
+    if fma_loop:
+        operations_per_s = _fma_rate(fma_loop, threads)
+        arithmetic = "a loop of fused multiply-adds on registers"
+    else:
+        operations_per_s = _matmul_rate()
+        shape = f"{_MATRIX_SIZE:,} × {_MATRIX_SIZE:,}"
+        arithmetic = f"NumPy's product of {shape} matrices, as there is no C++ compiler"
+
+    thread_count = "1 thread" if threads == 1 else f"{threads} threads"
     method = (
-        f"Each is the best trial in {_SECONDS:g} s on {threads} "
-        f"{'thread' if threads == 1 else 'threads'}: {how}, "
-        f"and one read of {_ARRAY_BYTES >> 20} MiB."
+        f"Each is the best trial in {_TRIALS_S:g} s on {thread_count}: {arithmetic}, "
+        f"and one read of {_ARRAY_MIB} MiB."
     )
-    return Limits(rate, read, method)
+    return Limits(operations_per_s, bytes_per_s, method)
 
 
-def _best(work: Callable[[], float]) -> float:
-    """The highest rate of a call that returns how much it did."""
-    best, end = 0.0, time.perf_counter() + _SECONDS
-    while (start := time.perf_counter()) < end:
-        best = max(best, work() / (time.perf_counter() - start))
+def _fma_rate(fma_loop: Callable[[int], int], threads: int) -> float:
+    with ThreadPoolExecutor(threads) as pool:  # ctypes releases the GIL.
+
+        def run_on_every_thread() -> int:
+            loops = [pool.submit(fma_loop, _FMA_STEPS) for _ in range(threads)]
+            return sum(loop.result() for loop in loops)
+
+        return _best_rate(run_on_every_thread)
+
+
+def _matmul_rate() -> float:
+    left, right, result = np.ones((3, _MATRIX_SIZE, _MATRIX_SIZE), np.float32)
+
+    def multiply() -> int:
+        np.matmul(left, right, out=result)
+        return 2 * _MATRIX_SIZE**3
+
+    return _best_rate(multiply)
+
+
+def _best_rate(work: Callable[[], int]) -> float:
+    """The highest rate, over many trials, of a call that returns how much it did."""
+    best = 0.0
+    end = time.perf_counter() + _TRIALS_S
+    while time.perf_counter() < end:
+        start = time.perf_counter()
+        amount = work()
+        best = max(best, amount / (time.perf_counter() - start))
     return best
 
 
-def _compiled(folder: str) -> Callable[[int], int] | None:
-    source, library = Path(folder, "fma.cpp"), Path(folder, "fma.so")
-    source.write_text(_FMA)
-    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-o"]
+def _compile_fma_loop() -> Callable[[int], int] | None:
+    """The loop as a Python function, or None if it cannot be compiled here."""
+    folder = Path(tempfile.gettempdir())  # A worker has its own, which is removed after it.
+    source = folder / "fma.cpp"
+    library = folder / "fma.so"
+    source.write_text(_FMA_SOURCE)
+    compiler = os.environ.get("CXX", "g++")
     try:
-        subprocess.run([os.environ.get("CXX", "g++"), *flags, library, source], check=True)
-        spin = ctypes.CDLL(str(library)).spin
+        subprocess.run([compiler, *_COMPILER_FLAGS, "-o", library, source], check=True)
+        fma_loop = ctypes.CDLL(str(library)).spin
     except (OSError, AttributeError, subprocess.CalledProcessError):
         return None
-    spin.argtypes, spin.restype = [ctypes.c_longlong], ctypes.c_longlong
-    return spin
+    fma_loop.argtypes = [ctypes.c_longlong]
+    fma_loop.restype = ctypes.c_longlong
+    return fma_loop
