@@ -1,5 +1,6 @@
 """The race in MKL's first call is rare, so these tests force its outcome instead."""
 
+import multiprocessing
 import os
 from types import SimpleNamespace
 
@@ -10,44 +11,65 @@ import benchbook as bb
 
 ANGLES = np.arange(8192, dtype=np.float32) / 32
 COSINES = np.cos(ANGLES.astype(np.float64))
+FULL_PRECISION = 1e-6
 
 
-def cosines_after_losing_the_race():
+def error_after_losing_the_race():
     """MKL reads this variable as it detects the CPU, and 9 is what the losing thread sees."""
     import torch
 
     os.environ["MKL_VML_DEBUG_CPU_TYPE"] = "9"
-    return torch.from_numpy(ANGLES).cos().numpy()
-
-
-def worst_error(cosines):
+    cosines = torch.from_numpy(ANGLES).cos().numpy()
     return np.abs(cosines - COSINES).max()
 
 
-@pytest.fixture(scope="module", autouse=True)
-def only_where_the_race_can_be_lost():
-    if worst_error(bb.isolate(cosines_after_losing_the_race)) < 1e-6:
-        pytest.skip("this PyTorch has no imprecise kernel to choose")
+def error_of_a_candidate():
+    errors = []
+    bb.compare({"cos": lambda: errors.append(error_after_losing_the_race())}, 0.01)
+    return errors[0]
 
 
-def test_a_candidates_first_call_has_full_precision():
-    def build():
-        import torch  # noqa: F401
+def error_after_loading_a_model(file):
+    from benchbook._models.loaders import pytorch
 
-        return cosines_after_losing_the_race
-
-    result = bb.compare({"cos": bb.Isolated(build)}, 0.01, reference=COSINES, processes=1)
-    assert result.value("error", candidate="cos") < 1e-6
+    pytorch.load(SimpleNamespace(kind="function", location=file, function="make"))
+    return error_after_losing_the_race()
 
 
-def test_a_models_reference_has_full_precision(tmp_path):
-    file = tmp_path / "identity.py"
+def in_a_fork(function, *arguments):
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=lambda: sender.send(function(*arguments)))
+    process.start()
+    sender.close()
+    process.join()
+    return receiver.recv()
+
+
+def measure_each_error(model_file):
+    """Each case needs an MKL that has made no call. Forks give that for one import of PyTorch."""
+    import torch  # noqa: F401
+
+    return {
+        "unguarded": in_a_fork(error_after_losing_the_race),
+        "candidate": in_a_fork(error_of_a_candidate),
+        "model": in_a_fork(error_after_loading_a_model, model_file),
+    }
+
+
+@pytest.fixture(scope="module")
+def errors(tmp_path_factory):
+    file = tmp_path_factory.mktemp("model") / "identity.py"
     file.write_text("import torch\ndef make(): return torch.nn.Identity(), torch.ones(1)")
+    by_case = bb.isolate(measure_each_error, model_file=file)
+    if by_case["unguarded"] < FULL_PRECISION:
+        pytest.skip("this PyTorch has no imprecise kernel to choose")
+    return by_case
 
-    def load_and_compute():
-        from benchbook._models.loaders import pytorch
 
-        pytorch.load(SimpleNamespace(kind="function", location=file, function="make"))
-        return cosines_after_losing_the_race()
+def test_a_candidates_first_call_has_full_precision(errors):
+    assert errors["candidate"] < FULL_PRECISION
 
-    assert worst_error(bb.isolate(load_and_compute)) < 1e-6
+
+def test_a_models_reference_has_full_precision(errors):
+    assert errors["model"] < FULL_PRECISION

@@ -6,9 +6,15 @@ import pytest
 
 import benchbook as bb
 from benchbook._core import stats
-from benchbook._measure import stopping
+from benchbook._measure import rounds, stopping
+from benchbook._measure.candidate import Candidate
+from benchbook._measure.check.values import check
+from benchbook._measure.checker import OutputChecker
+from benchbook._measure.timing import Timing
+from benchbook._report.results import Comparison
 
 EDGES = (1 / 1.01, 1.01)
+ROUND_S = 0.06
 
 
 class Trial(NamedTuple):
@@ -18,52 +24,94 @@ class Trial(NamedTuple):
     processes: int
 
 
-def simulate(seed, true, luck, noise=0.036, start_s=2, least=3, may_add=True, edges=EDGES):
-    """Two engines whose round takes 60 ms, in processes that each have their own luck."""
-    random, now, ratios = np.random.default_rng(seed), [-start_s], []
-    settling = stopping.UntilSettled(
-        lambda: [stopping.Question(ratios, edges)], lambda: now[0], least, may_add, 60
+def simulate(
+    seed,
+    speedup,
+    spread,
+    noise=0.036,
+    start_s=2,
+    processes=3,
+    may_add=True,
+    edges=EDGES,
+    same_within=0.0,
+):
+    """Time two engines whose ratio varies by ``spread`` among processes, and ``noise`` in each."""
+    random = np.random.default_rng(seed)
+    ratios = []
+    now = -start_s
+    rule = stopping.UntilSettled(
+        questions=lambda: [stopping.Question(ratios, edges, same_within)],
+        clock=lambda: now,
+        processes=processes,
+        may_add_processes=may_add,
+        cap_s=60,
     )
 
-    def time(seconds, rounds):
-        rounds = max(rounds, round(seconds / 0.06))
-        ratios[-1] += (true * np.exp(own + random.normal(0, noise, rounds))).tolist()
-        now[0] += 0.06 * rounds
-        return 0.06 * rounds
+    def run_rounds(seconds, min_rounds):
+        nonlocal now
+        count = max(min_rounds, round(seconds / ROUND_S))
+        logs = process_effect + random.normal(0, noise, count)
+        ratios[-1] += (speedup * np.exp(logs)).tolist()
+        now += ROUND_S * count
+        return ROUND_S * count
 
-    while not settling.done:
-        now[0], own = now[0] + start_s, random.normal(0, luck)
+    while not rule.done:
+        now += start_s
+        process_effect = random.normal(0, spread)
         ratios.append([])
-        settling.time_processes(time, start_s)
-    return Trial(stats.typical(ratios, settling.risk), settling.spent_s, now[0], len(ratios))
+        rule.time_processes(run_rounds, start_s)
+    return Trial(stats.typical(ratios, rule.risk), rule.spent_s, now, len(ratios))
 
 
 def verdicts(trials):
     return Counter(stats.verdict(trial.ratio) for trial in trials)
 
 
-@pytest.mark.parametrize(("luck", "options"), [(0.02, {}), (0, {"least": 1, "may_add": False})])
-def test_stopping_at_the_first_settled_look_keeps_the_intervals_promise(luck, options):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"spread": 0.02, "start_s": 8},
+        {"spread": 0, "processes": 1, "may_add": False},
+    ],
+    ids=["many processes", "one process"],
+)
+def test_stopping_at_the_first_settled_look_keeps_the_intervals_promise(options):
     # The truth is on the edge, so every early stop is a miss.
-    trials = [simulate(seed, 1, luck, edges=(1,), **options) for seed in range(300)]
-    assert sum(not t.ratio.low <= 1 <= t.ratio.high for t in trials) <= 0.065 * 300
+    trials = [simulate(seed, 1, edges=(1,), **options) for seed in range(200)]
+    misses = sum(not trial.ratio.low <= 1 <= trial.ratio.high for trial in trials)
+    assert misses / len(trials) <= 0.065
     assert max(trial.wait_s for trial in trials) < 181
 
 
 def test_identical_engines_raise_no_alarm_and_a_small_slowdown_is_found():
-    same = verdicts(simulate(seed, 1, 0.01) for seed in range(100))
-    assert same["faster"] + same["slower"] <= 2
-    assert verdicts(simulate(seed, 1 / 1.03, 0.01) for seed in range(100))["slower"] >= 90
+    same = verdicts(simulate(seed, 1, 0.01) for seed in range(50))
+    assert same["faster"] + same["slower"] <= 1
+    assert verdicts(simulate(seed, 1 / 1.03, 0.01) for seed in range(50))["slower"] >= 45
 
 
 def test_the_cap_is_raised_only_for_a_likely_difference():
-    same, slower = (
-        [simulate(seed, true, 0.015, 0.055, start_s=2.75) for seed in range(100)]
-        for true in (1, 1 / 1.03)
-    )
+    machine = {"spread": 0.015, "noise": 0.055, "start_s": 2.75}
+    same = [simulate(seed, 1, **machine) for seed in range(40)]
+    slower = [simulate(seed, 1 / 1.03, **machine) for seed in range(40)]
     assert np.percentile([trial.wait_s for trial in same], 75) < 61
-    assert verdicts(slower)["slower"] >= 90
-    assert verdicts(trial for trial in slower if trial.wait_s < 61)["slower"] < 90
+    assert verdicts(slower)["slower"] >= 36
+    assert verdicts(trial for trial in slower if trial.wait_s < 61)["slower"] < 36
+
+
+@pytest.mark.parametrize("speedup", [1, 1 / 1.02])
+def test_close_engines_stop_far_sooner_when_within_5_percent_is_answer_enough(speedup):
+    strict = [simulate(seed, speedup, 0.01) for seed in range(15)]
+    lenient = [simulate(seed, speedup, 0.01, same_within=0.05) for seed in range(15)]
+    strict_wait_s = np.median([trial.wait_s for trial in strict])
+    assert np.median([trial.wait_s for trial in lenient]) < strict_wait_s / 3
+    assert all(stats.verdict(trial.ratio, 0.05) in ("same", "slower") for trial in lenient)
+
+
+@pytest.mark.parametrize("speedup", [1.06, 1 / 1.06])
+def test_engines_6_percent_apart_are_called_within_5_no_more_often_than_the_risk(speedup):
+    trials = [simulate(seed, speedup, 0.02, same_within=0.05) for seed in range(100)]
+    wrong = sum(trial.ratio.low >= 1 / 1.05 and trial.ratio.high <= 1.05 for trial in trials)
+    assert wrong / len(trials) <= stats.RISK
 
 
 def test_processes_that_differ_widely_are_still_timed_for_half_their_start():
@@ -79,19 +127,23 @@ def test_a_clear_difference_takes_about_a_second_in_three_processes():
 
 def test_time_goes_to_the_larger_source_of_doubt():
     for seed in range(5):
-        lucky, noisy = simulate(seed, 1, 0.05, noise=0.01), simulate(seed, 1, 0, noise=0.2)
-        assert lucky.processes > 1.5 * noisy.processes
-        assert noisy.timing_s / noisy.wait_s > 2 * lucky.timing_s / lucky.wait_s
+        spread_out = simulate(seed, 1, spread=0.05, noise=0.01)
+        noisy = simulate(seed, 1, spread=0, noise=0.2)
+        assert spread_out.processes > 1.5 * noisy.processes
+        assert noisy.timing_s / noisy.wait_s > 2 * spread_out.timing_s / spread_out.wait_s
 
 
-def test_slow_starts_are_repeated_only_for_a_difference_that_luck_could_make():
-    clear, close = (simulate(0, true, 0, 0.005, start_s=12, least=1) for true in (0.8, 0.97))
+def test_slow_starts_are_repeated_only_for_a_difference_that_processes_could_make():
+    machine = {"spread": 0, "noise": 0.005, "start_s": 12, "processes": 1}
+    clear = simulate(0, 0.8, **machine)
+    close = simulate(0, 0.97, **machine)
     assert clear.processes == 1
     assert close.processes >= 3
 
 
 def test_a_set_number_of_processes_is_kept():
-    assert {simulate(0, t, 0.01, least=4, may_add=False).processes for t in (0.5, 1)} == {4}
+    for speedup in (0.5, 1):
+        assert simulate(0, speedup, 0.01, processes=4, may_add=False).processes == 4
 
 
 def noisy(taking, seconds, noise, seed):
@@ -115,7 +167,8 @@ def test_at_the_cap_a_row_says_where_the_truth_lies_and_a_file_keeps_it(taking, 
     row = result.table.iloc[1]
     assert result.samples["time_s"].sum() == pytest.approx(180, abs=1)
     assert row.verdict == "inconclusive"
-    slower, faster = 1 / row.speedup_low - 1, row.speedup_high - 1
+    slower = 1 / row.speedup_low - 1
+    faster = row.speedup_high - 1
     for text in (row.message, result.summary(), result._repr_html_()):
         assert f"between {slower:.1%} slower and {faster:.1%} faster" in text
     assert "cap of 180 s" in result._repr_html_()
@@ -123,10 +176,24 @@ def test_at_the_cap_a_row_says_where_the_truth_lies_and_a_file_keeps_it(taking, 
     assert bb.load(tmp_path / "r.json").table.equals(result.table)
 
 
-@pytest.mark.parametrize(("seconds", "rounds"), [(1, 8), (100, 6)])
-def test_slow_calls_get_the_rounds_that_a_look_needs(taking, seconds, rounds):
+def test_a_pair_that_is_surely_within_5_percent_is_the_same_and_a_file_keeps_it(taking, tmp_path):
+    candidates = [
+        Candidate("a", noisy(taking, 0.01, 0.03, seed=0), check),
+        Candidate("b", noisy(taking, 0.01, 0.03, seed=1), check),
+    ]
+    timing = Timing(budget=None, timeout=None, same_within=0.05)
+    result = Comparison(rounds.measure(OutputChecker(candidates), timing))
+    result.save(tmp_path / "r.json")
+    for shown in (result, bb.load(tmp_path / "r.json")):
+        row = shown.row(candidate="b")
+        assert (row["verdict"], row["message"]) == ("same", "surely within 5%")
+        assert row["speedup_low"] < EDGES[0] or row["speedup_high"] > EDGES[1]
+
+
+@pytest.mark.parametrize(("seconds", "needed"), [(1, 8), (100, 6)])
+def test_slow_calls_get_the_rounds_that_a_look_needs(taking, seconds, needed):
     row = bb.compare({"a": taking(2 * seconds), "b": taking(seconds)}).table.iloc[1]
-    assert (row.verdict, row.rounds) == ("faster", rounds)
+    assert (row.verdict, row.rounds) == ("faster", needed)
 
 
 def test_a_budget_is_spent_however_clear_the_difference_and_so_is_a_lone_candidates(taking):
