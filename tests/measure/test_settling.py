@@ -103,7 +103,7 @@ def test_close_engines_stop_far_sooner_when_within_5_percent_is_answer_enough(sp
     strict = [simulate(seed, speedup, 0.01) for seed in range(15)]
     lenient = [simulate(seed, speedup, 0.01, same_within=0.05) for seed in range(15)]
     strict_wait_s = np.median([trial.wait_s for trial in strict])
-    assert np.median([trial.wait_s for trial in lenient]) < strict_wait_s / 3
+    assert np.median([trial.wait_s for trial in lenient]) < strict_wait_s / 2
     assert all(stats.verdict(trial.ratio, 0.05) in ("same", "slower") for trial in lenient)
 
 

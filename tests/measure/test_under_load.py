@@ -18,7 +18,7 @@ def sleeper(seconds):
 
 def test_workers_run_at_once_and_latency_includes_the_queue():
     layouts = {"one": (1, 1), "four": (4, 1)}
-    capacity, latency = bb.under_load(sleeper(0.0015), layouts, [0.12, 0.5], limit=5, requests=500)
+    capacity, latency = bb.under_load(sleeper(0.0015), layouts, [0.16, 0.5], limit=5, requests=500)
     # Sleeping takes no CPU, so this holds on a busy machine too.
     assert 2 < capacity.row(candidate="four")["speedup"] < 6
     one, four, overloaded, busy = latency.rows()

@@ -112,7 +112,7 @@ def run_points(
     return [records[index] for index in range(len(points))]
 
 
-def _as_dicts(points: object) -> list[dict[str, Any]]:
+def _as_dicts(points: Any) -> list[dict[str, Any]]:
     listed = list(points) if isinstance(points, Iterable) else [points]
     if not all(isinstance(point, Mapping) for point in listed):
         raise TypeError("points must be a list of dicts, such as grid(layers=[1, 2])")
