@@ -51,9 +51,11 @@ class Question:
         return not any(low <= edge <= high for edge in self.edges)
 
     def shows_a_difference(self) -> bool:
-        """Whether the estimate lies outside the edges, sure or not."""
-        median = np.median(np.concatenate(self.ratios))
-        return not min(self.edges) <= median <= max(self.edges)
+        """Whether the estimate, sure or not, lies beyond all that counts as the same."""
+        ends = [*self.edges]
+        if self.same_within:
+            ends += [1 / (1 + self.same_within), 1 + self.same_within]
+        return not min(ends) <= np.median(np.concatenate(self.ratios)) <= max(ends)
 
     def room(self) -> float:
         """How far the interval may reach from the estimate, in logs, and still settle it."""
@@ -150,10 +152,21 @@ class UntilSettled:
             spread = _UNMEASURED_PROCESS_SPREAD if is_only_process and can_add else 0.0
             if self._look(questions, spread):
                 break
-            if can_add:
+            if can_add and not self._one_process_may_do(questions, start_s):
                 return False
             self.spent_s += run_rounds(min(self.spent_s, left_s), 1)
         return True
+
+    def _one_process_may_do(self, questions: list[Question], start_s: float) -> bool:
+        """Whether more rounds in the first process may settle a choice sooner than new ones would.
+
+        It is so where every estimate lies further from its edges than the spread could move it.
+        """
+        if self.processes_used > 1 or self.spent_s >= start_s:
+            return False
+        is_choice = all(question.same_within > stats.BAND for question in questions)
+        spread = math.log1p(_UNMEASURED_PROCESS_SPREAD)
+        return is_choice and all(question.room() > spread for question in questions)
 
     def _can_add_processes(self, left_s: float, start_s: float, rounds: int) -> bool:
         """Whether enough further processes, with two rounds each, fit before the cap."""
