@@ -11,7 +11,7 @@ import benchbook as bb
 from benchbook import page
 from benchbook._core import stats
 from benchbook._models.convert.decoders import FORMATS, build
-from benchbook._models.generate.plan import read_text
+from benchbook._models.generate.text import read_text
 
 MODEL, PROMPT, NEW = "HuggingFaceTB/SmolLM2-135M-Instruct", 128, 32
 FILES = {

@@ -24,9 +24,15 @@ class _Lines(logging.Formatter):
         super().__init__()
         self._command = command
         self._started = time.monotonic()
+        self._last_line_at = self._started
+
+    @property
+    def silence_s(self) -> float:
+        return time.monotonic() - self._last_line_at
 
     def line(self, text: str) -> str:
-        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
+        self._last_line_at = time.monotonic()
+        minutes, seconds = divmod(int(self._last_line_at - self._started), 60)
         return f"{self._command} {minutes}:{seconds:02} {text}"
 
     def format(self, record: logging.LogRecord) -> str:
@@ -34,13 +40,17 @@ class _Lines(logging.Formatter):
 
 
 @contextmanager
-def reporting(command: str, verbose: bool = False) -> Iterator[None]:
+def reporting(
+    command: str, verbose: bool = False, longest_silence_s: float = _LONGEST_SILENCE_S
+) -> Iterator[None]:
     """Report the progress of the work within this. With ``verbose``, write the whole log too."""
     lines = _Lines(command)
     finished = threading.Event()
     shows_new_stages = _is_watched() and not verbose
     reporter = threading.Thread(
-        target=_report_stages, args=(lines, finished, shows_new_stages), daemon=True
+        target=_report_stages,
+        args=(lines, finished, shows_new_stages, longest_silence_s),
+        daemon=True,
     )
     with ExitStack() as stack:
         if verbose:
@@ -76,15 +86,14 @@ def _is_watched() -> bool:
     return hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
 
 
-def _report_stages(lines: _Lines, finished: threading.Event, shows_new_stages: bool) -> None:
+def _report_stages(
+    lines: _Lines, finished: threading.Event, shows_new_stages: bool, longest_silence_s: float
+) -> None:
     last_stage = None
-    last_line_at = time.monotonic()
     while not finished.wait(_POLL_S):
         stage = log.current_stage()
-        is_new = stage != last_stage
-        gap_s = _SHORTEST_GAP_S if is_new and shows_new_stages else _LONGEST_SILENCE_S
-        if time.monotonic() - last_line_at < gap_s:
-            continue
-        print(lines.line(stage if is_new else f"still {stage}"), file=sys.stderr, flush=True)
-        last_stage = stage
-        last_line_at = time.monotonic()
+        if shows_new_stages and stage != last_stage and lines.silence_s >= _SHORTEST_GAP_S:
+            print(lines.line(stage), file=sys.stderr, flush=True)
+            last_stage = stage
+        elif lines.silence_s >= longest_silence_s:
+            print(lines.line(f"still {stage}"), file=sys.stderr, flush=True)

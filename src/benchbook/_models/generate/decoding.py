@@ -52,9 +52,9 @@ class TextDecoding:
             decoding=DECODINGS[variant.name],
             path=path,
             plan=plan,
-            reference=str(self.model.logits_file),
+            logits_file=str(self.model.logits_file),
         )
-        calls = sum(1 + len(passage.steps) for passage in plan.timed)
+        calls = sum(1 + len(sequence.steps) for sequence in plan.timed)
         return Candidate(variant.name, work, builds_concurrently=True, mix=calls)
 
     def checker(self, candidates: list[Candidate]) -> OutputChecker:
@@ -62,11 +62,11 @@ class TextDecoding:
 
     def describe(self, record: ComparisonRecord) -> ComparisonRecord:
         plan = self.model.plan
-        lengths = ", ".join(str(len(passage.prompt)) for passage in plan.timed)
+        lengths = ", ".join(str(len(sequence.prompt)) for sequence in plan.timed)
         return replace(
             record,
             model=self.model.checkpoint.given,
-            digest=joint_digest([self.model.digest, repr(plan.timed)]),
+            digest=joint_digest([self.model.digest, repr(plan.timed_tokens())]),
             inputs=f"prompts of {lengths} tokens",
         )
 
@@ -108,7 +108,7 @@ class _LogitsChecker(OutputChecker):
 
     def check_after_timing(self, candidate: Candidate) -> None:
         scenario = self._scenario
-        timed = np.array(_ask(candidate, DecodingCalls.tops))
+        timed = np.array(_ask(candidate, DecodingCalls.top_logits))
         scored = np.array(scenario.scores[candidate.name].top_logits)
         tolerance = scenario.tolerance
         if candidate.name not in scenario.exact:

@@ -20,9 +20,10 @@ from benchbook._models.endings import warn_of, write_page
 from benchbook._models.engines import DECODINGS
 from benchbook._models.generate.decoding import TextDecoding
 from benchbook._models.generate.language_model import ReferenceWorker
-from benchbook._models.generate.plan import MAX_TOKENS, read_text, require_memory
+from benchbook._models.generate.plan import MAX_TOKENS, require_memory
 from benchbook._models.generate.record import DecoderRecord, GenerationRecord, phases
 from benchbook._models.generate.result import Generation
+from benchbook._models.generate.text import read_text
 from benchbook._models.generate.variants import make_variants, unavailable_engines
 from benchbook._models.loaders.source import Source, identify
 from benchbook._models.quality.output_check import EXACT
@@ -59,13 +60,10 @@ def generate(
     source = _checkpoint(model)
     prompts = options.counts("prompt_tokens", prompt_tokens)
     threads = default_threads() if threads is None else threads
-    arguments.require_count("new_tokens", new_tokens)
+    new_tokens = _token_count(new_tokens, max(prompts))
     arguments.require_count("threads", threads)
     arguments.require_amount("tolerance", tolerance)
     options.require_limits(timeout, budget, tolerance, processes)
-    new_tokens = int(new_tokens)
-    if max(prompts) + new_tokens > MAX_TOKENS:
-        raise BadInput(f"a context of more than {MAX_TOKENS:,} tokens is beyond benchbook's limit")
     chosen = options.named_engines(_usual_engines() if engines is None else engines, timeout)
     text = read_text(inputs, column, encoding, sheet)
     title = "benchbook's own page of prose" if inputs is None else Path(inputs).name
@@ -123,6 +121,14 @@ def _checkpoint(model: str | os.PathLike[str]) -> Source:
         )
     require_extra("torch", "transformers")
     return source
+
+
+def _token_count(new_tokens: int, longest_prompt: int) -> int:
+    """The count of new tokens, if it is whole and leaves the context within the limit."""
+    arguments.require_count("new_tokens", new_tokens)
+    if longest_prompt + new_tokens > MAX_TOKENS:
+        raise BadInput(f"a context of more than {MAX_TOKENS:,} tokens is beyond benchbook's limit")
+    return int(new_tokens)
 
 
 def _usual_engines() -> list[str]:

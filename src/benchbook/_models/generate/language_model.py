@@ -22,7 +22,7 @@ class LanguageModel:
     #: A hash of those files.
     digest: str
     plan: Plan
-    #: The reference's logits for each position of the plan's passages.
+    #: The reference's logits for each position of the plan's sequences.
     logits_file: Path
 
 
@@ -46,13 +46,13 @@ class ReferenceWorker:
             checkpoint = Source("folder", self._ask(ReferenceModel.fetch), self._source.given)
             digest = checkpoint.digest()
         with stage("computing the reference logits"):
-            passages = [plan.scored, *plan.timed]
-            self._ask(ReferenceModel.write, checkpoint.location, passages, logits_file)
+            sequences = [plan.scored, *plan.timed]
+            self._ask(ReferenceModel.write_logits, sequences, logits_file)
         return LanguageModel(checkpoint, digest, plan, logits_file)
 
     def text_of(self, tokens: Sequence[int], before: Sequence[int] = ()) -> str:
         """The text that these tokens add to those ``before``."""
-        return str(self._ask(ReferenceModel.words, tokens, before))
+        return str(self._ask(ReferenceModel.text_of, tokens, before))
 
     def _ask(self, method: Callable[..., Any], *arguments: object) -> Any:
         return self._request(self._worker.ask, method, *arguments)

@@ -4,117 +4,146 @@ import inspect
 import itertools
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from benchbook._core.errors import BadInput
-from benchbook._models.generate.plan import MAX_SCORED, Passage, Plan
+from benchbook._models.generate.plan import MAX_SCORED, Plan, TokenSequence
 from benchbook._models.inputs.text_processor import knows_words
 from benchbook._models.loaders import causal
 from benchbook._models.loaders.checkpoint import Checkpoint
 from benchbook._models.loaders.source import Source
 
-_OPENING = 24
+_OPENING_TOKENS = 24
 _OTHER_WAY = "take another, as generate runs only float models that transformers has code for"
 
 
 class ReferenceModel:
-    """No weight is fetched or loaded before ``write``."""
+    """A language model's config and tokenizer. No weight is fetched before ``fetch``."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._files = source, Checkpoint(source.location, source.given, _OTHER_WAY)
-        with self._files.explained():
-            self._folder = self._files.fetch_settings()
+        self._given = source.given
+        self._checkpoint = Checkpoint(source.location, source.given, _OTHER_WAY)
+        with self._checkpoint.explained():
+            self._folder = self._checkpoint.fetch_settings()
             self._config = causal.read_config(self._folder)
             causal.require_decoder(self._config, source.given)
-            self._outline = causal.outline(self._config)
+            self._weightless = causal.outline(self._config)
 
-    def plan(self, text: str, name: str, prompts: Sequence[int], new_tokens: int) -> Plan:
-        limit, longest = causal.context(self._config), max(prompts)
-        if limit and longest + new_tokens > limit:
-            raise BadInput(
-                f"a prompt of {longest:,} tokens and {new_tokens:,} new ones are beyond the "
-                f"context of {self._source.given}, which holds {limit:,}; lower --prompt-tokens "
-                "or --new-tokens"
-            )
-        rescaled = causal.rescaling_length(self._config)
-        for length in prompts:
-            if rescaled and length <= rescaled < length + new_tokens:
-                raise BadInput(
-                    f"{self._source.given} rescales its positions after {rescaled:,} tokens, which "
-                    f"voids its cache while it decodes from a prompt of {length:,}; choose a "
-                    f"--prompt-tokens above {rescaled:,}, or of at most {rescaled - new_tokens:,}"
-                )
-        tokens = self._tokens(text, name)
-        scored = tokens[: min(filter(None, [MAX_SCORED, limit, rescaled]))]
-        some = f"the first {len(scored):,}" if len(scored) < len(tokens) else f"all {len(tokens):,}"
-        notes = [f"Quality is on {some} tokens of {name}, against eager PyTorch in float32."]
-        if not causal.cache_argument(self._outline):
-            notes.append("This model has no cache, so every token reads the whole text again.")
-        # A longer prompt repeats the text, but not the mark that may open it.
-        long = [tokens[0], *itertools.islice(itertools.cycle(tokens[1:]), longest + new_tokens)]
-        rooms = [len(scored), *(length + new_tokens for length in prompts)]
+    def plan(self, text: str, title: str, prompts: Sequence[int], new_tokens: int) -> Plan:
+        """Choose the tokens of the text to score, and those to time after each length of prompt."""
+        context = causal.context(self._config)
+        rescaling_length = causal.rescaling_length(self._config)
+        for prompt in sorted(prompts, reverse=True):
+            self._require_room(prompt, new_tokens, context, rescaling_length)
+
+        tokens = self._tokenize(text, title)
+        scored = tokens[: min(filter(None, [MAX_SCORED, context, rescaling_length]))]
+        timed = [_timed_sequence(tokens, prompt, new_tokens) for prompt in prompts]
+        lengths = [len(scored), *(sequence.length for sequence in timed)]
+        halfway = [prompt + new_tokens // 2 for prompt in prompts]
         window = getattr(self._config.get_text_config(decoder=True), "sliding_window", None)
         return Plan(
-            Passage(scored[:1], scored[1:-1]),
-            scored[1:],
-            [Passage(long[:n], long[n : n + new_tokens]) for n in prompts],
-            tokens[: min(_OPENING, longest)],
-            sum(weight.numel() for weight in self._outline.parameters()),
-            [causal.cached_values(self._config, n + new_tokens // 2) for n in prompts],
-            sum(causal.cached_values(self._config, room) for room in rooms),
-            notes,
-            window if window and window < max(rooms) else None,
+            scored=TokenSequence(scored[:1], scored[1:-1]),
+            following=scored[1:],
+            timed=timed,
+            opening=tokens[: min(_OPENING_TOKENS, max(prompts))],
+            parameters=sum(weight.numel() for weight in self._weightless.parameters()),
+            cached=[causal.cached_values(self._config, length) for length in halfway],
+            most_cached=sum(causal.cached_values(self._config, length) for length in lengths),
+            notes=self._notes(title, len(scored), len(tokens)),
+            window=window if window and window < max(lengths) else None,
         )
 
     def fetch(self) -> str:
-        """The folder of its files, so that every engine gets the same revision."""
-        self._files.fetch_weights()
+        """Fetch the weights, and return the local folder of all the model's files."""
+        self._checkpoint.fetch_weights()
         return self._folder
 
-    def write(self, folder: str, passages: Sequence[Passage], path: Path) -> None:
-        """Each passage is read whole, with no cache, so that eager's cache is checked too."""
+    def write_logits(self, sequences: Sequence[TokenSequence], path: Path) -> None:
+        """Run each sequence whole, with no KV cache, so that eager's cache is checked too."""
         import torch
 
-        with self._files.explained():
-            model = causal.load(folder)
-        spares = "logits_to_keep" in inspect.signature(model.forward).parameters
+        with self._checkpoint.explained():
+            model = causal.load(self._folder)
+        can_skip_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         with open(path, "wb") as file, torch.no_grad():
-            for passage in passages:
-                ids, kept = torch.tensor([passage.prompt + passage.steps]), len(passage.steps) + 1
-                options = {"logits_to_keep": kept} if spares else {}
-                logits = model(input_ids=ids, use_cache=False, **options).logits[0, -kept:]
+            for sequence in sequences:
+                ids = torch.tensor([sequence.prompt + sequence.steps])
+                positions = len(sequence.steps) + 1  # The prompt's last token, and each step.
+                options = {"logits_to_keep": positions} if can_skip_logits else {}
+                output = model(input_ids=ids, use_cache=False, **options)
+                logits = output.logits[0, -positions:]
                 if not logits.isfinite().all():
-                    raise BadInput(f"{self._source.given} gives NaN or infinite logits in float32")
+                    raise BadInput(f"{self._given} gives NaN or infinite logits in float32")
                 logits.float().numpy().tofile(file)
 
-    def words(self, tokens: Sequence[int], before: Sequence[int] = ()) -> str:
-        """The text that they add, up to the mark that ends it."""
-        tokens = [*itertools.takewhile(lambda token: token != self._tokenizer.eos_token_id, tokens)]
-        start, whole = (
-            str(self._tokenizer.decode(part, skip_special_tokens=True))
-            for part in (list(before), [*before, *tokens])
-        )
-        return whole[len(os.path.commonprefix([start, whole])) :]  # noqa: RUF071
+    def text_of(self, tokens: Sequence[int], before: Sequence[int] = ()) -> str:
+        """The text that the tokens add to those ``before``, up to the token that ends a text."""
+        end = self._tokenizer.eos_token_id
+        kept = list(itertools.takewhile(lambda token: token != end, tokens))
+        start = str(self._tokenizer.decode(list(before), skip_special_tokens=True))
+        whole = str(self._tokenizer.decode([*before, *kept], skip_special_tokens=True))
+        shared = os.path.commonprefix([start, whole])  # noqa: RUF071  It compares characters.
+        return whole.removeprefix(shared)
 
-    def _tokens(self, text: str, name: str) -> list[int]:
+    def _require_room(
+        self, prompt: int, new_tokens: int, context: int | None, rescaling_length: int | None
+    ) -> None:
+        """Refuse a prompt from which the model could not decode so many tokens."""
+        if context and prompt + new_tokens > context:
+            raise BadInput(
+                f"a prompt of {prompt:,} tokens and {new_tokens:,} new ones are beyond the "
+                f"context of {self._given}, which holds {context:,}; lower --prompt-tokens "
+                "or --new-tokens"
+            )
+        if rescaling_length and prompt <= rescaling_length < prompt + new_tokens:
+            raise BadInput(
+                f"{self._given} rescales its positions after {rescaling_length:,} tokens, which "
+                f"voids its cache while it decodes from a prompt of {prompt:,}; choose a "
+                f"--prompt-tokens above {rescaling_length:,}, or of at most "
+                f"{rescaling_length - new_tokens:,}"
+            )
+
+    def _notes(self, title: str, scored: int, available: int) -> list[str]:
+        which = f"the first {scored:,}" if scored < available else f"all {available:,}"
+        notes = [f"Quality is on {which} tokens of {title}, against eager PyTorch in float32."]
+        if not causal.cache_argument(self._weightless):
+            notes.append("This model has no cache, so every token reads the whole text again.")
+        return notes
+
+    def _tokenize(self, text: str, title: str) -> list[int]:
+        tokens: list[int] = self._tokenizer(text, verbose=False)["input_ids"]
+        if len(tokens) < 2:
+            raise BadInput(f"{title} is too short to judge quality on; give a paragraph or more")
+        vocabulary_size = len(self._weightless.get_input_embeddings().weight)
+        if max(tokens) >= vocabulary_size:
+            raise BadInput(
+                f"the tokenizer of {self._given} gives the token {max(tokens):,}, but the model "
+                f"has only {vocabulary_size:,}; put its own tokenizer beside it"
+            )
+        return tokens
+
+    @cached_property
+    def _tokenizer(self) -> Any:
         import transformers
 
-        given = self._source.given
-        lacking = f"{given} has no tokenizer; put its tokenizer.json beside it"
+        lacking = f"{self._given} has no tokenizer; put its tokenizer.json beside it"
         try:
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
                 self._folder, trust_remote_code=False
             )
         except Exception as error:  # Each kind of tokenizer has errors of its own.
-            raise BadInput(f"{lacking} ({' '.join(str(error).split())[:200]})") from None
-        if not knows_words(self._tokenizer):
+            cause = " ".join(str(error).split())[:200]
+            raise BadInput(f"{lacking} ({cause})") from None
+        if not knows_words(tokenizer):
             raise BadInput(lacking)
-        tokens: list[int] = self._tokenizer(text, verbose=False)["input_ids"]
-        if len(tokens) < 2:
-            raise BadInput(f"{name} is too short to judge quality on; give a paragraph or more")
-        if max(tokens) >= (rows := len(self._outline.get_input_embeddings().weight)):
-            raise BadInput(
-                f"the tokenizer of {given} gives the token {max(tokens):,}, but the model has only "
-                f"{rows:,}; put its own tokenizer beside it"
-            )
-        return tokens
+        return tokenizer
+
+
+def _timed_sequence(tokens: list[int], prompt: int, new_tokens: int) -> TokenSequence:
+    """The text's first tokens. A short text is repeated, but not the token that may open it."""
+    repeated = itertools.chain(tokens[:1], itertools.cycle(tokens[1:]))
+    sequence = list(itertools.islice(repeated, prompt + new_tokens))
+    return TokenSequence(sequence[:prompt], sequence[prompt:])

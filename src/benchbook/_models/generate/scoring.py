@@ -10,7 +10,7 @@ from benchbook._core.errors import Failure
 from benchbook._measure.stopwatch import Workload
 from benchbook._models.engines.decoding import Decoder, Decoding
 from benchbook._models.engines.engine import Engine
-from benchbook._models.generate.plan import Passage, Plan
+from benchbook._models.generate.plan import Plan, TokenSequence
 
 # Two logits this close, as a share of their spread, are a tie that rounding may break either way.
 _TIE = 1e-4
@@ -25,54 +25,74 @@ class Score(NamedTuple):
     #: The negative log-likelihood of the token that follows: the engine's, and the reference's.
     loss: float
     right_loss: float
+    #: The engine's largest logit.
     top: float
 
 
 def score(logits: np.ndarray, right: np.ndarray, following: int = 0) -> Score:
+    """Compare an engine's logits with the ``right`` ones, given the token that follows."""
     if not np.isfinite(logits).all():
         raise Failure("mismatch", "its logits hold NaN or infinity")
-    # A constant added to all logits changes nothing, and would hide an error in their norm.
-    got, expected = (x - x.mean(dtype=float) for x in (logits.astype(float), right.astype(float)))
-    q, p = (x - x.max() - np.log(np.exp(x - x.max()).sum()) for x in (got, expected))
+    got = _centred(logits)
+    expected = _centred(right)
     spread = np.std(expected) or 1
+    log_probabilities = _log_softmax(got)
+    right_log_probabilities = _log_softmax(expected)
+    log_ratios = right_log_probabilities - log_probabilities
+    divergence = float(np.sum(np.exp(right_log_probabilities) * log_ratios))
     return Score(
-        float(np.std(got - expected) / spread),
-        bool(expected[got.argmax()] >= expected.max() - _TIE * spread),
-        max(float((np.exp(p) * (p - q)).sum()), 0),
-        -float(q[following]),
-        -float(p[following]),
-        float(logits.max()),
+        error=float(np.std(got - expected) / spread),
+        same_top=bool(expected[got.argmax()] >= expected.max() - _TIE * spread),
+        kl=max(divergence, 0),
+        loss=-float(log_probabilities[following]),
+        right_loss=-float(right_log_probabilities[following]),
+        top=float(logits.max()),
     )
 
 
-class DecodingCalls:
-    """It is the workload's single call: a prompt of one token, which wakes the engine."""
+def _centred(logits: np.ndarray) -> np.ndarray:
+    """A constant added to all logits changes nothing, and would hide an error in their norm."""
+    values = logits.astype(float)
+    return np.asarray(values - values.mean())
 
-    def __init__(self, decoder: Decoder, plan: Plan, reference: str) -> None:
-        self._decoder, self._plan = decoder, plan
-        self.calls = [call for passage in plan.timed for call in self._calls(passage)]
-        self._tops, self._scores = [0.0] * len(self.calls), self._scoring(reference)
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max()
+    return np.asarray(shifted - np.log(np.exp(shifted).sum()))
+
+
+class DecodingCalls:
+    """An engine's calls: those that are timed, and the same ones with their logits scored."""
+
+    def __init__(self, decoder: Decoder, plan: Plan, logits_file: str) -> None:
+        self._decoder = decoder
+        self._plan = plan
+        self.timed_calls = [call for sequence in plan.timed for call in self._calls(sequence)]
+        self._top_logits = [0.0] * len(self.timed_calls)
+        self._scores = self._score_every_call(logits_file)
 
     def __call__(self) -> None:
-        self._decoder.start(self._plan.scored.prompt, self._plan.timed[0].room)
+        """Prefill one token. This is the call that wakes the engine before each turn."""
+        self._decoder.start(self._plan.scored.prompt, self._plan.timed[0].length)
 
-    def timed(self, number: int) -> None:
-        """Like a real loop, it looks for the top token. All engines then take the text's own."""
-        logits = self.calls[number]()
-        self._tops[number] = logits[logits.argmax()]
+    def run_timed(self, number: int) -> None:
+        """Like a real loop, look for the top token. All engines then take the text's own."""
+        logits = self.timed_calls[number]()
+        self._top_logits[number] = logits[logits.argmax()]
 
-    def tops(self) -> list[float]:
+    def top_logits(self) -> list[float]:
         """The top logit of each call, when it was last timed."""
-        return [*map(float, self._tops)]
+        return [float(logit) for logit in self._top_logits]
 
     def next_score(self) -> Score:
-        """For each position of the scored text, and then for each call that is timed."""
+        """Score the next position of the scored text or, after those, the next timed call."""
         return next(self._scores)
 
     def continuation(self) -> list[int]:
-        opening, count = self._plan.opening, len(self._plan.timed[0].steps)
-        room = max(passage.room for passage in self._plan.timed)
-        tokens = [int(self._decoder.start(opening, room).argmax())]
+        """The tokens that the engine itself writes after the plan's opening, greedily."""
+        count = len(self._plan.timed[0].steps)
+        room = max(sequence.length for sequence in self._plan.timed)
+        tokens = [int(self._decoder.start(self._plan.opening, room).argmax())]
         while len(tokens) < count:
             tokens.append(int(self._decoder.step(tokens[-1]).argmax()))
         return tokens
@@ -83,28 +103,36 @@ class DecodingCalls:
     def weights_bytes(self) -> int:
         return self._decoder.weights_bytes
 
-    def _calls(self, passage: Passage) -> list[partial[np.ndarray]]:
-        steps = (partial(self._decoder.step, token) for token in passage.steps)
-        return [partial(self._decoder.start, passage.prompt, passage.room), *steps]
+    def _calls(self, sequence: TokenSequence) -> list[partial[np.ndarray]]:
+        """The prefill of a sequence's prompt, and then each step of decoding."""
+        prefill = partial(self._decoder.start, sequence.prompt, sequence.length)
+        steps = [partial(self._decoder.step, token) for token in sequence.steps]
+        return [prefill, *steps]
 
-    def _scoring(self, reference: str) -> Iterator[Score]:
-        following = self._plan.following + [0] * len(self.calls)
-        with open(reference, "rb") as file:
-            for call, token in zip(
-                self._calls(self._plan.scored) + self.calls, following, strict=True
-            ):
+    def _score_every_call(self, logits_file: str) -> Iterator[Score]:
+        calls = self._calls(self._plan.scored) + self.timed_calls
+        # The timed calls count only by their error, so any token may follow them.
+        following = self._plan.following + [0] * len(self.timed_calls)
+        with open(logits_file, "rb") as file:
+            for call, token in zip(calls, following, strict=True):
                 logits = call()
-                yield score(logits, np.fromfile(file, np.float32, len(logits)), token)
+                right = np.fromfile(file, np.float32, len(logits))
+                yield score(logits, right, token)
 
 
-def workload(engine: Engine, decoding: Decoding, path: str, plan: Plan, reference: str) -> Workload:
+def workload(
+    engine: Engine, decoding: Decoding, path: str, plan: Plan, logits_file: str
+) -> Workload:
+    """Load an engine's decoder, and give the calls to time."""
     engine.require()
-    writer = DecodingCalls(decoding.load(path), plan, reference)
-    mix = [partial(writer.timed, number) for number in range(len(writer.calls))]
-    return Workload(writer, lambda _: None, mix=mix)
+    calls = DecodingCalls(decoding.load(path), plan, logits_file)
+    mix = [partial(calls.run_timed, number) for number in range(len(calls.timed_calls))]
+    # The logits are checked through ``next_score``, so there are no outputs to copy.
+    return Workload(calls, outputs=lambda _: None, mix=mix)
 
 
-def worst_error(decoding: Decoding, path: str, plan: Plan, reference: str) -> float:
+def worst_error(decoding: Decoding, path: str, plan: Plan, logits_file: str) -> float:
     """The largest error of a decoder's logits, at every position that is scored or timed."""
-    writer = DecodingCalls(decoding.load(path), plan, reference)
-    return max(writer.next_score().error for _ in range(len(plan.following) + len(writer.calls)))
+    calls = DecodingCalls(decoding.load(path), plan, logits_file)
+    positions = len(plan.following) + len(calls.timed_calls)
+    return max(calls.next_score().error for _ in range(positions))
