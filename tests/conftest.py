@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -132,7 +134,9 @@ def command(capsys):
             status = main(list(map(str, arguments)))
         except SystemExit as stop:
             status = stop.code
-        return status, *capsys.readouterr()
+        out, err = capsys.readouterr()
+        # On a slow machine, any command may last long enough to report its progress.
+        return status, out, re.sub(r"(?m)^\w+ \d+:\d\d still .*\n", "", err)
 
     return run
 
@@ -155,6 +159,18 @@ def refusal(command):
         return err
 
     return run
+
+
+@pytest.fixture
+def steps_in_process(monkeypatch):
+    """Have the model commands load, export and convert models in this process."""
+    stand_in = runpy.run_path(str(Path(__file__).parent / "stand_ins/in_process.py"))
+    monkeypatch.setattr(
+        "benchbook._models.workspace.Workspace.worker", lambda *_: stand_in["InProcessWorker"]()
+    )
+    # Loading a user's function changes these.
+    monkeypatch.setattr("sys.path", list(sys.path))
+    monkeypatch.setattr("sys.dont_write_bytecode", sys.dont_write_bytecode)
 
 
 @pytest.fixture
@@ -201,7 +217,7 @@ def language_model(tmp_path_factory):
         model = transformers.AutoModelForCausalLM.from_config(config)
         with torch.no_grad():
             for weight in (weight for weight in model.parameters() if weight.ndim == 1):
-                weight += 0.2 * torch.randn_like(weight)
+                weight.add_(0.2 * torch.randn_like(weight))
         folder = tmp_path_factory.mktemp(kind)
         for part in (model.bfloat16(), tokenizer):
             part.save_pretrained(folder)

@@ -12,14 +12,18 @@ import benchbook as bb
 from benchbook._core.errors import BadInput
 from benchbook._core.records import CandidateRecord, ComparisonRecord, now
 from benchbook._models.engines import BUILT_IN, DECODINGS
+from benchbook._models.engines.ort_decoder import OrtDecoder
 from benchbook._models.generate.language_model import LanguageModel
 from benchbook._models.generate.page import generation_page
-from benchbook._models.generate.plan import read_text, require_memory
+from benchbook._models.generate.plan import require_memory
 from benchbook._models.generate.record import DecoderRecord, GenerationRecord, QualityRecord
 from benchbook._models.generate.reference import ReferenceModel
+from benchbook._models.generate.text import read_text
 from benchbook._models.generate.variants import make_variants
 from benchbook._models.loaders.source import Source, identify
 from benchbook._models.workspace import temporary_workspace
+
+pytestmark = pytest.mark.usefixtures("steps_in_process")
 
 BRIEF = ("--prompt-tokens", 16, "--new-tokens", 4, "--budget", 0.05, "--processes", 1)
 TEXT = "<b>The ferry</b> had not run since the storm, so the post came over in a fishing boat."
@@ -88,9 +92,7 @@ def stepping(self, token):
         return np.zeros(320, "f") if self.starts > 5 else step(self, token)
     if "int4" in self.path:
         return step(self, token) * np.nan
-    # It loses its place, but only after the long prompt, and not in the process that builds it.
-    builds = "benchbook._models.convert.decoders" in sys.modules
-    self._length -= self._length == 83 and (EVERYWHERE or not builds)
+    self._length -= self._length == 83  # It loses its place, but only after the long prompt.
     return step(self, token)
 
 OrtDecoder.__init__, OrtDecoder.start, OrtDecoder.step = loading, starting, stepping
@@ -98,7 +100,7 @@ OrtDecoder.__init__, OrtDecoder.start, OrtDecoder.step = loading, starting, step
 
 
 def test_a_wrong_cached_path_gets_no_speed(llama, in_workers, tmp_path):
-    in_workers(f"EVERYWHERE = False{FAULTS}")
+    in_workers(FAULTS)
     (text := tmp_path / "mine.txt").write_text(TEXT)
     sizes = {"prompt_tokens": 81, "new_tokens": 4, "budget": 0.05, "processes": 1}
     with pytest.warns(bb.ResultWarning, match="mismatch"):
@@ -113,8 +115,9 @@ def test_a_wrong_cached_path_gets_no_speed(llama, in_workers, tmp_path):
     assert "Nothing was timed" in generation_page(result)
 
 
-def test_a_quantized_file_has_no_figures_if_the_float_one_is_wrong(llama, in_workers, tmp_path):
-    in_workers(f"EVERYWHERE = True{FAULTS}")
+def test_a_quantized_file_has_no_figures_if_the_float_one_is_wrong(llama, monkeypatch, tmp_path):
+    step = OrtDecoder.step
+    monkeypatch.setattr(OrtDecoder, "step", lambda decoder, token: step(decoder, token + 1))
     (text := tmp_path / "mine.txt").write_text(TEXT)
     row = bb.generate(llama, "ort-int8", inputs=text, prompt_tokens=81, new_tokens=4).row()
     assert (row["status"], row["top_token_share"]) == ("unavailable", None)
@@ -125,7 +128,7 @@ def test_decoding_across_a_rescaling_of_positions_is_refused(language_model):
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
     folder = language_model("phi3", original_max_position_embeddings=24, rope_parameters=rope)
     reference = ReferenceModel(identify(folder))
-    assert reference.plan(TEXT, "text", [20, 25], 4).scored.room < 24
+    assert reference.plan(TEXT, "text", [20, 25], 4).scored.length < 24
     with pytest.raises(BadInput, match="rescales its positions after 24 tokens"):
         reference.plan(TEXT, "text", [21], 4)
 
@@ -212,7 +215,7 @@ def test_the_refusal_names_the_engines_that_would_fit(llama):
 def test_a_checkpoint_that_is_not_whole_is_refused(llama, tmp_path):
     reference = ReferenceModel(identify(folder := edited(llama, tmp_path, num_hidden_layers=3)))
     with pytest.raises(BadInput, match="lack 9 of its weight tensors"):
-        reference.write(str(folder), [], tmp_path / "logits")
+        reference.write_logits([], tmp_path / "logits")
     with pytest.raises(BadInput, match="too short"):
         reference.plan("a", "text", [8], 2)
     for file in folder.glob("tokenizer*"):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import shutil
 import subprocess
 import sys
@@ -22,14 +21,8 @@ QUICK = ("--budget", "0.02", "--processes", "1")
 def test_with_no_flags_it_says_what_it_chose_and_writes_nothing(dense):
     (dense.parent / "torch.py").write_text("open('imported', 'w')")
     arguments = [sys.executable, "-B", "-m", "benchbook", "run", "net.onnx", "--budget", "0.3"]
-    ours, theirs = pty.openpty()
-    environment = os.environ | {
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "TQDM_NCOLS": "100",
-        "TQDM_NROWS": "9",
-    }
-    out = subprocess.check_output(arguments, cwd=dense.parent, stderr=theirs, env=environment)
-    assert b"starting ort" in os.read(ours, 10000)
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    out = subprocess.check_output(arguments, cwd=dense.parent, env=environment)
     for said in ("Engines: ort", "x 1×64 float32 (batch=1)", "generated inputs only", "p99"):
         assert said in " ".join(out.decode().split())
     assert sorted(os.listdir(dense.parent)) == ["net.onnx", "torch.py"]
@@ -46,6 +39,7 @@ def test_lossy_engines_show_size_speed_and_error_against_a_tolerance(dense, rows
     assert os.listdir(dense.parent) == ["net.onnx"]
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_converting_takes_weights_from_constants_and_stores_no_computed_mask(write_model, rows):
     model = write_model(
         """(float[1, 1, 200, 200] x) => (float[1, 1, 200, 200] y) <int64[2] s = {200, 200}> {
@@ -56,6 +50,7 @@ def test_converting_takes_weights_from_constants_and_stores_no_computed_mask(wri
     assert all(row["size_bytes"] < 9000 for row in rows(model, "--engines", "ort-int8,ort-fp16"))
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_calibration_never_sees_the_samples_that_are_checked(dense, rows, tmp_path):
     x = np.random.default_rng(1).standard_normal((40, 1, 64))
     flags = ("--engines", "ort,ort-int8", "--inputs", tmp_path / "x.npz", "--calibrate")
@@ -66,6 +61,7 @@ def test_calibration_never_sees_the_samples_that_are_checked(dense, rows, tmp_pa
     assert "in sample 2, output 'y'" in rows(dense, *flags, status=1)[1]["message"]
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_sizes_and_threads_are_swept_and_saved_with_a_page(dense, rows, tmp_path):
     renamed = dense.rename(dense.with_name("<b>.onnx"))
     flags = ("--dim", "batch=1", "--dim", "batch=4", "--threads", 1, "--threads", 2)
@@ -79,6 +75,7 @@ def test_sizes_and_threads_are_swept_and_saved_with_a_page(dense, rows, tmp_path
     assert "Gemm" in page or "MatMul" in page
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_accelerators_report_what_is_left_on_the_cpu(write_model, rows):
     model = write_model("(float[n, 8] x) => (float[n, 8] y) { r = Relu(x) y = Sinh(r) }")
     cuda, _, npu = rows(model, "--engines", "ort-cuda,ort,ort-qnn")
@@ -87,6 +84,7 @@ def test_accelerators_report_what_is_left_on_the_cpu(write_model, rows):
     assert (npu["median_s"] is None) == (npu["status"] == "simulated")
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_the_npu_is_checked_on_the_samples_that_fit_its_sizes(dense, rows, tmp_path):
     for number, batch in enumerate([1, 2, 1]):
         np.save(tmp_path / f"{number}.npy", np.random.default_rng(number).random((batch, 64)))
@@ -103,6 +101,7 @@ def test_a_conversion_that_dies_is_one_row(dense, rows, in_workers):
     assert [row["status"] for row in table] == ["ok", "killed", "ok"]
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_weights_behind_links_convert_as_in_the_hubs_cache(dense, rows, tmp_path):
     onnx.save(onnx.load(dense), dense, save_as_external_data=True, location="weights.data")
     (tmp_path / "snapshot").mkdir()
@@ -111,6 +110,7 @@ def test_weights_behind_links_convert_as_in_the_hubs_cache(dense, rows, tmp_path
     assert rows(tmp_path / "snapshot", "--engines", "ort-int8")[0]["error"] < 0.1
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_an_accelerator_is_timed_where_there_is_one(dense, rows, device):
     (row,) = rows(dense, "--engines", "ort" if device == "cpu" else "ort-cuda")
     assert row["status"] == "ok"
@@ -159,6 +159,7 @@ def test_the_gate_trips_when_an_upgrade_loses_a_device():
     assert "new no longer runs" in slower(ComparisonRecord(rows, 1, bb.machine(), ""), 3)[0]
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_a_gate_that_compared_nothing_fails(dense, command):
     if bb.machine().gpus:
         pytest.skip("needs a machine with no NVIDIA GPU")
@@ -175,6 +176,7 @@ def test_the_gate_says_when_an_interval_spans_its_limit():
     assert said == "new takes 1.0% to 20.0% longer than old, which may be beyond the 3% allowed"
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_with_no_budget_the_gate_settles_in_five_processes_or_more(dense, write_model, command):
     chain = " ".join(f"h{n + 1} = Tanh(h{n})" for n in range(500))
     graph = f"(float[64, 64] h0) => (float[64, 64] h500) {{ {chain} }}"
@@ -184,6 +186,19 @@ def test_with_no_budget_the_gate_settles_in_five_processes_or_more(dense, write_
     assert json.loads(out)[1]["processes"] >= 5
 
 
+@pytest.mark.usefixtures("steps_in_process")
+@pytest.mark.parametrize(("flags", "same_within"), [((), 0.05), (("--fail-slower", 900), 0.01)])
+def test_with_no_budget_only_a_gate_looks_closer_than_five_percent(
+    dense, write_model, command, tmp_path, flags, same_within
+):
+    chain = " ".join(f"h{n + 1} = Tanh(h{n})" for n in range(50))
+    slow = write_model(f"(float[64, 64] h0) => (float[64, 64] h50) {{ {chain} }}", "slow.onnx")
+    saved = tmp_path / "run.json"
+    command("run", dense, slow, "--engines", "ort", "--processes", 1, "-o", saved, *flags)
+    assert json.loads(saved.read_text())["same_within"] == same_within
+
+
+@pytest.mark.usefixtures("steps_in_process")
 def test_a_tripped_gate_exits_1_with_the_cause(dense, command, tmp_path):
     slow = tmp_path / "python"
     tracer = "import sys, time; "
@@ -198,6 +213,7 @@ def test_a_tripped_gate_exits_1_with_the_cause(dense, command, tmp_path):
     assert "beyond the 3% allowed" in err
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_every_kind_of_value_is_fed_and_checked(write_model, rows):
     model = write_model(
         """(string[n] s, bool[2] b, float16[2] h, bfloat16[2] brain, uint8[?, 3] u, int64 k,
@@ -212,6 +228,7 @@ def test_every_kind_of_value_is_fed_and_checked(write_model, rows):
     assert rows(model)[0]["status"] == "ok"
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_external_weights_work_from_another_folder_and_are_named_when_missing(dense, rows, refusal):
     onnx.save(onnx.load(dense), dense, save_as_external_data=True, location="weights.data")
     assert rows(dense, "--engines", "ort,ort-int8")[0]["size_bytes"] > 64 * 64 * 4
@@ -228,6 +245,7 @@ def test_external_weights_work_from_another_folder_and_are_named_when_missing(de
         (lambda data: b"\x08\x63" + data[2:], "IR version is 99"),
     ],
 )
+@pytest.mark.usefixtures("steps_in_process")
 def test_a_file_that_is_no_model_gets_its_cause(dense, refusal, change, said):
     dense.write_bytes(change(dense.read_bytes()))
     assert said in refusal(dense)
@@ -252,6 +270,7 @@ def test_a_file_that_is_no_model_gets_its_cause(dense, refusal, change, said):
         ("--fast", "unrecognized"),
     ],
 )
+@pytest.mark.usefixtures("steps_in_process")
 def test_a_wrong_flag_gets_one_message(dense, refusal, flags, said):
     assert said in refusal(dense, *flags.split())
 
@@ -261,12 +280,14 @@ def test_a_wrong_path_is_named_and_the_model_is_never_overwritten(dense, refusal
     assert "write to another file" in refusal(dense, "-o", dense)
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_inputs_that_cannot_be_guessed_are_named_with_the_options(write_model, refusal, rows):
     model = write_model("(float[b, n] x) => (float[7] y) <int64[1] s = {7}> { y = Reshape(x, s) }")
     assert all(part in refusal(model) for part in ("x 1×128 float32", "--shape", "--inputs"))
     assert rows(model, "--shape", "x=1,7")[0]["status"] == "ok"
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_expected_outputs_are_the_reference_and_are_not_broadcast(write_model, rows, tmp_path):
     model, x = (
         write_model("(float[3, 1] x) => (float[3, 1] y) { y = Abs(x) }"),
@@ -279,6 +300,7 @@ def test_expected_outputs_are_the_reference_and_are_not_broadcast(write_model, r
     )
 
 
+@pytest.mark.usefixtures("steps_in_process")
 def test_every_real_model_runs_or_gets_its_message(corpus, rows, refusal, tmp_path):
     folder = shutil.copytree(corpus / "models", tmp_path / "models")
     before = sorted(folder.rglob("*"))

@@ -6,6 +6,8 @@ from onnxruntime.quantization import quantize_dynamic
 
 import benchbook as bb
 
+pytestmark = pytest.mark.usefixtures("steps_in_process")
+
 WEIGHTS = np.random.default_rng(0).standard_normal((64, 64))
 
 

@@ -12,6 +12,8 @@ from PIL import Image
 
 import benchbook as bb
 
+pytestmark = pytest.mark.usefixtures("steps_in_process")
+
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnop"]
 

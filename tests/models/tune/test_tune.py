@@ -10,17 +10,18 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from playwright.sync_api import sync_playwright
 
 import benchbook as bb
 from benchbook._models.tune.split import halves
 from benchbook._ort.int8_probe import int8_overflows
 
+pytestmark = pytest.mark.usefixtures("steps_in_process")
+
 INT8 = ("--engines", "ort,ort-int8", "--task", "labels")
 
 
-def test_int8_is_rescued_and_the_folder_gives_the_same_labels(
-    classifier, tuned, predict, command, tmp_path
+def test_int8_keeps_a_sensitive_layer_in_float_and_the_folder_gives_the_same_labels(
+    classifier, tuned, predict, command, browser, tmp_path
 ):
     model, inputs, x = classifier
     model = model.rename(model.with_name("<b>.onnx"))
@@ -41,13 +42,12 @@ def test_int8_is_rescued_and_the_folder_gives_the_same_labels(
     beside = command("show", tmp_path / "fast", tmp_path / "fast/result.json")[1]
     assert len(re.findall(r"^ort-int8, 1 layer in float  .*not clear", beside, re.MULTILINE)) == 1
     assert ("int8_overflows" in (tmp_path / "fast/predict.py").read_text()) != int8_overflows()
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path="/usr/bin/chromium").new_page()
-        page.goto((tmp_path / "page.html").as_uri())
-        assert "<b>.onnx" in page.inner_text("h1")
-        assert page.inner_text(".bb-finding") == result.summary()
-        assert "logits" in page.inner_text("section:last-child")
-        assert page.evaluate("document.images[0].naturalWidth") > 0
+    page = browser.new_page()
+    page.goto((tmp_path / "page.html").as_uri())
+    assert "<b>.onnx" in page.inner_text("h1")
+    assert page.inner_text(".bb-finding") == result.summary()
+    assert "logits" in page.inner_text("section:last-child")
+    assert page.evaluate("document.images[0].naturalWidth") > 0
 
 
 def test_the_held_out_samples_veto_what_the_search_passed(classifier, tuned):
@@ -68,6 +68,15 @@ def test_a_lower_goal_lists_the_samples_that_change(classifier, tmp_path):
     assert result.summary().startswith(f"Ship {tmp_path / 'fast'} (ort-int8): it runs at")
     assert set(result.changes["part"]) == {"search", "held out"}
     assert result.changes["sample"][0] in repr(result)
+
+
+def test_a_second_search_takes_its_conversions_from_the_cache(dense, tuned, caplog):
+    caplog.set_level("DEBUG", "benchbook")
+    for expected in ("miss", "hit"):
+        caplog.clear()
+        tuned(dense, "--engines", "ort-int8")
+        (line,) = (line for line in caplog.messages if line.startswith("cache"))
+        assert expected in line
 
 
 def test_with_no_inputs_nothing_lossy_is_chosen_or_plotted(classifier, tuned, tmp_path):
