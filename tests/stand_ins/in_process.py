@@ -4,6 +4,7 @@ It spares each step the import of its frameworks. The engines are still timed in
 """
 
 import contextlib
+import io
 import pickle
 
 import torch
@@ -30,7 +31,9 @@ class InProcessWorker(contextlib.AbstractContextManager):
         torch.set_grad_enabled(True)  # Loading a model turns it off.
 
     def _run(self, function, *arguments):
+        printed = io.StringIO()  # What a worker prints is no part of the command's output.
         try:
-            return function(*arguments)
+            with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+                return function(*arguments)
         except Exception as error:
             raise as_failure(error) from error

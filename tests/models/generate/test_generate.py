@@ -221,7 +221,7 @@ def test_a_checkpoint_that_is_not_whole_is_refused(llama, tmp_path):
     for file in folder.glob("tokenizer*"):
         file.unlink()
     with pytest.raises(BadInput, match="has no tokenizer"):
-        reference.plan(TEXT, "text", [8], 2)
+        ReferenceModel(identify(folder)).plan(TEXT, "text", [8], 2)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
