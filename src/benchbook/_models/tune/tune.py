@@ -79,7 +79,9 @@ def tune(
     )
 
     with reporting_if_watched("tune"), temporary_workspace(timeout, threads) as workspace:
-        prepared = prepare(source, input_options, ["onnx"], workspace)
+        engines_to_try = named or _shippable_engines(source)
+        formats = ["onnx", *(engine.form for engine in engines_to_try.values())]
+        prepared = prepare(source, input_options, formats, workspace)
         with refusing(f"{source.given} has no ONNX file to tune", always=True):
             prepared.file("onnx")
         search = _new_search(prepared, asked, agree, inputs is not None, budget, workspace)
@@ -178,7 +180,7 @@ def _refusing_a_failed_float_model() -> Iterator[None]:
 def _search_and_time(search: Search, named: dict[str, Engine] | None) -> ComparisonRecord:
     """Find the finalists, and time them with the float model at each of its thread counts."""
     runner = search.runner
-    trials = _first_trials(named or _usual_engines(search), search.baseline.threads)
+    trials = _first_trials(named or _default_engines(search), search.baseline.threads)
     if not search.exact_only and any(trial.engine.form == "onnx-int8" for trial in trials):
         runner.calibrates = runner.suits_calibration()
     search.run(trials)
@@ -187,15 +189,17 @@ def _search_and_time(search: Search, named: dict[str, Engine] | None) -> Compari
     return with_best_float_first(final, len(floats))
 
 
-def _usual_engines(search: Search) -> dict[str, Engine]:
-    """All that take the model and could be shipped."""
-    engines = {}
-    for name in RECIPES:
-        engine = BUILT_IN[name]
-        may_be_chosen = engine.tolerance is None or not search.exact_only
-        if may_be_chosen and engine.takes(search.runner.model.source.format):
-            engines[name] = engine
-    return engines
+def _shippable_engines(source: Source) -> dict[str, Engine]:
+    """The engines that take the model, and that ``predict.py`` can run."""
+    return {name: BUILT_IN[name] for name in RECIPES if BUILT_IN[name].takes(source.format)}
+
+
+def _default_engines(search: Search) -> dict[str, Engine]:
+    """The shippable engines, without the lossy ones if none of those may be chosen."""
+    engines = _shippable_engines(search.runner.model.source)
+    if not search.exact_only:
+        return engines
+    return {name: engine for name, engine in engines.items() if engine.tolerance is None}
 
 
 def _first_trials(engines: dict[str, Engine], threads: int) -> list[Trial]:
