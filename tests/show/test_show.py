@@ -12,8 +12,11 @@ from markdown_it import MarkdownIt
 import benchbook as bb
 from benchbook._core import files
 from benchbook._core.errors import BadInput
-from benchbook._core.records import CandidateRecord, ComparisonRecord, now
+from benchbook._core.records import CandidateRecord, ComparisonRecord, joint_digest, now
 from benchbook._core.site_records import SiteRecord, StudyRecord, TableRecord
+from benchbook._models.loaders.source import identify
+from benchbook._models.prepare.input_options import InputOptions
+from benchbook._models.prepare.preparer import Preparer
 from benchbook._report import tables
 from benchbook._show.show import show
 from benchbook._show.sources import read
@@ -84,22 +87,28 @@ def test_a_gap_that_two_runs_on_one_machine_can_show_is_not_clear(saved):
     assert (rows["ort"][2], rows["int8"][2]) == ("not clear", "B")
 
 
-def test_runs_are_ranked_only_for_the_same_content_and_inputs(write_model, tmp_path):
+def test_runs_are_ranked_only_for_the_same_content_and_inputs(write_model, saved, tmp_path):
     graph = "(float[1, 8] x) => (float[1, 8] y) { y = MatMul(x, w) }"
 
-    def run(name, weight, value):
+    def model_and_inputs(name, weight, value):
         model = write_model(graph, f"{name}/model.onnx", w=np.eye(8) * weight)
-        inputs = tmp_path / "x.npy"
+        inputs = model.with_name("x.npy")
         np.save(inputs, np.full((1, 8), value, "f"))
-        result = bb.run(model, "ort", inputs=inputs, budget=0.02, processes=1)
-        path = tmp_path / f"{name}.json"
-        result.save(path)
-        return str(path)
+        return model, inputs
 
-    first = run("first", 1, 1)
-    assert "not ranked" not in show([first, run("copy", 1, 1)])
-    for other in (run("weights", 2, 1), run("inputs", 1, 2)):
-        assert "not ranked" in show([first, other])
+    def made_up_run(name, weight, value):
+        """A saved result with the digest that a real run would have, made without workers."""
+        model, inputs = model_and_inputs(name, weight, value)
+        preparer = Preparer(identify(model), InputOptions(path=str(inputs)), model.parent)
+        digest = joint_digest([preparer.prepared().digest])
+        return saved(name, "model.onnx", digest=digest, ort=1)
+
+    model, inputs = model_and_inputs("first", weight=1, value=1)
+    first = str(tmp_path / "first.json")
+    bb.run(model, "ort", inputs=inputs, budget=0.02, processes=1).save(first)
+    assert "not ranked" not in show([first, made_up_run("copy", weight=1, value=1)])
+    assert "not ranked" in show([first, made_up_run("weights", weight=2, value=1)])
+    assert "not ranked" in show([first, made_up_run("inputs", weight=1, value=2)])
 
 
 def test_a_saved_result_stands_beside_its_own_models_timed_table(saved, tmp_path):
