@@ -68,6 +68,7 @@ def test_a_file_saved_again_by_an_editor_reads_the_same(tmp_path, encoding):
         (lambda text: text.replace('"status"', '"x"'), r"points\[0\].status is missing"),
         (lambda text: text.replace("0.002", "-1", 1), "cannot be -1"),
         (lambda text: text.replace('"mismatch"', '"fine"'), "status cannot be 'fine'"),
+        (lambda text: text.replace('"point":{', '"point":{"status":1,'), "named 'status'"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, change, message):

@@ -32,6 +32,8 @@ _FIGURES = (
 )
 #: A comparison's columns. A sweep lacks these if none of its points was measured.
 COLUMNS = ("candidate", *_FIGURES)
+# Every row of a sweep has these beside its parameters.
+_POINT_COLUMNS = ("status", "message", "machine", "measured_at", "reused")
 
 
 @dataclass(frozen=True)
@@ -226,6 +228,12 @@ class PointRecord:
     comparison: ComparisonRecord | None = None
     figures: dict[str, Any] = field(default_factory=dict)
     reused: bool = False
+
+    def validate(self) -> None:
+        """Raise ValueError if a parameter of a record that was read has the name of a column."""
+        taken = [name for name in self.point if name in _POINT_COLUMNS]
+        if taken:
+            raise ValueError(f"point cannot have a parameter named {taken[0]!r}")
 
     def surprises(self) -> list[str]:
         """What to warn of: the point's failure, or its candidates' unexpected statuses."""
