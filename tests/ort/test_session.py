@@ -4,6 +4,8 @@ import onnxruntime
 import pytest
 
 import benchbook as bb
+from benchbook._core.errors import BadInput
+from benchbook._ort.session import quiet_session
 
 MODEL = onnx.parser.parse_model(
     '<ir_version: 10, opset_import: ["" : 21]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
@@ -25,12 +27,21 @@ def test_a_session_runs_on_its_device_with_the_shared_thread_count(device, tmp_p
 def test_cuda_that_cannot_start_is_unavailable_never_the_cpu(listed, monkeypatch):
     if bb.machine().gpus:
         pytest.skip("this machine has a GPU")
-    providers = ["CUDAExecutionProvider"] * listed + ["CPUExecutionProvider"]
+    providers = ["CPUExecutionProvider"]
+    if listed:
+        providers.insert(0, "CUDAExecutionProvider")
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: providers)
     with pytest.raises(bb.Unavailable, match="cannot start" if listed else "no CUDA provider"):
         bb.ort_session(MODEL, "cuda")
 
 
 def test_an_unknown_device_is_named():
-    with pytest.raises(ValueError, match="not 'gpu'"):
+    with pytest.raises(BadInput, match="not 'gpu'"):
         bb.ort_session(MODEL, "gpu")
+
+
+def test_a_model_that_does_not_load_is_bad_input_with_a_short_cause(tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_text("This is no model.")
+    with pytest.raises(BadInput, match=r"^ONNX Runtime \S+ cannot load it: Protobuf parsing"):
+        quiet_session(path)

@@ -1,4 +1,7 @@
-"""Ask the runtime whether its int8 can overflow. ``predict.py`` gets a copy of this function."""
+"""Ask the runtime whether its int8 can overflow.
+
+``predict.py`` gets a copy of the function's source, so it may use no global name but ``np``.
+"""
 
 import numpy as np
 
@@ -18,5 +21,8 @@ def int8_overflows() -> bool:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    feed = {"a": np.full((16, 16), 255, np.uint8), "b": np.full((16, 16), 127, np.int8)}
-    return bool((session.run(None, feed)[0] != 16 * 255 * 127).any())
+    activations = np.full((16, 16), 255, np.uint8)
+    weights = np.full((16, 16), 127, np.int8)
+    (result,) = session.run(None, {"a": activations, "b": weights})
+    exact = 16 * 255 * 127
+    return bool((result != exact).any())

@@ -10,20 +10,23 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from benchbook._core.errors import BadInput
+
 if TYPE_CHECKING:
     import pandas as pd
 
 _QNN_COLUMNS = ("message", "time", "event_identifier")
-_CALL, _ON_NPU, _HVX = (
-    "QNN (execute) time",
-    "Accelerator (execute) time",
-    "Number of HVX threads used",
-)
+# The events of QNN's profile that describe a whole call. Its times are in microseconds.
+_CALL_TIME = "QNN (execute) time"
+_NPU_TIME = "Accelerator (execute) time"
+_NPU_THREADS = "Number of HVX threads used"
+_STEP_SUFFIX = re.compile(r"[: ]OpId_\d+ \(cycles\)$")
 
 
 def kernel_events(session: Any) -> list[dict[str, Any]]:
     """End a session's profiling, and return an event for each run of each node."""
-    events = json.loads(Path(session.end_profiling()).read_bytes())
+    path = Path(session.end_profiling())
+    events = json.loads(path.read_bytes())
     return [event for event in events if event["name"].endswith("_kernel_time")]
 
 
@@ -36,35 +39,46 @@ def qnn_profile(path: str | os.PathLike[str]) -> pd.DataFrame:
     """
     import pandas as pd
 
-    cycles, totals = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
-    for message, value, name in _qnn_events(path):
-        (cycles if message == "NODE" else totals)[name].append(value)
+    cycles, totals = _read_qnn_events(path)
     if not cycles:
-        raise ValueError(f"{path} has no NODE rows; run with profiling_level='detailed'")
-    table = pd.DataFrame(
-        {
-            "step": [re.sub(r"[: ]OpId_\d+ \(cycles\)$", "", name) for name in cycles],
-            "cycles": [statistics.median(values) for values in cycles.values()],
-        }
-    )
-    total = {name: statistics.median(values) for name, values in totals.items()}
-    if total.get(_HVX) == 0:
+        raise BadInput(f"{path} has no NODE rows; run with profiling_level='detailed'")
+    steps = [_STEP_SUFFIX.sub("", name) for name in cycles]
+    table = pd.DataFrame({"step": steps, "cycles": list(cycles.values())})
+    is_simulated = totals.get(_NPU_THREADS) == 0
+    if is_simulated:
         return table.assign(cycles=float("nan"), share=float("nan"), time_s=float("nan"))
-    if missing := [name for name in (_CALL, _ON_NPU) if name not in total]:
-        raise ValueError(f"{path} is incomplete: it has no row for {missing[0]!r}")
+
+    for name in (_CALL_TIME, _NPU_TIME):
+        if name not in totals:
+            raise BadInput(f"{path} is incomplete: it has no row for {name!r}")
     table["share"] = table["cycles"] / table["cycles"].sum()
-    table["time_s"] = table["share"] * total[_ON_NPU] / 1e6
-    rest = {"step": "outside the NPU", "time_s": (total[_CALL] - total[_ON_NPU]) / 1e6}
-    return pd.concat([table, pd.DataFrame([rest])], ignore_index=True)
+    table["time_s"] = table["share"] * totals[_NPU_TIME] / 1e6
+    outside_s = (totals[_CALL_TIME] - totals[_NPU_TIME]) / 1e6
+    last_row = pd.DataFrame([{"step": "outside the NPU", "time_s": outside_s}])
+    return pd.concat([table, last_row], ignore_index=True)
 
 
-def _qnn_events(path: str | os.PathLike[str]) -> list[tuple[str, float, str]]:
+def _read_qnn_events(path: str | os.PathLike[str]) -> tuple[dict[str, float], dict[str, float]]:
+    """The median cycles of each step, and the median value of each other event, by name."""
     from benchbook._core.sheets import read_sheet
 
     expected = "a QNN profile has the columns Message, Time and Event Identifier"
     sheet = read_sheet(path, _QNN_COLUMNS, expected)
-    messages, names = sheet.text("message"), sheet.text("event_identifier")
-    events = zip(messages, sheet.numbers("time", whole=True), names, strict=True)
-    return [
-        (m.upper(), value, name) for m, value, name in events if m and name and value is not None
-    ]
+    messages = sheet.text("message")
+    names = sheet.text("event_identifier")
+    values = sheet.numbers("time", whole=True)
+
+    cycles: dict[str, list[float]] = defaultdict(list)
+    totals: dict[str, list[float]] = defaultdict(list)
+    for message, name, value in zip(messages, names, values, strict=True):
+        if not message or not name or value is None:
+            continue
+        if message.upper() == "NODE":
+            cycles[name].append(value)
+        else:
+            totals[name].append(value)
+    return _medians(cycles), _medians(totals)
+
+
+def _medians(values_by_name: dict[str, list[float]]) -> dict[str, float]:
+    return {name: statistics.median(values) for name, values in values_by_name.items()}

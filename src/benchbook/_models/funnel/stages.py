@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 import onnxruntime
 
-from benchbook._core.errors import BadInput, Failure
+from benchbook._core.errors import Failure
 from benchbook._measure.check.snapshot import snapshot
 from benchbook._models.convert import float16, rewrite
 from benchbook._models.inputs import sample_file
@@ -17,7 +17,7 @@ from benchbook._models.prepare.preparer import Preparer
 from benchbook._models.prepared import PreparedModel
 from benchbook._models.quality import output_check
 from benchbook._ort.providers import is_real, qnn_uncompiled
-from benchbook._ort.session import quiet_session, taken
+from benchbook._ort.session import QnnCompileError, quiet_session, taken
 
 
 class Stages:
@@ -61,9 +61,7 @@ class Stages:
     def all_ops_supported(self) -> None:
         try:
             session = quiet_session(self._file, self._target, cpu_fallback=True)
-        except BadInput as error:
-            if "Failed to finalize QNN graph" not in str(error):
-                raise
+        except QnnCompileError:
             # QNN compiles as it places the nodes, but whether it can is a later stage's question.
             options = qnn_uncompiled(self._folder)
             session = quiet_session(

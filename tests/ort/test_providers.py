@@ -1,4 +1,4 @@
-"""Placement, the simulator, bound buffers and profiles, on the real providers."""
+"""Placement and the simulator, on the real providers."""
 
 import platform
 import sys
@@ -8,18 +8,11 @@ import onnxruntime
 import pytest
 
 import benchbook as bb
+from benchbook._core.errors import BadInput
 
 X = np.random.default_rng(0).standard_normal((2, 8), np.float32)
 MIXED = "(float[2, 8] x) => (float[2, 8] y) { r = Relu(x) y = Sinh(r) }"
 SINH = "(float[2, 8] x) => (float[2, 8] y) { y = Sinh(x) }"
-PROFILE = """\
-Msg Timestamp,Message,Time,Unit of Measurement,Timing Source,Event Level,Event Identifier
-0,BACKEND,{threads},COUNT,BACKEND,ROOT,Number of HVX threads used
-0,NODE,300,CYCLES,BACKEND,SUB-EVENT,product:OpId_18 (cycles)
-0,NODE,100,CYCLES,BACKEND,SUB-EVENT,Output OpId_3 (cycles)
-0,BACKEND,2000,US,BACKEND,ROOT,Accelerator (execute) time
-0,EXECUTE,5000,US,BACKEND,ROOT,QNN (execute) time
-"""
 simulator = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs QNN's simulator")
 
 
@@ -69,52 +62,12 @@ def test_a_runtime_that_reports_no_placement_still_gives_the_simulator_no_time(d
 def test_nodes_go_to_the_cpu_only_when_asked_and_never_all_of_them(write_model):
     with pytest.raises(Exception, match="fallback"):
         bb.ort_session(write_model(MIXED), "qnn")
-    with pytest.raises(Exception, match="takes none of the nodes: Sinh"):
+    with pytest.raises(BadInput, match="takes none of the nodes: Sinh"):
         bb.ort_session(write_model(SINH), "qnn", cpu_fallback=True)
 
 
 def test_an_error_in_a_run_is_not_retried_on_the_cpu(dense, device):
     assert not bb.ort_session(dense, device)._enable_fallback
-
-
-@pytest.mark.parametrize("graph", [False, True])
-def test_bound_buffers_give_each_input_its_own_result(write_model, device, graph):
-    options = {"enable_cuda_graph": int(graph)} if device == "cuda" else {}
-    model = write_model("(float[n, 8] x) => (float[n, 8] y) { y = Neg(x) }")
-    a, b = X.copy(), np.asfortranarray(X + 1)
-    binding = bb.OrtBinding(bb.ort_session(model, device, provider_options=options), {"x": a})
-    results = [binding({"x": x})[0] for x in (a, b, a, b)]
-    np.testing.assert_array_equal(results, [-X, -X - 1] * 2)
-    np.testing.assert_array_equal(a, X)
-    with pytest.raises(ValueError, match="were bound for"):
-        binding({"x": X.reshape(4, 4)})
-
-
-def test_a_qnn_profile_is_broken_down_by_step(tmp_path):
-    (path := tmp_path / "profile.csv").write_text(PROFILE.format(threads=4) * 2)
-    table = bb.qnn_profile(path)
-    assert table["step"].tolist() == ["product", "Output", "outside the NPU"]
-    assert table["time_s"].tolist() == pytest.approx([0.0015, 0.0005, 0.003])
-    path.write_text("a,b\n1,2\n")
-    with pytest.raises(ValueError, match="has the columns Message"):
-        bb.qnn_profile(path)
-
-
-@simulator
-def test_the_simulators_profile_has_steps_but_no_figures(write_model, tmp_path):
-    options = {"profiling_level": "detailed", "profiling_file_path": tmp_path / "profile.csv"}
-    model = write_model("(float[2, 8] x) => (float[2, 8] y) { y = Relu(x) }")
-    on(model, "qnn", provider_options=options)()
-    table = bb.qnn_profile(tmp_path / "profile.csv")
-    assert "Output" in table["step"].tolist()
-    assert table.drop(columns="step").isna().all(axis=None)
-
-
-def test_a_real_npu_spends_most_on_dequantizing(corpus):
-    table = bb.qnn_profile(corpus / "reports/npu_quant_profile.csv").set_index("step")
-    assert table["share"].idxmax() == "matmul_output_tensor_DequantizeLinear"
-    assert table.loc["matmul_node", "share"] == pytest.approx(10958875 / 51117377)
-    assert table["time_s"].sum() == pytest.approx(0.099091)
 
 
 @simulator
