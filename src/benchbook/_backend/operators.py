@@ -5,7 +5,7 @@ import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from torch.fx import Interpreter, Node
@@ -13,9 +13,14 @@ from torch.fx import Interpreter, Node
 from benchbook._backend import plan
 from benchbook._backend.shapes import name_of
 from benchbook._core.arguments import require_count
+from benchbook._core.errors import BadInput
 
-# The pass, the operator, and why it stays in PyTorch.
-_Key = tuple[str, str, str | None]
+
+class _RowKey(NamedTuple):
+    pass_name: str
+    operator: str
+    #: Why the operator stays in PyTorch, or ``None`` if ONNX Runtime runs it.
+    reason: str | None
 
 
 def ort_operators(step: Callable[[], object], calls: int = 5) -> pd.DataFrame:
@@ -28,58 +33,87 @@ def ort_operators(step: Callable[[], object], calls: int = 5) -> pd.DataFrame:
     A step on CUDA gets no times or shares, since the runtime's profile has only the launches.
     """
     require_count("calls", calls)
-    counts = Counter[_Key]()
-    steps: list[defaultdict[_Key, float]] = []
-    devices = set[str]()
-
-    def observe(name: str, running: plan.Plan, inputs: list[Any]) -> Any:
-        counts.update((name, *entry) for entry in running.operators)
-        devices.add(running.device.type)
-        if "cuda" in devices:
-            return running.program.forward(inputs)
-        return _Timed(running, name, steps[-1]).run(inputs)
-
-    plan.observer = observe
+    profiler = _Profiler()
+    plan.observer = profiler.run_plan
     try:
         for _ in range(calls):
-            counts.clear()
-            steps.append(defaultdict(float))
+            profiler.start_step()
             step()
     finally:
         plan.observer = None
-    if not counts:
-        raise ValueError("the step ran no graph compiled with torch.compile(backend='ort')")
-    rows = [
-        {
-            "pass": key[0],
-            "operator": key[1],
-            "engine": "PyTorch" if key[2] else "ONNX Runtime",
-            "count": counts[key],
-            "time_s": statistics.median(seconds[key] for seconds in steps),
-            "reason": key[2],
+    return profiler.table()
+
+
+class _Profiler:
+    """Runs plans in the backend's place, and counts and times their operators."""
+
+    def __init__(self) -> None:
+        self._counts_in_last_step = Counter[_RowKey]()
+        self._seconds_by_step: list[defaultdict[_RowKey, float]] = []
+        self._used_cuda = False
+
+    def start_step(self) -> None:
+        self._counts_in_last_step.clear()
+        self._seconds_by_step.append(defaultdict(float))
+
+    def run_plan(self, pass_name: str, running: plan.Plan, inputs: list[Any]) -> Any:
+        for name, reason in running.operators:
+            self._counts_in_last_step[_RowKey(pass_name, name, reason)] += 1
+        if running.device.type == "cuda":
+            self._used_cuda = True
+        if self._used_cuda:
+            return running.program.forward(inputs)
+        return _TimingInterpreter(running, pass_name, self._seconds_by_step[-1]).run(inputs)
+
+    def table(self) -> pd.DataFrame:
+        if not self._counts_in_last_step:
+            raise BadInput("the step ran no graph compiled with torch.compile(backend='ort')")
+        # Copies have a time, but are not among the graph's operators.
+        keys = dict.fromkeys([*self._counts_in_last_step, *self._seconds_by_step[-1]])
+        table = pd.DataFrame([self._row(key) for key in keys])
+        table = table.sort_values("time_s", ascending=False, ignore_index=True)
+        if self._used_cuda:
+            table["time_s"] = float("nan")
+        total_s = table["time_s"].sum()
+        shares = table["time_s"] / (total_s or 1)
+        table.insert(list(table.columns).index("reason"), "share", shares)
+        return table
+
+    def _row(self, key: _RowKey) -> dict[str, Any]:
+        return {
+            "pass": key.pass_name,
+            "operator": key.operator,
+            "engine": "PyTorch" if key.reason else "ONNX Runtime",
+            "count": self._counts_in_last_step[key],
+            "time_s": statistics.median(seconds[key] for seconds in self._seconds_by_step),
+            "reason": key.reason,
         }
-        for key in dict.fromkeys([*counts, *steps[-1]])
-    ]
-    table = pd.DataFrame(rows).sort_values("time_s", ascending=False, ignore_index=True)
-    if "cuda" in devices:
-        table["time_s"] = float("nan")
-    table.insert(5, "share", table["time_s"] / (table["time_s"].sum() or 1))
-    return table
 
 
-class _Timed(Interpreter):
-    def __init__(self, running: plan.Plan, name: str, seconds: defaultdict[_Key, float]) -> None:
+class _TimingInterpreter(Interpreter):
+    """Runs a plan's program node by node, and adds each operator's time to ``seconds``."""
+
+    def __init__(
+        self, running: plan.Plan, pass_name: str, seconds: defaultdict[_RowKey, float]
+    ) -> None:
         super().__init__(running.program)
-        self._pass, self._seconds = name, seconds
+        self._pass_name = pass_name
+        self._seconds = seconds
 
     def run_node(self, n: Node) -> Any:
         if n.op == "call_module":
-            arguments, _ = self.fetch_args_kwargs_from_env(n)
-            for name, seconds in self.fetch_attr(str(n.target)).profile(*arguments).items():
-                self._seconds[self._pass, name, None] += seconds
-        if not n.meta.get("reason") or n.target is operator.getitem:
+            self._profile_segment(n)
+        reason = n.meta.get("reason")
+        if not reason or n.target is operator.getitem:
             return super().run_node(n)
         start = time.perf_counter()
         result = super().run_node(n)
-        self._seconds[self._pass, name_of(n), n.meta["reason"]] += time.perf_counter() - start
+        elapsed_s = time.perf_counter() - start
+        self._seconds[_RowKey(self._pass_name, name_of(n), reason)] += elapsed_s
         return result
+
+    def _profile_segment(self, node: Node) -> None:
+        segment = self.fetch_attr(str(node.target))
+        arguments, _ = self.fetch_args_kwargs_from_env(node)
+        for name, seconds in segment.profile(*arguments).items():
+            self._seconds[_RowKey(self._pass_name, name, reason=None)] += seconds

@@ -1,160 +1,151 @@
-"""Convolution and pooling, forward and backward."""
+"""Convolution, forward and backward."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import torch
-
-from benchbook._backend.lowering.builder import Builder, Value
-from benchbook._backend.lowering.registry import Spec, aten, lowers, narrow, reduce, require
-
-
-def _each(values: Sequence[int], count: int) -> list[int]:
-    return list(values) * count if len(values) == 1 else list(values)
+from benchbook._backend.lowering.builder import Builder
+from benchbook._backend.lowering.common import crop, reduce
+from benchbook._backend.lowering.registry import aten, lowers, require
+from benchbook._backend.lowering.values import Spec, Value
 
 
-def _window(count: int, stride: Any, padding: Any, dilation: Any) -> dict[str, Any]:
-    return {
-        "strides": _each(stride, count),
-        "pads": _each(padding, count) * 2,
-        "dilations": _each(dilation, count),
-    }
+@dataclass(frozen=True)
+class Window:
+    """How a kernel slides over an image. Each field has a number for each spatial axis."""
+
+    strides: list[int]
+    padding: list[int]
+    dilations: list[int]
+
+    @classmethod
+    def of(
+        cls, axes: int, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
+    ) -> "Window":
+        """The window that PyTorch's arguments describe, over so many spatial axes."""
+        return cls(per_axis(stride, axes), per_axis(padding, axes), per_axis(dilation, axes))
+
+    def attributes(self) -> dict[str, Any]:
+        """The window as ONNX has it, with the padding at the start and then at the end."""
+        pads = self.padding + self.padding
+        return {"strides": self.strides, "pads": pads, "dilations": self.dilations}
+
+    def travel(self, axis: int, image_size: int, kernel_size: int) -> int:
+        """How far the kernel can move along a spatial axis of the padded image."""
+        kernel_span = self.dilations[axis] * (kernel_size - 1) + 1
+        return image_size + 2 * self.padding[axis] - kernel_span
 
 
-def _spread(g: Builder, x: Value, weight: Value, shape: Sequence[int], **window: Any) -> Value:
-    """A transposed convolution, padded at the far end to the given shape."""
-    sizes = zip(shape[2:], x.shape[2:], weight.shape[2:], strict=True)
-    strides, pads, dilations = window["strides"], window["pads"], window["dilations"]
-    extra = [
-        size + 2 * pads[i] - (n - 1) * strides[i] - dilations[i] * (k - 1) - 1
-        for i, (size, n, k) in enumerate(sizes)
-    ]
-    require(all(map(int.__lt__, extra, strides)), "output padding as large as the stride")
-    return g.op("ConvTranspose", [x, weight], shape, output_padding=extra, **window)
+def per_axis(values: Sequence[int], axes: int) -> list[int]:
+    """A number for each axis. PyTorch lets a single one stand for all."""
+    if len(values) == 1:
+        return [values[0]] * axes
+    return list(values)
 
 
 @lowers(aten.convolution.default)
-def _convolution(g: Builder, out: Spec, x: Value, weight: Value, bias: Any, *rest: Any) -> Value:
-    stride, padding, dilation, transposed, _, groups = rest
-    window = _window(x.rank - 2, stride, padding, dilation) | {"group": groups}
+def _convolution(
+    g: Builder,
+    out: Spec,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+) -> Value:
+    spatial_axes = x.rank - 2
+    window = Window.of(spatial_axes, stride, padding, dilation)
     if not transposed:
-        return g.op("Conv", [x, weight, *([bias] if bias else [])], out.shape, **window)
-    result = _spread(g, x, weight, out.shape, **window)
-    if not bias:
+        inputs = [x, weight] if bias is None else [x, weight, bias]
+        return g.op("Conv", inputs, out.shape, group=groups, **window.attributes())
+
+    result = _conv_transpose(g, x, weight, out.shape, window, groups)
+    if bias is None:
         return result
-    bias = g.reshape(g.cast(bias, out.compute), [*bias.shape, *[1] * (x.rank - 2)])
-    return g.map("Add", g.cast(result, out.compute), bias)
+    bias = g.cast(bias, out.compute_dtype)
+    bias = g.reshape(bias, bias.shape + (1,) * spatial_axes)
+    return g.map("Add", g.cast(result, out.compute_dtype), bias)
 
 
 @lowers(aten.convolution_backward.default)
 def _convolution_backward(
-    g: Builder, out: list[Spec | None], grad: Value, x: Value, weight: Value, *rest: Any
+    g: Builder,
+    out: list[Spec | None],
+    grad: Value,
+    x: Value,
+    weight: Value,
+    bias_sizes: list[int] | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+    output_mask: list[bool],
 ) -> list[Value | None]:
-    _, stride, padding, dilation, transposed, _, groups, wanted = rest
-    window = _window(x.rank - 2, stride, padding, dilation) | {"group": groups}
-    results: list[Value | None] = [None] * 3
-    if wanted[0] and transposed:
-        full = _conv(g, grad, weight, **window)
-        results[0] = _cropped(g, full, x.shape)
-    elif wanted[0]:
-        results[0] = _spread(g, grad, weight, x.shape, **window)
-    if wanted[1]:
-        image, kernel = (grad, x) if transposed else (x, grad)
-        results[1] = _weight_gradient(g, image, kernel, weight.shape, window)
-    if wanted[2] and out[2]:
-        total = reduce(g, "ReduceSum", g.cast(grad, out[2].compute), [0, *range(2, grad.rank)])
-        results[2] = g.reshape(total, out[2].shape)
-    return results
+    window = Window.of(x.rank - 2, stride, padding, dilation)
+    wants_input, wants_weight, wants_bias = output_mask
+
+    grad_input = None
+    if wants_input and transposed:
+        grad_input = crop(g, _conv(g, grad, weight, window, groups), x.shape)
+    elif wants_input:
+        grad_input = _conv_transpose(g, grad, weight, x.shape, window, groups)
+
+    grad_weight = None
+    if wants_weight and transposed:
+        grad_weight = _weight_gradient(g, grad, x, weight.shape, window, groups)
+    elif wants_weight:
+        grad_weight = _weight_gradient(g, x, grad, weight.shape, window, groups)
+
+    grad_bias = None
+    bias_spec = out[2]
+    if wants_bias and bias_spec is not None:
+        all_but_channels = [0, *range(2, grad.rank)]
+        total = reduce(g, "ReduceSum", g.cast(grad, bias_spec.compute_dtype), all_but_channels)
+        grad_bias = g.reshape(total, bias_spec.shape)
+    return [grad_input, grad_weight, grad_bias]
 
 
-def _conv(g: Builder, x: Value, kernel: Value, **window: Any) -> Value:
-    strides, pads, dilations = window["strides"], window["pads"], window["dilations"]
-    sizes = [
-        (n + 2 * pads[i] - dilations[i] * (k - 1) - 1) // strides[i] + 1
-        for i, (n, k) in enumerate(zip(x.shape[2:], kernel.shape[2:], strict=True))
-    ]
-    return g.op("Conv", [x, kernel], [x.shape[0], kernel.shape[0], *sizes], **window)
+def _conv(g: Builder, x: Value, kernel: Value, window: Window, groups: int) -> Value:
+    """A convolution, whose output has whatever size the window gives."""
+    shape = [x.shape[0], kernel.shape[0]]
+    for axis, stride in enumerate(window.strides):
+        travel = window.travel(axis, x.shape[2 + axis], kernel.shape[2 + axis])
+        shape.append(travel // stride + 1)
+    return g.op("Conv", [x, kernel], shape, group=groups, **window.attributes())
 
 
-def _cropped(g: Builder, x: Value, shape: Sequence[int]) -> Value:
-    for axis, size in enumerate(shape):
-        x = narrow(g, x, axis, 0, size)
-    return x
+def _conv_transpose(
+    g: Builder, x: Value, kernel: Value, shape: Sequence[int], window: Window, groups: int
+) -> Value:
+    """A transposed convolution, padded at the far end to the given shape."""
+    output_padding = []
+    for axis, stride in enumerate(window.strides):
+        travel = window.travel(axis, shape[2 + axis], kernel.shape[2 + axis])
+        uncovered = travel - (x.shape[2 + axis] - 1) * stride
+        require(uncovered < stride, "output padding as large as the stride")
+        output_padding.append(uncovered)
+    attributes = window.attributes()
+    attributes.update(group=groups, output_padding=output_padding)
+    return g.op("ConvTranspose", [x, kernel], shape, **attributes)
 
 
 def _weight_gradient(
-    g: Builder, x: Value, grad: Value, shape: Sequence[int], window: dict[str, Any]
+    g: Builder, x: Value, grad: Value, weight_shape: Sequence[int], window: Window, groups: int
 ) -> Value:
     """Convolve the input with the gradient, with batch and channels in each other's roles."""
-    batch, channels, *sizes = x.shape
-    groups, spatial = window["group"], range(2, x.rank)
-    x = g.reshape(x, [batch, groups, channels // groups, *sizes])
-    x = x.permute([2, 1, 0, *(axis + 1 for axis in spatial)])
-    x = g.reshape(x, [channels // groups, groups * batch, *sizes])
-    swapped = window | {"strides": window["dilations"], "dilations": window["strides"]}
-    result = _conv(g, x, grad.permute([1, 0, *spatial]), **swapped)
-    return _cropped(g, result.permute([1, 0, *spatial]), shape)
+    batch, channels, *image_sizes = x.shape
+    group_channels = channels // groups
+    x = g.reshape(x, [batch, groups, group_channels, *image_sizes])
+    x = x.permute([2, 1, 0, *range(3, x.rank)])
+    x = g.reshape(x, [group_channels, groups * batch, *image_sizes])
 
-
-def _planes(g: Builder, x: Value) -> Value:
-    """Each image plane as an item of its own, whether or not there is a batch axis."""
-    return g.reshape(x, [math.prod(x.shape[:-2]), 1, *x.shape[-2:]])
-
-
-@lowers(aten.max_pool2d_with_indices.default)
-def _max_pool(
-    g: Builder,
-    out: list[Spec],
-    x: Value,
-    kernel_size: list[int],
-    stride: Sequence[int] = (),
-    padding: Sequence[int] = (0,),
-    dilation: Sequence[int] = (1,),
-    ceil_mode: bool = False,
-) -> list[Value]:
-    require(x.dtype.is_floating_point and not ceil_mode, "integers, or ceil_mode")
-    require(set(dilation) == {1}, "dilation")
-    require(not g.on_cuda, "the CUDA provider's pool can miss the maximum's place")
-    x = _planes(g, g.cast(x, out[0].compute))
-    shape = [*x.shape[:2], *out[0].shape[-2:]]
-    window = _window(2, stride or kernel_size, padding, dilation)
-    window["kernel_shape"] = _each(kernel_size, 2)
-    # The runtime's pool skips NaN and -inf, so it only picks the place to read from.
-    limit = torch.finfo(x.dtype).max
-    ranks = g.map("Where", g.map("IsNaN", x), math.inf, g.map("Max", x, -limit / 2))
-    _, places = g.outputs("MaxPool", [ranks], [(shape, None), (shape, torch.int64)], **window)
-    values = g.op("Gather", [g.reshape(x, [math.prod(x.shape)]), places], shape)
-    within = g.map("Mod", places, math.prod(x.shape[-2:]))
-    return [g.reshape(value, out[0].shape) for value in (values, within)]
-
-
-@lowers(aten.max_pool2d_with_indices_backward.default)
-def _max_pool_backward(g: Builder, out: Spec, grad: Value, x: Value, *rest: Any) -> Value:
-    planes = math.prod(x.shape[:-2])
-    places, grad = (
-        g.reshape(value, [planes, math.prod(grad.shape[-2:])])
-        for value in (rest[-1], g.cast(grad, out.compute))
-    )
-    zeros = g.full([planes, math.prod(x.shape[-2:])], 0, out.compute)
-    result = g.op("ScatterElements", [zeros, places, grad], zeros.shape, axis=1, reduction="add")
-    return g.reshape(result, out.shape)
-
-
-@lowers(aten.avg_pool2d.default)
-def _average_pool(
-    g: Builder,
-    out: Spec,
-    x: Value,
-    kernel_size: list[int],
-    stride: Sequence[int] = (),
-    padding: Sequence[int] = (0,),
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Value:
-    require(not ceil_mode and divisor_override is None, "ceil_mode or divisor_override")
-    x, window = _planes(g, x), _window(2, stride or kernel_size, padding, [1])
-    window |= {"kernel_shape": _each(kernel_size, 2), "count_include_pad": int(count_include_pad)}
-    pooled = g.op("AveragePool", [x], [*x.shape[:2], *out.shape[-2:]], **window)
-    return g.reshape(pooled, out.shape)
+    swap_first_axes = [1, 0, *range(2, x.rank)]
+    swapped = Window(strides=window.dilations, padding=window.padding, dilations=window.strides)
+    result = _conv(g, x, grad.permute(swap_first_axes), swapped, groups)
+    return crop(g, result.permute(swap_first_axes), weight_shape)

@@ -1,89 +1,110 @@
 """Operators that stand for several of ATen's: each one's meaning in PyTorch, and its lowering.
 
-They are for float32 on the CPU. A weight is a vector along the last axis.
+They are for float32 on the CPU. A weight is a vector along the last axis. A name with ``by``
+is a part of the backward pass: ``rms_norm_by_weight`` is the gradient with respect to the weight.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from benchbook._backend.lowering.builder import Builder, Value
-from benchbook._backend.lowering.registry import Spec, arange, narrow
+from benchbook._backend.lowering.builder import Builder
+from benchbook._backend.lowering.common import arange, narrow
+from benchbook._backend.lowering.registry import lowers
+from benchbook._backend.lowering.values import Spec, Value
 
-_F = TypeVar("_F", bound=Callable[..., Any])
-
+#: The lowering of each fused operator.
 FUSED: dict[Any, Callable[..., Any]] = {}
 
-
-def _lowers(operator: Callable[..., Tensor]) -> Callable[[_F], _F]:
-    def register(lowering: _F) -> _F:
-        FUSED[operator] = lowering
-        return lowering
-
-    return register
+# Swaps the axes of heads and positions, and so is its own inverse.
+_HEADS_WITHIN_POSITIONS = (0, 2, 1, 3)
 
 
-def rms_norm(x: Tensor, weight: Tensor, eps: float, inverse: bool = False) -> Tensor:
-    """The normalized values or, with ``inverse``, the factor that normalizes each row."""
+def rms_norm(x: Tensor, weight: Tensor, eps: float, factor_only: bool = False) -> Tensor:
+    """The normalized values or, with ``factor_only``, the factor that normalizes each row."""
     factor = torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + eps)
-    return factor if inverse else x * factor * weight
+    return factor if factor_only else x * factor * weight
 
 
-@_lowers(rms_norm)
+@lowers(rms_norm, table=FUSED)
 def _rms_norm(
-    g: Builder, out: Spec, x: Value, weight: Value, eps: float, inverse: bool = False
+    g: Builder, out: Spec, x: Value, weight: Value, eps: float, factor_only: bool = False
 ) -> Value:
-    results = [(x.shape, x.dtype), (x.resized(-1, 1), x.dtype)]
-    op = "SimplifiedLayerNormalization"
-    return g.outputs(op, [x, weight], results, axis=-1, epsilon=float(eps))[inverse]
+    outputs = [(x.shape, x.dtype), (x.shape_with(-1, 1), x.dtype)]
+    normalized, factor = g.op_with_outputs(
+        "SimplifiedLayerNormalization", [x, weight], outputs, axis=-1, epsilon=float(eps)
+    )
+    return factor if factor_only else normalized
 
 
 def rms_norm_by_weight(grad: Tensor, x: Tensor, factor: Tensor) -> Tensor:
-    return (grad * x * factor).sum(list(range(x.ndim - 1)), keepdim=True)
+    """The gradient of the weight."""
+    all_but_last = list(range(x.ndim - 1))
+    return (grad * x * factor).sum(all_but_last, keepdim=True)
 
 
 def rms_norm_by_factor(grad: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    """The gradient of each row's factor."""
     return (grad * x * weight).sum(-1, keepdim=True)
 
 
-@_lowers(rms_norm_by_weight)
-@_lowers(rms_norm_by_factor)
-def _weighted_sum(g: Builder, out: Spec, grad: Value, x: Value, weights: Value) -> Value:
-    """Both gradients are sums of one product, which the builder then makes only once."""
-    product = g.reshape(g.map("Mul", grad, x), (math.prod(x.shape[:-1]), x.shape[-1]))
-    inputs = [g.reshape(weights, (1, math.prod(weights.shape))), product]
-    sums = g.op("Gemm", inputs, (1, math.prod(out.shape)), transB=int(weights.rank == 1))
+@lowers(rms_norm_by_weight, rms_norm_by_factor, table=FUSED)
+def _weighted_sum(g: Builder, out: Spec, grad: Value, x: Value, coefficients: Value) -> Value:
+    """Both gradients are weighted sums of ``grad * x``, which the builder then makes only once."""
+    *leading, width = x.shape
+    terms = g.reshape(g.map("Mul", grad, x), (math.prod(leading), width))
+    # The weight, a vector, sums along each row. The factors sum down each column.
+    sums_along_rows = coefficients.rank == 1
+    coefficients = g.reshape(coefficients, (1, math.prod(coefficients.shape)))
+    shape = (1, math.prod(out.shape))
+    sums = g.op("Gemm", [coefficients, terms], shape, transB=int(sums_along_rows))
     return g.reshape(sums, out.shape)
 
 
-def rms_norm_by_square(by_mean: Tensor, x: Tensor, count: int) -> Tensor:
-    return by_mean / count * (x * 2)
+def rms_norm_by_square(grad_mean: Tensor, x: Tensor, count: int) -> Tensor:
+    """The gradient that reaches ``x`` through the mean of its ``count`` squares."""
+    return grad_mean / count * (x * 2)
 
 
-@_lowers(rms_norm_by_square)
-def _by_square(g: Builder, out: Spec, by_mean: Value, x: Value, count: int) -> Value:
-    return g.map("Mul", x, g.map("Mul", by_mean, 2 / count))
+@lowers(rms_norm_by_square, table=FUSED)
+def _rms_norm_by_square(g: Builder, out: Spec, grad_mean: Value, x: Value, count: int) -> Value:
+    row_scale = g.map("Mul", grad_mean, 2 / count)
+    return g.map("Mul", x, row_scale)
 
 
-def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, back: bool) -> Tensor:
-    """``x`` is by batch, head and position. Each half of an angle's last axis is the same."""
+def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, backward: bool) -> Tensor:
+    """Rotate ``x``, which is by batch, head and position. ``backward`` rotates the other way.
+
+    The two halves of the last axis of ``cos`` are the same, and so are those of ``sin``.
+    """
     first, second = x.chunk(2, -1)
-    return x * cos + torch.cat([-second, first], -1) * (-sin if back else sin)
+    if backward:
+        sin = -sin
+    return x * cos + torch.cat([-second, first], -1) * sin
 
 
-@_lowers(rotary_embedding)
-def _rotary(g: Builder, out: Spec, x: Value, cos: Value, sin: Value, back: bool) -> Value:
-    batch, heads, length, size = x.shape
-    rows = cos.shape[0] * length
-    cos, sin = (g.reshape(narrow(g, t, -1, 0, size // 2), (rows, size // 2)) for t in (cos, sin))
-    places = g.expand(g.reshape(arange(g, rows), (rows // length, length)), (batch, length))
-    tables = [places, cos, g.map("Neg", sin) if back else sin]
-    if x.order != (0, 2, 1, 3):
-        return g.op("RotaryEmbedding", [x, *tables], x.shape)
+@lowers(rotary_embedding, table=FUSED)
+def _rotary_embedding(
+    g: Builder, out: Spec, x: Value, cos: Value, sin: Value, backward: bool
+) -> Value:
+    batch, heads, length, head_size = x.shape
+    half = head_size // 2
+    # The kernel looks each position's angles up in a table, which has only their first half.
+    angle_batch = cos.shape[0]
+    rows = angle_batch * length
+    cos = g.reshape(narrow(g, cos, -1, 0, half), (rows, half))
+    sin = g.reshape(narrow(g, sin, -1, 0, half), (rows, half))
+    positions = g.reshape(arange(g, rows), (angle_batch, length))
+    positions = g.expand(positions, (batch, length))
+    if backward:
+        sin = g.map("Neg", sin)
+    if x.order != _HEADS_WITHIN_POSITIONS:
+        return g.op("RotaryEmbedding", [x, positions, cos, sin], x.shape)
+
     # The kernel takes the heads within the positions too, which saves moving them.
-    flat = g.reshape(x.permute(x.order), (batch, length, heads * size))
-    turned = g.op("RotaryEmbedding", [flat, *tables], flat.shape)
-    return g.reshape(turned, (batch, length, heads, size)).permute(x.order)
+    flat = g.reshape(x.permute(_HEADS_WITHIN_POSITIONS), (batch, length, heads * head_size))
+    rotated = g.op("RotaryEmbedding", [flat, positions, cos, sin], flat.shape)
+    return g.reshape(rotated, (batch, length, heads, head_size)).permute(_HEADS_WITHIN_POSITIONS)

@@ -1,20 +1,16 @@
-"""Views, copies, joins and tensors made from nothing."""
+"""Views, copies, joins and padding."""
 
-import itertools
 from typing import Any
 
 import torch
 
-from benchbook._backend.lowering.builder import Builder, Operand, Value
-from benchbook._backend.lowering.registry import (
-    Spec,
-    arange,
-    aten,
-    concatenate,
-    lowers,
-    narrow,
-    require,
-)
+from benchbook._backend.lowering.builder import Builder
+from benchbook._backend.lowering.common import at_most_rank, concatenate, narrow
+from benchbook._backend.lowering.registry import aten, lowers, require
+from benchbook._backend.lowering.values import Spec, Value
+
+# The end of a backward slice that takes in the first element, since -1 would mean the last.
+_BEFORE_THE_START = -(2**62)
 
 
 @lowers(
@@ -26,13 +22,14 @@ from benchbook._backend.lowering.registry import (
     aten.expand.default,
     torch.ops.prims.convert_element_type.default,
 )
-def _same(g: Builder, out: Spec, x: Value, *_: Any, **__: Any) -> Value:
+def _identity(g: Builder, out: Spec, x: Value, *_: Any, **__: Any) -> Value:
+    """Every result is cast and broadcast to its spec afterwards, which is all that these do."""
     return x
 
 
 @lowers(aten.copy.default)
-def _copy(g: Builder, out: Spec, _: None, source: Value, non_blocking: bool = False) -> Value:
-    return g.reshape(source, source.shape[max(0, source.rank - len(out.shape)) :])
+def _copy(g: Builder, out: Spec, target: None, source: Value, non_blocking: bool = False) -> Value:
+    return at_most_rank(g, source, len(out.shape))
 
 
 @lowers(
@@ -54,8 +51,8 @@ def _permute(g: Builder, out: Spec, x: Value, dims: list[int]) -> Value:
 
 @lowers(aten.t.default, aten.transpose.int)
 def _transpose(g: Builder, out: Spec, x: Value, dim0: int = 0, dim1: int = -1) -> Value:
-    swap = {x.axis(dim0): x.axis(dim1), x.axis(dim1): x.axis(dim0)}
-    return x.permute([swap.get(axis, axis) for axis in range(x.rank)])
+    swapped = {x.axis(dim0): x.axis(dim1), x.axis(dim1): x.axis(dim0)}
+    return x.permute([swapped.get(axis, axis) for axis in range(x.rank)])
 
 
 @lowers(aten.slice.Tensor)
@@ -68,24 +65,31 @@ def _slice(
     end: int | None = None,
     step: int = 1,
 ) -> Value:
-    return narrow(g, x, dim, range(x.shape[dim])[start:end].start, out.shape[dim], step)
+    positions = range(x.shape[dim])[start:end]
+    return narrow(g, x, dim, positions.start, out.shape[dim], step)
 
 
 @lowers(aten.select.int)
 def _select(g: Builder, out: Spec, x: Value, dim: int, index: int) -> Value:
-    return g.reshape(narrow(g, x, dim, index % x.shape[dim], 1), out.shape)
+    selected = narrow(g, x, dim, start=index % x.shape[dim], size=1)
+    return g.reshape(selected, out.shape)
 
 
 @lowers(aten.split.Tensor, aten.split_with_sizes.default)
-def _split(g: Builder, out: list[Spec], x: Value, _: Any, dim: int = 0) -> list[Value]:
-    sizes = [part.shape[dim] for part in out]
-    starts = itertools.accumulate(sizes, initial=0)
-    return [narrow(g, x, dim, start, size) for size, start in zip(sizes, starts, strict=False)]
+def _split(g: Builder, out: list[Spec], x: Value, sizes: Any, dim: int = 0) -> list[Value]:
+    parts = []
+    start = 0
+    for spec in out:
+        size = spec.shape[dim]
+        parts.append(narrow(g, x, dim, start, size))
+        start += size
+    return parts
 
 
 @lowers(aten.cat.default)
 def _cat(g: Builder, out: Spec, parts: list[Value | None], dim: int = 0) -> Value:
-    return concatenate(g, [g.cast(part, out.dtype) for part in parts if part], dim)
+    """An empty tensor arrives as ``None``."""
+    return concatenate(g, [g.cast(part, out.dtype) for part in parts if part is not None], dim)
 
 
 @lowers(aten.slice_scatter.default)
@@ -99,79 +103,81 @@ def _slice_scatter(
     end: int | None = None,
     step: int = 1,
 ) -> Value:
-    places, source = range(x.shape[dim])[start:end:step], g.cast(source, out.dtype)
+    positions = range(x.shape[dim])[start:end:step]
+    source = g.cast(source, out.dtype)
     if step == 1:
-        before = _part(g, x, dim, 0, places.start)
-        after = _part(g, x, dim, places.stop, x.shape[dim] - places.stop)
+        before = _cheap_slice(g, x, dim, 0, positions.start)
+        after = _cheap_slice(g, x, dim, positions.stop, x.shape[dim] - positions.stop)
         return concatenate(g, [before, source, after], dim)
-    trailing = [1] * (x.rank - x.axis(dim) - 1)
-    index = g.expand(g.reshape(g.constant(places), [len(places), *trailing]), source.shape)
+
+    later_axes = x.rank - x.axis(dim) - 1
+    index = g.reshape(g.constant(positions), (len(positions),) + (1,) * later_axes)
+    index = g.expand(index, source.shape)
     return g.op("ScatterElements", [x, index, source], x.shape, axis=x.axis(dim))
 
 
-def _part(g: Builder, x: Value, dim: int, start: int, size: int) -> Value:
+def _cheap_slice(g: Builder, x: Value, dim: int, start: int, size: int) -> Value:
     """A slice that may be empty, and that costs nothing along a broadcast axis."""
-    if size == 0 or x.compact.shape[dim] == 1:
-        return g.expand(x, x.resized(dim, size))
+    if size == 0 or x.unbroadcast.shape[dim] == 1:
+        return g.expand(x, x.shape_with(dim, size))
     return narrow(g, x, dim, start, size)
 
 
 @lowers(aten.slice_backward.default)
-def _slice_backward(g: Builder, out: Spec, grad: Value, _: list[int], *where: Any) -> Value:
-    return _slice_scatter(g, out, g.full(out.shape, 0, out.dtype), grad, *where)
+def _slice_backward(
+    g: Builder,
+    out: Spec,
+    grad: Value,
+    input_sizes: list[int],
+    dim: int,
+    start: int,
+    end: int,
+    step: int,
+) -> Value:
+    zeros = g.full(out.shape, 0, out.dtype)
+    return _slice_scatter(g, out, zeros, grad, dim=dim, start=start, end=end, step=step)
 
 
 @lowers(aten.select_scatter.default)
 def _select_scatter(g: Builder, out: Spec, x: Value, source: Value, dim: int, index: int) -> Value:
     index %= x.shape[dim]
-    return _slice_scatter(g, out, x, g.reshape(source, x.resized(dim, 1)), dim, index, index + 1)
+    source = g.reshape(source, x.shape_with(dim, 1))
+    return _slice_scatter(g, out, x, source, dim=dim, start=index, end=index + 1)
 
 
 @lowers(aten.constant_pad_nd.default)
 def _pad(g: Builder, out: Spec, x: Value, pad: list[int], value: float = 0) -> Value:
-    for back, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), start=1):
-        kept = x.shape[-back] + min(before, 0) + min(after, 0)
+    """``pad`` has two numbers for each axis, from the last axis back. A negative one crops."""
+    for pair in range(len(pad) // 2):
+        dim = -1 - pair
+        before = pad[2 * pair]
+        after = pad[2 * pair + 1]
+
+        kept = x.shape[dim] + min(before, 0) + min(after, 0)
         require(kept > 0, "padding that crops everything")
-        x = narrow(g, x, -back, max(-before, 0), kept)
-        left, right = (g.full(x.resized(-back, max(n, 0)), value, x.dtype) for n in (before, after))
-        x = concatenate(g, [left, x, right], -back)
+        x = narrow(g, x, dim, start=max(-before, 0), size=kept)
+
+        left = g.full(x.shape_with(dim, max(before, 0)), value, x.dtype)
+        right = g.full(x.shape_with(dim, max(after, 0)), value, x.dtype)
+        x = concatenate(g, [left, x, right], dim)
     return x
 
 
 @lowers(aten.flip.default)
 def _flip(g: Builder, out: Spec, x: Value, dims: list[int]) -> Value:
-    if not dims or not x.rank:
+    if not dims or x.rank == 0:
         return x
-    bounds = [[-1] * len(dims), [-(2**62)] * len(dims), dims, [-1] * len(dims)]
-    return g.op("Slice", [x, *map(g.constant, bounds)], x.shape)
+    starts = g.constant([-1] * len(dims))
+    ends = g.constant([_BEFORE_THE_START] * len(dims))
+    axes = g.constant(dims)
+    steps = g.constant([-1] * len(dims))
+    return g.op("Slice", [x, starts, ends, axes, steps], x.shape)
 
 
 @lowers(aten.repeat.default)
 def _repeat(g: Builder, out: Spec, x: Value, repeats: list[int]) -> Value:
-    x = g.reshape(x, (1,) * (len(repeats) - x.rank) + x.shape)
-    return g.op("Tile", [x, g.constant(repeats)], out.shape) if repeats else x
-
-
-@lowers(aten.full.default, aten.full_like.default, aten.fill.Scalar)
-def _full(g: Builder, out: Spec, _: Any, fill: Operand, **__: Any) -> Value:
-    return g.cast(fill, out.dtype)
-
-
-@lowers(aten.scalar_tensor.default)
-def _scalar_tensor(g: Builder, out: Spec, value: Operand, **_: Any) -> Value:
-    return g.cast(value, out.dtype)
-
-
-@lowers(aten.arange.default, aten.arange.start, aten.arange.start_step)
-def _arange(g: Builder, out: Spec, *bounds: float, step: float = 1, **_: Any) -> Value:
-    start, step = (bounds[0] if bounds[1:] else 0), (bounds[2] if bounds[2:] else step)
-    steps = arange(g, out.shape[0])
-    if (start, step) == (0, 1):
-        return steps
-    steps = g.cast(steps, torch.float64 if out.dtype.is_floating_point else torch.int64)
-    return g.map("Add", g.map("Mul", steps, step), start)
-
-
-@lowers(aten.empty_permuted.default)
-def _empty_like(g: Builder, out: Spec, *_: Any, **__: Any) -> Value:
-    return g.constant(0, out.dtype)
+    if not repeats:
+        return x
+    new_axes = len(repeats) - x.rank
+    x = g.reshape(x, (1,) * new_axes + x.shape)
+    return g.op("Tile", [x, g.constant(repeats)], out.shape)

@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, comparisons, logic and activations."""
+"""Elementwise arithmetic."""
 
 import math
 from collections.abc import Callable
@@ -6,88 +6,144 @@ from typing import Any
 
 import torch
 
-from benchbook._backend.lowering.builder import HALVES, Builder, Operand, Value
-from benchbook._backend.lowering.registry import Spec, aten, lowers, require
+from benchbook._backend.lowering.builder import Builder
+from benchbook._backend.lowering.registry import aten, lowers, require
+from benchbook._backend.lowering.values import Operand, Spec, Value
 
 _Formula = Callable[..., Value]
 
+# The operators that are one ONNX node each.
+_ONE_NODE = {
+    aten.abs.default: "Abs",
+    aten.acos.default: "Acos",
+    aten.acosh.default: "Acosh",
+    aten.asin.default: "Asin",
+    aten.asinh.default: "Asinh",
+    aten.atan.default: "Atan",
+    aten.atanh.default: "Atanh",
+    aten.clamp_max.default: "Min",
+    aten.clamp_max.Tensor: "Min",
+    aten.clamp_min.default: "Max",
+    aten.clamp_min.Tensor: "Max",
+    aten.cos.default: "Cos",
+    aten.cosh.default: "Cosh",
+    aten.div.Scalar: "Div",
+    aten.div.Tensor: "Div",
+    aten.erf.default: "Erf",
+    aten.exp.default: "Exp",
+    aten.log.default: "Log",
+    aten.maximum.default: "Max",
+    aten.minimum.default: "Min",
+    aten.neg.default: "Neg",
+    aten.reciprocal.default: "Reciprocal",
+    aten.sin.default: "Sin",
+    aten.sinh.default: "Sinh",
+    aten.sqrt.default: "Sqrt",
+    aten.tan.default: "Tan",
+    aten.tanh.default: "Tanh",
+}
 
-def _formula(*operators: Any) -> Callable[[_Formula], _Formula]:
-    """Register ``formula(g, *arguments)``, with its tensors in the type to work in."""
 
-    def register(formula: _Formula) -> _Formula:
+def formula(*operators: Any) -> Callable[[_Formula], _Formula]:
+    """Lower these operators with ``function(g, *arguments)``, with tensors in the type to work in.
+
+    The first argument becomes a tensor even if it is a number.
+    """
+
+    def register(function: _Formula) -> _Formula:
         @lowers(*operators)
-        def lowering(g: Builder, out: Spec, *arguments: Any, **options: Any) -> Value:
+        def lowering(g: Builder, out: Spec, first: Operand, *others: Any, **options: Any) -> Value:
             require(out.dtype != torch.bool, "arithmetic on booleans")
-            first, *rest = arguments
-            rest = [g.cast(a, out.compute) if isinstance(a, Value) else a for a in rest]
-            return formula(g, g.cast(first, out.compute), *rest, **options)
+            dtype = out.compute_dtype
+            cast_others = [_cast_if_tensor(g, other, dtype) for other in others]
+            return function(g, g.cast(first, dtype), *cast_others, **options)
 
-        return formula
+        return function
 
     return register
 
 
-def _node(op: str) -> _Formula:
-    return lambda g, *operands: g.map(op, *operands)
+def _cast_if_tensor(g: Builder, argument: Any, dtype: torch.dtype) -> Any:
+    return g.cast(argument, dtype) if isinstance(argument, Value) else argument
 
 
-for _name in "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Neg".split():  # noqa: SIM905
-    _formula(getattr(aten, _name.lower()).default)(_node(_name))
-for _name in ("Reciprocal", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"):
-    _formula(getattr(aten, _name.lower()).default)(_node(_name))
-_formula(aten.div.Tensor, aten.div.Scalar)(_node("Div"))
-_formula(aten.maximum.default, aten.clamp_min.default, aten.clamp_min.Tensor)(_node("Max"))
-_formula(aten.minimum.default, aten.clamp_max.default, aten.clamp_max.Tensor)(_node("Min"))
-_formula(aten.relu.default)(lambda g, x: g.map("Max", x, 0))
-_formula(aten.rsqrt.default)(lambda g, x: g.map("Reciprocal", g.map("Sqrt", x)))
-_formula(aten.log2.default)(lambda g, x: g.map("Div", g.map("Log", x), math.log(2)))
-_formula(aten.log10.default)(lambda g, x: g.map("Div", g.map("Log", x), math.log(10)))
-_formula(aten.silu.default)(lambda g, x: g.map("QuickGelu", x, alpha=1.0))
+def _lower_to_one_node(operator: Any, op: str) -> None:
+    @formula(operator)
+    def one_node(g: Builder, *operands: Operand) -> Value:
+        return g.map(op, *operands)
 
 
-def _rounding(op: str) -> _Formula:
-    return lambda g, x: g.map(op, x) if x.dtype.is_floating_point else x
+for _operator, _op in _ONE_NODE.items():
+    _lower_to_one_node(_operator, _op)
 
 
-_formula(aten.floor.default)(_rounding("Floor"))
-_formula(aten.ceil.default)(_rounding("Ceil"))
-_formula(aten.round.default)(_rounding("Round"))
-
-
-@_formula(aten.trunc.default)
-def _trunc(g: Builder, x: Value) -> Value:
-    if not x.dtype.is_floating_point:
+def scaled(g: Builder, x: Value, factor: Operand) -> Value:
+    """``x * factor``, with no node for a factor of 1."""
+    if factor == 1:
         return x
-    return g.map("Where", g.map("Less", x, 0), g.map("Ceil", x), g.map("Floor", x))
+    return g.map("Mul", x, factor)
 
 
-@_formula(aten.sign.default)
-def _sign(g: Builder, x: Value) -> Value:
-    return g.map("Sub", *(g.cast(g.map(op, x, 0), x.dtype) for op in ("Greater", "Less")))
+def _times_alpha(g: Builder, y: Operand, alpha: float) -> Operand:
+    if isinstance(y, Value):
+        return scaled(g, y, alpha)
+    return y * alpha
 
 
-def scaled(g: Builder, x: Operand, factor: Operand) -> Any:
-    if not isinstance(x, Value) and not isinstance(factor, Value):
-        return x * factor
-    return x if factor == 1 else g.map("Mul", x, factor)
+@formula(aten.add.Tensor, aten.add.Scalar)
+def _add(g: Builder, x: Value, y: Operand, alpha: float = 1) -> Value:
+    return g.map("Add", x, _times_alpha(g, y, alpha))
+
+
+@formula(aten.sub.Tensor, aten.sub.Scalar)
+def _sub(g: Builder, x: Value, y: Operand, alpha: float = 1) -> Value:
+    return g.map("Sub", x, _times_alpha(g, y, alpha))
 
 
 @lowers(aten.mul.Tensor, aten.mul.Scalar)
-def _mul(g: Builder, out: Spec, x: Operand, y: Operand) -> Any:
+def _mul(g: Builder, out: Spec, x: Operand, y: Operand) -> Value:
     if out.dtype == torch.bool:
-        return g.map("And", g.cast(x, out.dtype), g.cast(y, out.dtype))
-    return scaled(g, g.cast(x, out.compute), g.cast(y, out.compute) if isinstance(y, Value) else y)
+        return g.map("And", g.cast(x, torch.bool), g.cast(y, torch.bool))
+    x = g.cast(x, out.compute_dtype)
+    y = _cast_if_tensor(g, y, out.compute_dtype)
+    return scaled(g, x, y)
 
 
-@_formula(aten.add.Tensor, aten.add.Scalar)
-def _add(g: Builder, x: Value, y: Operand, alpha: float = 1) -> Value:
-    return g.map("Add", x, scaled(g, y, alpha))
+@formula(aten.div.Tensor_mode, aten.div.Scalar_mode)
+def _divide(g: Builder, x: Value, y: Operand, rounding_mode: str | None = None) -> Value:
+    if x.dtype.is_floating_point:
+        require(rounding_mode != "floor", "floor division of floats")
+        quotient = g.map("Div", x, y)
+        return _trunc(g, quotient) if rounding_mode == "trunc" else quotient
+
+    _require_safe_divisor(y)
+    quotient = g.map("Div", x, y)
+    if rounding_mode == "trunc":
+        return quotient
+    # Div rounds towards zero, which is upwards for a negative quotient.
+    was_rounded_up = g.map("Greater", g.map("Mul", quotient, y), x)
+    return g.map("Sub", quotient, g.cast(was_rounded_up, x.dtype))
 
 
-@_formula(aten.sub.Tensor, aten.sub.Scalar)
-def _sub(g: Builder, x: Value, y: Operand, alpha: float = 1) -> Value:
-    return g.map("Sub", x, scaled(g, y, alpha))
+@formula(aten.remainder.Tensor, aten.remainder.Scalar)
+def _remainder(g: Builder, x: Value, y: Operand) -> Value:
+    """The remainder that has the divisor's sign, as Python's ``%`` gives."""
+    if not x.dtype.is_floating_point:
+        _require_safe_divisor(y)
+        return g.map("Mod", x, y)
+    divisor = g.cast(y, x.dtype)
+    remainder = g.map("Mod", x, y, fmod=1)
+    signs_differ = g.map("Less", g.map("Mul", _sign(g, remainder), _sign(g, divisor)), 0)
+    return g.map("Where", signs_differ, g.map("Add", remainder, divisor), remainder)
+
+
+@formula(aten.fmod.Tensor, aten.fmod.Scalar)
+def _fmod(g: Builder, x: Value, y: Operand) -> Value:
+    """The remainder that has the dividend's sign, as C's ``fmod`` gives."""
+    if x.dtype.is_floating_point:
+        return g.map("Mod", x, y, fmod=1)
+    quotient = _divide(g, x, y, rounding_mode="trunc")
+    return g.map("Sub", x, g.map("Mul", quotient, y))
 
 
 def _require_safe_divisor(y: Operand) -> None:
@@ -95,154 +151,89 @@ def _require_safe_divisor(y: Operand) -> None:
     require(isinstance(y, int) and y > 0, "integer division by a tensor or a negative number")
 
 
-@_formula(aten.remainder.Tensor, aten.remainder.Scalar)
-def _remainder(g: Builder, x: Value, y: Operand) -> Value:
-    if not x.dtype.is_floating_point:
-        _require_safe_divisor(y)
-        return g.map("Mod", x, y)
-    y, rest = g.cast(y, x.dtype), g.map("Mod", x, y, fmod=1)
-    opposed = g.map("Less", g.map("Mul", _sign(g, rest), _sign(g, y)), 0)
-    return g.map("Where", opposed, g.map("Add", rest, y), rest)
-
-
-@_formula(aten.fmod.Tensor, aten.fmod.Scalar)
-def _fmod(g: Builder, x: Value, y: Operand) -> Value:
-    if x.dtype.is_floating_point:
-        return g.map("Mod", x, y, fmod=1)
-    return g.map("Sub", x, g.map("Mul", _divide(g, x, y, "trunc"), y))
-
-
-@_formula(aten.div.Tensor_mode, aten.div.Scalar_mode)
-def _divide(g: Builder, x: Value, y: Operand, rounding_mode: str | None = None) -> Value:
-    if x.dtype.is_floating_point:
-        require(rounding_mode != "floor", "floor division of floats")
-        return _trunc(g, g.map("Div", x, y)) if rounding_mode else g.map("Div", x, y)
-    _require_safe_divisor(y)
-    quotient = g.map("Div", x, y)
-    if rounding_mode == "trunc":
-        return quotient
-    return g.map("Sub", quotient, g.cast(g.map("Greater", g.map("Mul", quotient, y), x), x.dtype))
-
-
-@_formula(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+@formula(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
 def _pow(g: Builder, x: Value, y: Operand) -> Value:
-    if y in (1, 2, 3):
-        return x if y == 1 else g.map("Mul", x, x if y == 2 else g.map("Mul", x, x))
+    if y == 1:
+        return x
+    if y == 2:
+        return g.map("Mul", x, x)
+    if y == 3:
+        return g.map("Mul", x, g.map("Mul", x, x))
     require(x.dtype.is_floating_point, "integer powers")
-    if y in (-0.5, -1, -2):
-        assert not isinstance(y, Value)
+    if y == 0.5:
+        return g.map("Sqrt", x)
+    if not isinstance(y, Value) and y in (-0.5, -1, -2):
         return g.map("Reciprocal", _pow(g, x, -y))
-    return g.map("Sqrt", x) if y == 0.5 else g.map("Pow", x, y)
+    return g.map("Pow", x, y)
 
 
-@_formula(aten.log1p.default)
+@formula(aten.rsqrt.default)
+def _rsqrt(g: Builder, x: Value) -> Value:
+    return g.map("Reciprocal", g.map("Sqrt", x))
+
+
+@formula(aten.log2.default)
+def _log2(g: Builder, x: Value) -> Value:
+    return g.map("Div", g.map("Log", x), math.log(2))
+
+
+@formula(aten.log10.default)
+def _log10(g: Builder, x: Value) -> Value:
+    return g.map("Div", g.map("Log", x), math.log(10))
+
+
+@formula(aten.log1p.default)
 def _log1p(g: Builder, x: Value) -> Value:
-    # The ratio corrects for what rounding took from 1 + x.
-    u = g.map("Add", x, 1)
-    near_zero = g.map("Mul", g.map("Log", u), g.map("Div", x, g.map("Sub", u, 1)))
-    result = g.map("Where", g.map("Less", x, 1), near_zero, g.map("Log", u))
-    return g.map("Where", g.map("Equal", u, 1), x, result)
+    one_plus_x = g.map("Add", x, 1)
+    logarithm = g.map("Log", one_plus_x)
+    # This ratio corrects for what rounding took from 1 + x.
+    correction = g.map("Div", x, g.map("Sub", one_plus_x, 1))
+    corrected = g.map("Mul", logarithm, correction)
+    result = g.map("Where", g.map("Less", x, 1), corrected, logarithm)
+    return g.map("Where", g.map("Equal", one_plus_x, 1), x, result)
 
 
-@_formula(aten.expm1.default)
-def _expm1(g: Builder, x: Value) -> Value:
-    return g.map("Mul", g.map("Tanh", g.map("Mul", x, 0.5)), g.map("Add", g.map("Exp", x), 1))
+@formula(aten.expm1.default)
+def expm1(g: Builder, x: Value) -> Value:
+    """``exp(x) - 1``, as ``tanh(x / 2) * (exp(x) + 1)``, which keeps its digits near zero."""
+    tanh_of_half = g.map("Tanh", g.map("Mul", x, 0.5))
+    exp_plus_one = g.map("Add", g.map("Exp", x), 1)
+    return g.map("Mul", tanh_of_half, exp_plus_one)
 
 
-@_formula(aten.sigmoid.default)
-def _sigmoid(g: Builder, x: Value) -> Value:
-    # The runtime's own Sigmoid is flat below -18, where a logarithm would tell.
-    return g.map("Reciprocal", g.map("Add", g.map("Exp", g.map("Neg", x)), 1))
+@formula(aten.floor.default)
+def _floor(g: Builder, x: Value) -> Value:
+    return g.map("Floor", x) if x.dtype.is_floating_point else x
 
 
-@_formula(aten.silu_backward.default)
-def _silu_backward(g: Builder, grad: Value, x: Value) -> Value:
-    s = g.map("Sigmoid", x)
-    y = g.map("Mul", x, s)
-    return g.map("Mul", grad, g.map("Add", s, g.map("Sub", y, g.map("Mul", y, s))))
+@formula(aten.ceil.default)
+def _ceil(g: Builder, x: Value) -> Value:
+    return g.map("Ceil", x) if x.dtype.is_floating_point else x
 
 
-@_formula(aten.gelu.default)
-def _gelu(g: Builder, x: Value, approximate: str = "none") -> Value:
-    return g.map("Gelu", x, approximate=approximate)
+@formula(aten.round.default)
+def _round(g: Builder, x: Value) -> Value:
+    return g.map("Round", x) if x.dtype.is_floating_point else x
 
 
-@_formula(aten.leaky_relu.default)
-def _leaky_relu(g: Builder, x: Value, negative_slope: float = 0.01) -> Value:
-    return g.map("Where", g.map("Greater", x, 0), x, g.map("Mul", x, negative_slope))
+@formula(aten.trunc.default)
+def _trunc(g: Builder, x: Value) -> Value:
+    if not x.dtype.is_floating_point:
+        return x
+    return g.map("Where", g.map("Less", x, 0), g.map("Ceil", x), g.map("Floor", x))
 
 
-@_formula(aten.elu.default)
-def _elu(g: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
-    below = scaled(g, _expm1(g, scaled(g, x, input_scale)), alpha * scale)
-    return g.map("Where", g.map("Greater", x, 0), scaled(g, x, scale), below)
+@formula(aten.sign.default)
+def _sign(g: Builder, x: Value) -> Value:
+    is_positive = g.cast(g.map("Greater", x, 0), x.dtype)
+    is_negative = g.cast(g.map("Less", x, 0), x.dtype)
+    return g.map("Sub", is_positive, is_negative)
 
 
-@_formula(aten.clamp.default, aten.clamp.Tensor)
-def _clamp(g: Builder, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
-    x = x if min is None else g.map("Max", x, min)
-    return x if max is None else g.map("Min", x, max)
-
-
-@_formula(aten.hardtanh.default)
-def _hardtanh(g: Builder, x: Value, min_val: float = -1, max_val: float = 1) -> Value:
-    return _clamp(g, x, min_val, max_val)
-
-
-@lowers(aten.where.self)
-def _where(g: Builder, out: Spec, condition: Value, x: Value, y: Value) -> Value:
-    return g.map("Where", g.cast(condition, torch.bool), g.cast(x, out.dtype), g.cast(y, out.dtype))
-
-
-def _comparison(op: str, negated: bool) -> _Formula:
-    def lowering(g: Builder, out: Spec, x: Value, y: Operand) -> Value:
-        like: list[Any] = [
-            torch.empty([1] * v.rank, dtype=v.dtype, device="meta") if isinstance(v, Value) else v
-            for v in (x, y)
-        ]
-        dtype = torch.result_type(*like)
-        require(not dtype.is_complex, "complex numbers")
-        operands = [g.cast(x, dtype), g.cast(y, dtype)]
-        if dtype in HALVES or (dtype == torch.bool and op != "Equal"):
-            operands = [g.cast(operand, torch.float32) for operand in operands]
-        result = g.map(op, *operands)
-        return g.map("Not", result) if negated else result
-
-    return lowering
-
-
-for _name, _op in {
-    "eq": "Equal",
-    "ne": "Equal",
-    "lt": "Less",
-    "le": "LessOrEqual",
-    "gt": "Greater",
-    "ge": "GreaterOrEqual",
-}.items():
-    lowers(getattr(aten, _name).Tensor, getattr(aten, _name).Scalar)(
-        _comparison(_op, _name == "ne")
-    )
-
-
-def _logic(op: str) -> _Formula:
-    def lowering(g: Builder, out: Spec, *operands: Operand) -> Value:
-        name = op if out.dtype == torch.bool else f"Bitwise{op}"
-        return g.map(name, *(g.cast(operand, out.dtype) for operand in operands))
-
-    return lowering
-
-
-lowers(aten.logical_not.default, aten.bitwise_not.default)(_logic("Not"))
-for _op in ("And", "Or", "Xor"):
-    _logical, _bitwise = (getattr(aten, f"{kind}_{_op.lower()}") for kind in ("logical", "bitwise"))
-    lowers(_logical.default, _bitwise.Tensor, _bitwise.Scalar)(_logic(_op))
-
-
-def _test(op: str) -> _Formula:
-    return lambda g, out, x: (
-        g.map(op, x) if x.dtype.is_floating_point else g.constant(False, torch.bool)
-    )
-
-
-lowers(aten.isnan.default)(_test("IsNaN"))
-lowers(aten.isinf.default)(_test("IsInf"))
+@formula(aten.clamp.default, aten.clamp.Tensor)
+def clamp(g: Builder, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
+    if min is not None:
+        x = g.map("Max", x, min)
+    if max is not None:
+        x = g.map("Min", x, max)
+    return x
