@@ -1,5 +1,15 @@
+import gc
+
 import pytest
 import torch
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cheap_garbage_collection():
+    """Tracing sets off many full collections, and each would walk all that the imports made."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)

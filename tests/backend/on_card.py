@@ -32,7 +32,7 @@ def test_what_the_provider_would_get_wrong_stays_in_pytorch(name):
 
 
 @pytest.mark.parametrize("settings", [(False, True), (True, False), (True, True), (False, False)])
-def test_products_and_convolutions_each_follow_their_own_tf32_setting(monkeypatch, settings):
+def test_matmuls_and_convolutions_each_follow_their_own_tf32_setting(monkeypatch, settings):
     def noting(self, g, inputs, outputs, device, threads, tf32, made=segment.Segment.__init__):
         made(self, g, inputs, outputs, device, threads, tf32)
         seen.update((op, tf32) for op in (b"MatMul", b"Conv") if op in self._model)

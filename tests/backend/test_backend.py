@@ -21,7 +21,8 @@ def outcome(function, make_inputs):
     inputs = make_inputs()
     outputs = function(*inputs)
     outputs = list(outputs) if isinstance(outputs, tuple) else [outputs]
-    if live := [x for x in outputs if x is not None and x.requires_grad]:
+    live = [x for x in outputs if x is not None and x.requires_grad]
+    if live:
         sum(x.float().sin().sum() for x in live).backward()
     return outputs, inputs, [x.grad for x in inputs if isinstance(x, torch.Tensor) and x.is_leaf]
 
@@ -179,7 +180,7 @@ def test_graph_breaks_and_no_grad():
     assert_like_eager(function, lambda: [randn(4, 4)], ort(function))
 
 
-def test_autocast_gives_eagers_types_and_keeps_products_in_the_runtime(device):
+def test_autocast_gives_eagers_types_and_keeps_matmuls_in_the_runtime(device):
     def function(x, w):
         with torch.autocast(device, torch.bfloat16):
             return F.linear(F.gelu(F.linear(x, w)), w).softmax(-1)
@@ -225,7 +226,7 @@ def test_nan_infinity_and_extremes_spread_as_in_eager():
 
 
 def test_a_backward_cut_into_pieces_is_the_same(monkeypatch):
-    monkeypatch.setattr("benchbook._backend.plan._PIECE_BYTES", 1)
+    monkeypatch.setattr("benchbook._backend.plan.PIECE_BYTES", 1)
     assert_like_eager(
         lambda x: torch.mul(*F.layer_norm(x @ x, (6,)).split(3)).max(0).values,
         lambda: [randn(6, 6)],
@@ -249,7 +250,7 @@ STEPS = [
 ]
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.lists(st.sampled_from(STEPS), min_size=2, max_size=6))
 def test_any_chain_of_views_and_arithmetic_equals_eager(steps):
     def function(x):

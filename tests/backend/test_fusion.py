@@ -3,13 +3,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import benchbook as bb
 from benchbook._backend.lowering.fused import FUSED
 
+FUSED_NAMES = [operator.__name__ for operator in FUSED]
 NORM = {"rms_norm", "rms_norm_by_weight", "rms_norm_by_factor", "rms_norm_by_square"}
 
 
@@ -27,7 +26,7 @@ def fused_in(function, *inputs, dynamic=False):
     compiled = torch.compile(function, backend="ort", fullgraph=True, dynamic=dynamic)
     assert_close(step(), step(function), rtol=1e-4, atol=1e-4, equal_nan=True)
     table = bb.ort_operators(step, 1)
-    table = table[table["operator"].isin([operator.__name__ for operator in FUSED])]
+    table = table[table["operator"].isin(FUSED_NAMES)]
     return set(table["operator"]), set(table["pass"]), set(table["engine"])
 
 
@@ -46,23 +45,24 @@ def rotary(x, angles, others=None):
     return x * cos + torch.cat([-x[..., half:], x[..., :half]], -1) * sin
 
 
-@settings(max_examples=12)
-@given(st.lists(st.integers(1, 5), min_size=1, max_size=3), st.sampled_from([2, 7, 16384]))
-def test_a_norm_is_fused_in_both_passes(rows, width):
-    found = fused_in(norm, randn(*rows, width), randn(width))
-    assert found == (NORM, {"forward", "backward"}, {"ONNX Runtime"})
+@pytest.mark.parametrize("shape", [(1, 2), (5, 7), (1, 1, 7), (3, 1, 16384), (2, 3, 4, 2)])
+def test_a_norm_is_fused_in_both_passes(shape):
+    fused = fused_in(norm, randn(*shape), randn(shape[-1]))
+    assert fused == (NORM, {"forward", "backward"}, {"ONNX Runtime"})
 
 
-@settings(max_examples=16)
-@given(st.data())
-def test_a_rotation_is_fused_in_both_passes(data):
-    batch, heads, length, half = (data.draw(st.integers(1, 4)) for _ in range(4))
-    x = randn(batch, heads, length, 2 * half)
-    if data.draw(st.booleans()):
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(
+    ("batch", "angle_batch", "heads", "length", "half"),
+    [(1, 1, 1, 1, 1), (2, 1, 3, 4, 2), (3, 3, 2, 2, 3), (2, 2, 1, 3, 1), (2, 1, 4, 1, 4)],
+)
+def test_a_rotation_is_fused_in_both_passes(batch, angle_batch, heads, length, half, is_transposed):
+    if is_transposed:
         x = randn(batch, length, heads, 2 * half).transpose(1, 2)
-    angles = torch.randn(data.draw(st.sampled_from([1, batch])), length, half)
-    found = fused_in(rotary, x, angles)
-    assert found == ({"rotary_embedding"}, {"forward", "backward"}, {"ONNX Runtime"})
+    else:
+        x = randn(batch, heads, length, 2 * half)
+    fused = fused_in(rotary, x, torch.randn(angle_batch, length, half))
+    assert fused == ({"rotary_embedding"}, {"forward", "backward"}, {"ONNX Runtime"})
 
 
 FUSIBLE = {
@@ -111,6 +111,7 @@ def test_each_operators_meaning_in_pytorch_is_its_lowerings(monkeypatch):
     def block(x, weight, angles):
         return rotary(norm(x, weight), angles)
 
-    monkeypatch.setattr("benchbook._backend.shapes.FUSED", {})
+    for operator in list(FUSED):
+        monkeypatch.delitem(FUSED, operator)
     found = fused_in(block, randn(2, 3, 5, 8), randn(8), torch.randn(1, 5, 4))
     assert found == (NORM | {"rotary_embedding"}, {"forward", "backward"}, {"PyTorch"})

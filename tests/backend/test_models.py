@@ -13,7 +13,7 @@ SMALL = {
     "num_attention_heads": 4,
     "num_hidden_layers": 1,
 }
-PRODUCTS = {"mm", "bmm", "addmm", "convolution", "convolution_backward"}
+MATMULS_AND_CONVOLUTIONS = {"mm", "bmm", "addmm", "convolution", "convolution_backward"}
 
 
 def text():
@@ -71,15 +71,22 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_training_and_inference_equal_eager_with_every_product_in_the_runtime(name, device):
-    kind, config, make_inputs = MODELS[name]
-    eager = kind(config).to(device)
-    model = copy.deepcopy(eager)
-    compiled = torch.compile(model, backend="ort")
+def models_and_inputs(name, device):
+    """An eager model, a copy of it to compile, and inputs for both."""
+    model_class, config, make_inputs = MODELS[name]
+    eager = model_class(config).to(device)
     inputs = {key: value.to(device) for key, value in make_inputs().items()}
-    for module in (*eager.modules(), *model.modules()):
-        if device == "cuda":  # There, eager's dropout draws its masks differently.
+    # Some models change their config in a first call, which would make the second one recompile.
+    eager(**inputs)
+    return eager, copy.deepcopy(eager), inputs
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_training_equals_eager_with_every_matmul_in_the_runtime(name, device):
+    eager, model, inputs = models_and_inputs(name, device)
+    compiled = torch.compile(model, backend="ort")
+    if device == "cuda":  # There, eager's dropout draws its masks differently.
+        for module in (*eager.modules(), *model.modules()):
             module.training = isinstance(module, torch.nn.BatchNorm2d)
 
     def step(forward, owner):
@@ -91,18 +98,24 @@ def test_training_and_inference_equal_eager_with_every_product_in_the_runtime(na
 
     with torch.backends.cudnn.flags(allow_tf32=False):
         assert_close(step(compiled, model), step(eager, eager), rtol=1e-4, atol=1e-5)
-        step(compiled, model)  # Some models change their config in a first call, and so recompile.
         with torch.profiler.profile() as profile:
             step(compiled, model)
-        in_torch = {event.key.removeprefix("aten::") for event in profile.key_averages()}
-        assert not {op for op in in_torch if op in PRODUCTS or "attention" in op}
         table = bb.ort_operators(lambda: step(compiled, model), 1)
-        assert set(table[table["operator"].isin(PRODUCTS)]["pass"]) == {"forward", "backward"}
 
-        model.load_state_dict(eager.state_dict())
-        with torch.no_grad():
-            got, expected = (each.eval()(**inputs).logits for each in (compiled, eager))
-        assert_close(got, expected, rtol=1e-4, atol=1e-5)
+    in_torch = {event.key.removeprefix("aten::") for event in profile.key_averages()}
+    assert not {op for op in in_torch if op in MATMULS_AND_CONVOLUTIONS or "attention" in op}
+    passes = table.loc[table["operator"].isin(MATMULS_AND_CONVOLUTIONS), "pass"]
+    assert set(passes) == {"forward", "backward"}
+
+
+# What inference does differently: it fuses with no backward pass (Llama), takes the fused
+# attention kernel once dropout is off (BERT), and reads batch norm's running statistics (ResNet).
+@pytest.mark.parametrize("name", ["llama-sdpa", "bert", "resnet"])
+def test_inference_equals_eager(name, device):
+    eager, model, inputs = models_and_inputs(name, device)
+    compiled = torch.compile(model.eval(), backend="ort")
+    with torch.no_grad(), torch.backends.cudnn.flags(allow_tf32=False):
+        assert_close(compiled(**inputs).logits, eager.eval()(**inputs).logits, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.whole

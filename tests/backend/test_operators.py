@@ -1,6 +1,7 @@
 """Every lowering, against eager PyTorch on its own OpInfo samples."""
 
 import itertools
+import math
 import os
 import warnings
 
@@ -18,7 +19,9 @@ from benchbook._backend.plan import Options, Plan
 # ALL_OPINFOS=1 runs every operator that PyTorch describes, with more samples and types.
 EVERYTHING = bool(os.environ.get("ALL_OPINFOS"))
 DTYPES = [torch.float32, torch.int64, torch.bool, torch.bfloat16]
-DTYPES += [torch.float64, torch.float16, torch.int32, torch.uint8] * EVERYTHING
+if EVERYTHING:
+    DTYPES += [torch.float64, torch.float16, torch.int32, torch.uint8]
+PYTORCH_TEST_SEED = 1234
 NAMES = {operator.overloadpacket.__name__ for operator in LOWERINGS} | {
     *("__getitem__", "__rpow__", "to", "softmax", "log_softmax", "empty_like", "zeros_like"),
     "alias_copy",
@@ -47,7 +50,8 @@ def as_function(info, sample, with_gradients):
         )
         outputs = pytree.tree_leaves(info(first, *arguments, **options))
         outputs = [output for output in outputs if isinstance(output, torch.Tensor)]
-        if with_gradients and (live := [output for output in outputs if output.requires_grad]):
+        live = [output for output in outputs if output.requires_grad]
+        if with_gradients and live:
             # Each value gets a weight of its own, so that a gradient in the wrong place shows.
             loss = sum((x * torch.arange(x.numel()).view(x.shape).cos()).sum() for x in live)
             sources = [tensor for tensor in tensors if tensor.requires_grad]
@@ -57,20 +61,37 @@ def as_function(info, sample, with_gradients):
     return function, [leaves[i] for i in places]
 
 
-def plain(sample):
+def is_lowered_pool(sample):
     return not sample.kwargs.get("ceil_mode") and sample.kwargs.get("dilation") == 1
 
 
+def sample_count(dtype):
+    if EVERYTHING:
+        return 30
+    return 8 if dtype == torch.float32 else 2
+
+
+def seeded_samples(info, dtype, with_gradients):
+    """What ``info.sample_inputs`` gives, without its slow stack traces and seeding of every GPU."""
+    torch.default_generator.manual_seed(PYTORCH_TEST_SEED)
+    for sample in info.sample_inputs_func(info, "cpu", dtype, with_gradients):
+        yield sample
+        torch.default_generator.manual_seed(PYTORCH_TEST_SEED)
+
+
 def samples(info, dtype):
-    gradients = dtype == torch.float32 and dtype in info.supported_backward_dtypes("cpu")
-    gradients &= info.supports_autograd
-    found = list(itertools.islice(info.sample_inputs("cpu", dtype, requires_grad=gradients), 200))
-    found = [sample for sample in found if not sample.kwargs.get("dropout_p")]
+    """Samples from all over the operator's list, each with its function and its tensors."""
+    has_gradients = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+    with_gradients = has_gradients and dtype == torch.float32
+    every_sample = seeded_samples(info, dtype, with_gradients)
     if "max_pool" in info.name:  # The first few hundred all have options that stay in PyTorch.
-        found = [s for s in info.sample_inputs("cpu", dtype, requires_grad=gradients) if plain(s)]
-    count = 30 if EVERYTHING else 8 if dtype == torch.float32 else 2
-    for sample in found[:: -max(1, -(-len(found) // count))]:
-        yield sample, *as_function(info, sample, gradients)
+        usable = list(filter(is_lowered_pool, every_sample))
+    else:
+        first_samples = itertools.islice(every_sample, 200)
+        usable = [sample for sample in first_samples if not sample.kwargs.get("dropout_p")]
+    step = max(1, math.ceil(len(usable) / sample_count(dtype)))
+    for sample in usable[::-step]:
+        yield sample, *as_function(info, sample, with_gradients)
 
 
 def assert_close(got, expected, dtype):
@@ -108,7 +129,7 @@ def check(info, dtype):
             error.add_note(f"{dtype}, {sample.summary()}")
             if dtype not in (torch.float32, torch.bfloat16, torch.float16):
                 raise
-            # Where eager's own rounding is what differs, float64 is the judge.
+            # Where eager's own rounding is what differs, float64 is the reference.
             exact = function(*(x.double() if x.is_floating_point() else x for x in tensors))
             assert_close(got, [x.to(y.dtype) for x, y in zip(exact, expected, strict=True)], dtype)
         ran |= {name for name, reason in plan.operators if not reason}
