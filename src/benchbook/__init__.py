@@ -1,12 +1,10 @@
 """Which is faster on this machine, by how much, and is it still right?"""
 
-import ast as _ast
 import os as _os
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-# The public names. Each is imported on first use, by __getattr__ below, because every worker
-# process pays for importing this package.
+# The public names, for type checkers and editors.
 if _TYPE_CHECKING:
     from benchbook import page as page
     from benchbook._backend.operators import ort_operators as ort_operators
@@ -44,28 +42,48 @@ if _TYPE_CHECKING:
 # ONNX Runtime starts its telemetry as it is imported, so this cannot wait for the first session.
 _os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-
-def _read_public_imports() -> dict[str, str]:
-    """The module of each public name, read from the imports above so that there is one list."""
-    with open(__file__, encoding="utf-8") as file:
-        tree = _ast.parse(file.read())
-    modules = {}
-    for node in _ast.walk(tree):
-        if isinstance(node, _ast.ImportFrom) and node.module and node.module.startswith(__name__):
-            for alias in node.names:
-                modules[alias.name] = node.module
-    return modules
-
-
-_MODULES = _read_public_imports()
-__all__ = sorted(_MODULES)
+# Each public name's module. It is imported on first use, since every worker imports this package.
+_MODULES = {
+    "BaselineError": "_core.errors",
+    "Comparison": "_report.results",
+    "Engine": "_models.engines.engine",
+    "Estimate": "_report.estimate",
+    "Generation": "_models.generate.result",
+    "Isolated": "_measure.runners",
+    "Latencies": "_report.latencies",
+    "OrtBinding": "_ort.binding",
+    "ResultWarning": "_core.errors",
+    "Sweep": "_report.results",
+    "Tuning": "_models.tune.result",
+    "Unavailable": "_core.errors",
+    "compare": "_measure.compare",
+    "dashboard": "_models.funnel.dashboard",
+    "funnel": "_models.funnel.funnel",
+    "generate": "_models.generate.generate",
+    "grid": "_measure.sweep.sweep",
+    "hub_file": "_core.hub",
+    "int8_overflows": "_ort.int8_probe",
+    "isolate": "_measure.isolate",
+    "limits": "_measure.limits",
+    "load": "_report.results",
+    "machine": "_core.machine",
+    "ort_operators": "_backend.operators",
+    "ort_session": "_ort.session",
+    "qnn_profile": "_ort.profile",
+    "run": "_models.run.run",
+    "sweep": "_measure.sweep.sweep",
+    "torch_device": "_core.cuda",
+    "tune": "_models.tune.tune",
+    "under_load": "_measure.under_load",
+}
+__all__ = [*_MODULES, "page"]
 
 
 def __getattr__(name: str) -> object:
     if name == "page":
         return _import_module("benchbook.page")
     if name in _MODULES:
-        return getattr(_import_module(_MODULES[name]), name)
+        return getattr(_import_module(f"benchbook.{_MODULES[name]}"), name)
     raise AttributeError(f"module 'benchbook' has no attribute {name!r}")
 
 

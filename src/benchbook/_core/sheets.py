@@ -111,7 +111,10 @@ class Sheet:
                 f"{self._path}, row {number}: {len(row)} cells under {width} columns; "
                 "a cell that holds the separator needs quotes"
             )
-        if all(cell == "" for cell in row):
+        is_blank = all(cell == "" for cell in row)
+        # Files that were joined into one repeat their header.
+        is_header = [name_of(cell) for cell in row[:3]] == self._header[:3]
+        if is_blank or is_header:
             return
         if len(self._rows) == MAX_ROWS:
             raise BadInput(f"{self._path} has more than the limit of {MAX_ROWS:,} rows")

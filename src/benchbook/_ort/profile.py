@@ -64,9 +64,6 @@ def _read_qnn_events(path: str | os.PathLike[str]) -> tuple[dict[str, float], di
 
     expected = "a QNN profile has the columns Message, Time and Event Identifier"
     sheet = read_sheet(path, _QNN_COLUMNS, expected)
-    # Profiles that were joined into one file repeat the header.
-    is_header = [message == "Message" for message in sheet.text("message")]
-    sheet.keep(lambda row: not is_header[row])
     messages = sheet.text("message")
     names = sheet.text("event_identifier")
     values = sheet.numbers("time", whole=True)

@@ -36,6 +36,12 @@ def as_workbook(text):
     return buffer.getvalue()
 
 
+def test_two_reports_that_were_joined_read_as_one(tmp_path):
+    header, first, *others = REPORT.splitlines()
+    (tmp_path / "joined.csv").write_text("\n".join([header, first, header, *others]), "utf-8")
+    assert bb.dashboard(tmp_path / "joined.csv")["models"] == FIGURES["models"]
+
+
 def in_german(text):
     return (
         text.replace(",", ";").replace(".", ",").replace("TRUE", "WAHR").replace("FALSE", "FALSCH")
