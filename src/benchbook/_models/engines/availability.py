@@ -9,57 +9,82 @@ from benchbook._models.engines import BUILT_IN, RUNTIMES, plugins
 from benchbook._models.engines.engine import DefaultEngine, Engine
 from benchbook._process.worker import call_once
 
-_TIMEOUT = 60
+_TIMEOUT_S = 60
+
+_Row = dict[str, Any]
 
 
-def listing() -> list[dict[str, Any]]:
-    """Each runtime and each plug-in is asked in a process of its own."""
-    taken, clashes = dict[str, str](), []
+def listing() -> list[_Row]:
+    """A row for every engine. Each runtime and each plug-in is asked in a process of its own."""
+    references: dict[str, str] = {}
+    name_clashes = []
     for name, reference in plugins.installed():
-        if name in BUILT_IN or taken.setdefault(name, reference) != reference:
-            clashes.append(
-                _row(f"{name} ({reference})", "its name is taken, so it must be renamed")
-            )
+        if name in BUILT_IN or name in references:
+            cause = "its name is taken, so it must be renamed"
+            name_clashes.append(_row(f"{name} ({reference})", cause))
+        else:
+            references[name] = reference
+
+    rows = []
     with ThreadPoolExecutor(default_threads()) as pool:
-        groups = [*pool.map(_rows, RUNTIMES), *pool.map(_plugin, taken, taken.values())]
-    return [row for rows in groups for row in rows] + clashes
+        for runtime_rows in pool.map(_runtime_rows, RUNTIMES):
+            rows += runtime_rows
+        rows += pool.map(_plugin_row, references.keys(), references.values())
+    return rows + name_clashes
 
 
 def absences(engines: dict[str, Engine]) -> dict[str, str]:
-    """What each of the built-in ones among them needs, if it cannot run here."""
-    wanted = ({name: e for name, e in runtime.items() if name in engines} for runtime in RUNTIMES)
+    """For each of these engines that is built in and cannot run here, what it needs."""
+    groups = []
+    for runtime in RUNTIMES:
+        wanted = {name: engine for name, engine in runtime.items() if name in engines}
+        if wanted:
+            groups.append(wanted)
+
+    needs: dict[str, str] = {}
     with ThreadPoolExecutor(default_threads()) as pool:
-        rows = [row for rows in pool.map(_rows, filter(None, wanted)) for row in rows]
-    return {row["name"]: row["message"] for row in rows if not row["available"]}
+        for rows in pool.map(_runtime_rows, groups):
+            needs |= {row["name"]: row["message"] for row in rows if not row["available"]}
+    return needs
 
 
-def _plugin(name: str, reference: str) -> list[dict[str, Any]]:
-    engine = plugins.stand_in(reference, _TIMEOUT)
+def _plugin_row(name: str, reference: str) -> _Row:
+    engine = plugins.stand_in(reference, _TIMEOUT_S)
     if isinstance(engine, plugins.Broken) and engine.failure:
-        return [_row(name, engine.failure.message)]
-    return _rows({name: engine})
+        return _row(name, engine.failure.message)
+    (row,) = _runtime_rows({name: engine})
+    return row
 
 
-def _rows(engines: dict[str, Engine]) -> list[dict[str, Any]]:
+def _runtime_rows(engines: dict[str, Engine]) -> list[_Row]:
+    """The rows of engines that can share a process, in which they are asked."""
     try:
-        causes = call_once(_causes, list(engines.values()), timeout=_TIMEOUT)
+        causes = call_once(_causes_of_absence, engines, timeout=_TIMEOUT_S)
     except Failure as failure:
-        causes = [failure.message] * len(engines)
-    return list(map(_row, engines, causes, engines.values()))
+        causes = dict.fromkeys(engines, failure.message)
+    return [_row(name, causes[name], engine) for name, engine in engines.items()]
 
 
-def _causes(engines: list[Engine]) -> list[str | None]:
-    causes = []
-    for engine in engines:
-        try:
-            engine.require()
-            real = not isinstance(engine, DefaultEngine) or engine.present()
-            causes.append(None if real else "only its simulator is here, which gives no speed")
-        except (Exception, SystemExit) as error:
-            causes.append(as_failure(error).message)
-    return causes
+def _causes_of_absence(engines: dict[str, Engine]) -> dict[str, str | None]:
+    return {name: _cause_of_absence(engine) for name, engine in engines.items()}
 
 
-def _row(name: str, cause: str | None, engine: Engine | None = None) -> dict[str, Any]:
-    traits = {"form": engine and engine.form, "tolerance": engine and engine.tolerance}
-    return {"name": name, "available": cause is None, "message": cause, **traits}
+def _cause_of_absence(engine: Engine) -> str | None:
+    """In a worker: why the engine cannot run here, or None if it can."""
+    try:
+        engine.require()
+        if isinstance(engine, DefaultEngine) and not engine.present():
+            return "only its simulator is here, which gives no speed"
+    except (Exception, SystemExit) as error:
+        return as_failure(error).message
+    return None
+
+
+def _row(name: str, cause: str | None, engine: Engine | None = None) -> _Row:
+    return {
+        "name": name,
+        "available": cause is None,
+        "message": cause,
+        "form": engine.form if engine else None,
+        "tolerance": engine.tolerance if engine else None,
+    }

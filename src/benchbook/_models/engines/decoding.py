@@ -1,4 +1,4 @@
-"""What an engine needs to write text, one token at a time."""
+"""What an engine needs to generate text, one token at a time."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
@@ -7,27 +7,34 @@ import numpy as np
 
 
 class Decoder(Protocol):
-    """Each call returns the next token's float32 logits, which the following call may overwrite."""
+    """A loaded language model with its KV cache.
 
-    #: The weights that one token reads.
+    ``start`` and ``step`` return the next token's float32 logits, which the following call may
+    overwrite.
+    """
+
+    #: The bytes of weights that decoding one token reads.
     weights_bytes: int
 
     def start(self, tokens: Sequence[int], room: int) -> np.ndarray:
-        """Empty the cache and read a prompt. The text will not grow beyond ``room`` tokens."""
+        """Empty the cache and prefill a prompt. The text will not grow beyond ``room`` tokens."""
 
-    def step(self, token: int) -> np.ndarray: ...
+    def step(self, token: int) -> np.ndarray:
+        """Add one token to the text."""
 
     def release(self) -> None:
         """Free every cache."""
 
 
 class Decoding(NamedTuple):
-    """``format`` is ``pytorch``, or one that the builder of ONNX decoders writes."""
+    """How ``generate`` runs an engine."""
 
+    #: ``pytorch``, or a format that the builder of ONNX decoders writes.
     format: str
     load: Callable[[str], Decoder]
-    #: Bytes for each weight, roughly, and for each value in its cache.
+    #: The bytes that each weight takes in memory, roughly.
     weight_width: float = 4
+    #: The bytes of each value in the KV cache.
     cache_width: int = 4
     on_cpu: bool = True
     #: Whether it runs when no engine is named. One that is off the CPU also needs a GPU for that.

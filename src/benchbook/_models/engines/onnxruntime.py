@@ -10,7 +10,9 @@ from typing import Any
 from benchbook._core.errors import Unavailable
 from benchbook._core.machine import architecture
 from benchbook._models.engines.decoding import Decoder, Decoding
-from benchbook._models.engines.engine import PROFILED_CALLS, DefaultEngine, Engine, Loaded, Recipe
+from benchbook._models.engines.engine import DefaultEngine, Engine
+from benchbook._models.engines.loaded_engine import PROFILED_CALLS, LoadedEngine
+from benchbook._models.engines.recipe import Recipe
 from benchbook._models.quality.output_check import LOSS
 from benchbook._models.signature import ModelInput
 from benchbook._ort.binding import OrtBinding
@@ -18,94 +20,123 @@ from benchbook._ort.profile import kernel_events
 from benchbook._ort.providers import is_real, require_provider
 from benchbook._ort.session import quiet_session, taken
 
+# These nodes' times include those of the nodes within them.
+_CONTROL_FLOW = ("If", "Loop", "Scan")
+
 
 def load(
     path: str, threads: int, device: str = "cpu", cpu_fallback: bool = True, bound: bool = False
-) -> Loaded:
-    """With ``bound``, the call computes on buffers that are already on the device."""
+) -> LoadedEngine:
+    """Start a session, which takes its thread count from the worker.
+
+    With ``bound``, the timed call computes on buffers that are already on the device.
+    """
     session = quiet_session(path, device, cpu_fallback=cpu_fallback)
-
-    def bind(feed: ModelInput) -> OrtBinding:
-        try:
-            return OrtBinding(session, taken(session, feed))
-        except TypeError as error:
-            raise Unavailable(str(error)) from None
-
     if bound:
-        return Loaded(OrtBinding.compute, bind, lambda values: [v.numpy() for v in values])
+        return LoadedEngine(OrtBinding.compute, prepare=partial(_bind, session), read=_to_arrays)
     # CUDA's profile has the time to launch each kernel, not to run it.
     profile = None if device == "cuda" else partial(_profile, path, device)
-    return Loaded(partial(session.run, None), partial(taken, session), profile=profile)
+    return LoadedEngine(
+        partial(session.run, None), prepare=partial(taken, session), profile=profile
+    )
 
 
-def _profile(path: str, device: str, feed: ModelInput) -> dict[str, float]:
+def _bind(session: Any, model_input: ModelInput) -> OrtBinding:
+    try:
+        return OrtBinding(session, taken(session, model_input))
+    except TypeError as error:
+        raise Unavailable(str(error)) from None
+
+
+def _to_arrays(ort_values: list[Any]) -> list[Any]:
+    return [value.numpy() for value in ort_values]
+
+
+def _profile(path: str, device: str, model_input: ModelInput) -> dict[str, float]:
+    """Seconds per call by operator, from a session of its own."""
     import onnxruntime
 
+    calls = 1 + PROFILED_CALLS  # The first is cold, and is left out.
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
-        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+        options.enable_profiling = True
+        options.profile_file_prefix = f"{folder}/profile"
         session = quiet_session(path, device, options, cpu_fallback=True)
-        for _ in range(1 + PROFILED_CALLS):
-            session.run(None, feed)
+        for _ in range(calls):
+            session.run(None, model_input)
         events = kernel_events(session)
-    seconds = defaultdict[str, float](float)
-    for event in events[len(events) // (1 + PROFILED_CALLS) :]:  # The first call is cold.
-        # These nodes' times include those of the nodes within them.
-        if (name := event["args"]["op_name"]) not in ("If", "Loop", "Scan"):
-            seconds[name] += event["dur"] / 1e6 / PROFILED_CALLS
+
+    events_per_call = len(events) // calls
+    seconds: dict[str, float] = defaultdict(float)
+    for event in events[events_per_call:]:
+        operator = event["args"]["op_name"]
+        if operator not in _CONTROL_FLOW:
+            seconds[operator] += event["dur"] / 1e6 / PROFILED_CALLS
     return dict(seconds)
 
 
-def _has_gpu() -> bool:
-    return bool(find_spec("onnxruntime")) and is_real("cuda")  # A Paddle model runs without it.
+def _has_device(device: str) -> bool:
+    if find_spec("onnxruntime") is None:  # A Paddle model runs without it.
+        return False
+    return is_real(device)
 
 
 def _has_npu() -> bool:
     # x86 Linux has only QNN's simulator, which is slow to load. Windows may be emulating x86.
-    possible = (sys.platform, architecture()) != ("linux", "x86_64") and find_spec("onnxruntime")
-    return bool(possible) and is_real("qnn")
+    if sys.platform == "linux" and architecture() == "x86_64":
+        return False
+    return _has_device("qnn")
 
 
-def _on(device: str) -> dict[str, Any]:
-    return {"load": partial(load, device=device), "require": partial(require_provider, device)}
-
+_require_cpu = partial(require_provider, "cpu")
 
 ENGINES = {
     "ort": DefaultEngine(
-        "onnx", column="x86" if architecture() == "x86_64" else "arm", **_on("cpu")
+        "onnx", load, require=_require_cpu, column="x86" if architecture() == "x86_64" else "arm"
     ),
-    "ort-int8": Engine("onnx-int8", tolerance=LOSS["int8"], **_on("cpu")),
-    "ort-int4": Engine("onnx-int4", tolerance=LOSS["int4"], **_on("cpu")),
-    "ort-fp16": Engine("onnx-fp16", tolerance=LOSS["fp16"], **_on("cpu")),
+    "ort-int8": Engine("onnx-int8", load, tolerance=LOSS["int8"], require=_require_cpu),
+    "ort-int4": Engine("onnx-int4", load, tolerance=LOSS["int4"], require=_require_cpu),
+    "ort-fp16": Engine("onnx-fp16", load, tolerance=LOSS["fp16"], require=_require_cpu),
     "ort-cuda": DefaultEngine(
-        "onnx", column="nvidia", device="cuda", present=_has_gpu, **_on("cuda")
+        "onnx",
+        partial(load, device="cuda"),
+        require=partial(require_provider, "cuda"),
+        column="nvidia",
+        device="cuda",
+        present=partial(_has_device, "cuda"),
     ),
     "ort-qnn": DefaultEngine(
-        "onnx-fixed", tolerance=0.05, column="qnn", device="qnn", present=_has_npu, **_on("qnn")
+        "onnx-fixed",
+        partial(load, device="qnn"),
+        tolerance=0.05,
+        require=partial(require_provider, "qnn"),
+        column="qnn",
+        device="qnn",
+        present=_has_npu,
     ),
 }
 
 
-def _decoder(path: str, device: str = "cpu") -> Decoder:
+def _load_decoder(path: str, device: str = "cpu") -> Decoder:
     from benchbook._models.engines.ort_decoder import OrtDecoder
 
     return OrtDecoder(path, device)
 
 
 DECODINGS = {
-    "ort": Decoding("decoder", _decoder, 5),
-    "ort-int8": Decoding("decoder-int8", _decoder, 2),
-    "ort-int4": Decoding("decoder-int4", _decoder, 1.5),
+    "ort": Decoding("decoder", _load_decoder, weight_width=5),
+    "ort-int8": Decoding("decoder-int8", _load_decoder, weight_width=2),
+    "ort-int4": Decoding("decoder-int4", _load_decoder, weight_width=1.5),
     "ort-cuda": Decoding(
-        "decoder-cuda", partial(_decoder, device="cuda"), on_cpu=False, slides=False
+        "decoder-cuda", partial(_load_decoder, device="cuda"), on_cpu=False, slides=False
     ),
 }
 
-_ON_CPU = Recipe("onnxruntime", packages="onnxruntime", can_guard_int8=True)
+_CPU_RECIPE = Recipe("onnxruntime", packages="onnxruntime", can_guard_int8=True)
 RECIPES = {
-    "ort": _ON_CPU,
-    "ort-int8": _ON_CPU,
-    "ort-int4": _ON_CPU,
-    "ort-fp16": _ON_CPU,
+    "ort": _CPU_RECIPE,
+    "ort-int8": _CPU_RECIPE,
+    "ort-int4": _CPU_RECIPE,
+    "ort-fp16": _CPU_RECIPE,
     "ort-cuda": Recipe("onnxruntime", packages="onnxruntime-gpu[cuda,cudnn]", device="cuda"),
 }

@@ -7,27 +7,43 @@ from functools import partial
 from typing import Any
 
 from benchbook._core.errors import BadInput, Unavailable
-from benchbook._models.engines.engine import (
-    PROFILED_CALLS,
-    Engine,
-    Loaded,
-    Recipe,
-    imported,
-    require_bfloat16,
-)
+from benchbook._models.engines.engine import Engine
+from benchbook._models.engines.loaded_engine import PROFILED_CALLS, LoadedEngine
+from benchbook._models.engines.recipe import Recipe
+from benchbook._models.engines.requirements import import_runtime, require_bfloat16
 from benchbook._models.quality.output_check import LOSS
 from benchbook._models.signature import ModelInput
 
 
-def _openvino() -> Any:
+def load(path: str, threads: int, precision: str = "f32") -> LoadedEngine:
+    """Compile an ONNX file. Only the call of ``infer`` is timed."""
+    settings = _settings(precision) | {"INFERENCE_NUM_THREADS": threads}
+    model = _compile(path, settings)
+    _require_precision(model, precision)
+    request = model.create_infer_request()
+
+    def read_outputs(_result: object) -> list[Any]:
+        return [_to_array(tensor) for tensor in request.output_tensors]
+
+    return LoadedEngine(
+        # It reads the inputs in place, as the other runtimes do.
+        run=partial(request.infer, share_inputs=True),
+        prepare=partial(_inputs_by_port, model),
+        read=read_outputs,
+        profile=partial(_profile, path, settings),
+        threads=int(model.get_property("INFERENCE_NUM_THREADS")),
+    )
+
+
+def _import_openvino() -> Any:
     # Its converter sends telemetry as it is imported, and the runtime does without it.
     for name in ("openvino.tools.ovc", "openvino_telemetry"):
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
-    return imported("openvino")
+    return import_runtime("openvino")
 
 
-def _require_bfloat16() -> None:
-    _openvino()
+def _require_openvino_and_bfloat16() -> None:
+    _import_openvino()
     require_bfloat16()
 
 
@@ -40,61 +56,72 @@ def _settings(precision: str) -> dict[str, Any]:
     }
 
 
-def load(path: str, threads: int, precision: str = "f32") -> Loaded:
-    settings = _settings(precision) | {"INFERENCE_NUM_THREADS": threads}
-    model = _compiled(path, settings)
-    if (found := model.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != precision:
-        raise Unavailable(f"OpenVINO would compute in {found} here, not in {precision}")
-    kernels = (node.get_rt_info() for node in model.get_runtime_model().get_ops())
-    if precision != "f32" and all(k["runtimePrecision"].astype(str) != precision for k in kernels):
-        raise Unavailable("OpenVINO keeps all of this model out of bfloat16")
-    request = model.create_infer_request()
-
-    def feed(inputs: ModelInput) -> dict[int, Any]:
-        """It drops unused inputs, and may know one by several names."""
-        ports = enumerate(model.inputs)
-        named = {n: inputs[name] for n, port in ports for name in port.names & inputs.keys()}
-        return {n: v.astype(str) if v.dtype.kind == "O" else v for n, v in named.items()}
-
-    return Loaded(
-        partial(request.infer, share_inputs=True),  # It reads them in place, as the others do.
-        feed,
-        lambda _: [*map(_values, request.output_tensors)],
-        partial(_profile, path, settings),
-        int(model.get_property("INFERENCE_NUM_THREADS")),
-    )
-
-
-def _values(tensor: Any) -> Any:
-    return tensor.str_data if tensor.element_type.get_type_name() == "string" else tensor.data
-
-
-def _compiled(path: str, settings: dict[str, Any]) -> Any:
-    openvino = _openvino()
+def _compile(path: str, settings: dict[str, Any]) -> Any:
+    openvino = _import_openvino()
     try:
         return openvino.Core().compile_model(path, "CPU", settings)
     except RuntimeError as error:
-        lines = re.sub(r"(?m)^(Exception from|Check '.*' failed at) \S+$", "", str(error))
-        cause = re.search(r"No conversion rule found for operations: .*", lines)
-        text = " ".join((cause[0] if cause else lines).split())[:400]
         version = openvino.__version__.partition("-")[0]
-        raise BadInput(f"OpenVINO {version} cannot load it: {text}") from None
+        raise BadInput(f"OpenVINO {version} cannot load it: {_short_cause(error)}") from None
 
 
-def _profile(path: str, settings: dict[str, Any], feed: dict[int, Any]) -> dict[str, float]:
-    request = _compiled(path, settings | {"PERF_COUNT": True}).create_infer_request()
+def _short_cause(error: RuntimeError) -> str:
+    """OpenVINO's message without its places in the C++, or only the operators that it lacks."""
+    text = re.sub(r"(?m)^(Exception from|Check '.*' failed at) \S+$", "", str(error))
+    lacking_operators = re.search(r"No conversion rule found for operations: .*", text)
+    if lacking_operators:
+        text = lacking_operators[0]
+    return " ".join(text.split())[:400]
+
+
+def _require_precision(model: Any, precision: str) -> None:
+    """The precision is only a hint, and a row must not bear the name of one that was not used."""
+    chosen = model.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+    if chosen != precision:
+        raise Unavailable(f"OpenVINO would compute in {chosen} here, not in {precision}")
+    if precision == "f32":
+        return
+    kernels = model.get_runtime_model().get_ops()
+    used = {kernel.get_rt_info()["runtimePrecision"].astype(str) for kernel in kernels}
+    if precision not in used:
+        raise Unavailable("OpenVINO keeps all of this model out of bfloat16")
+
+
+def _inputs_by_port(model: Any, model_input: ModelInput) -> dict[int, Any]:
+    """OpenVINO drops unused inputs, and may know one input by several names."""
+    by_port = {}
+    for number, port in enumerate(model.inputs):
+        for name in port.names & model_input.keys():
+            array = model_input[name]
+            holds_strings = array.dtype.kind == "O"
+            by_port[number] = array.astype(str) if holds_strings else array
+    return by_port
+
+
+def _to_array(tensor: Any) -> Any:
+    if tensor.element_type.get_type_name() == "string":
+        return tensor.str_data
+    return tensor.data
+
+
+def _profile(path: str, settings: dict[str, Any], inputs: dict[int, Any]) -> dict[str, float]:
+    """Seconds per call by operator, from a model that is compiled to count them."""
+    request = _compile(path, settings | {"PERF_COUNT": True}).create_infer_request()
     for _ in range(10 * PROFILED_CALLS):  # It gives means, in which the cold call counts.
-        request.infer(feed)
-    seconds = defaultdict[str, float](float)
+        request.infer(inputs)
+    seconds: dict[str, float] = defaultdict(float)
     for node in request.profiling_info:
         seconds[node.node_type] += node.real_time.total_seconds()
-    return {name: time for name, time in seconds.items() if time}
+    return {operator: time for operator, time in seconds.items() if time}
 
 
 ENGINES = {
-    "openvino": Engine("onnx", load, require=_openvino),
+    "openvino": Engine("onnx", load, require=_import_openvino),
     "openvino-bf16": Engine(
-        "onnx", partial(load, precision="bf16"), LOSS["bf16"], _require_bfloat16
+        "onnx",
+        partial(load, precision="bf16"),
+        tolerance=LOSS["bf16"],
+        require=_require_openvino_and_bfloat16,
     ),
 }
 

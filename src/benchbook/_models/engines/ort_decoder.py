@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -14,85 +14,110 @@ from onnxruntime import OrtValue
 from benchbook._core.errors import Unavailable
 from benchbook._ort.session import quiet_session
 
-_TOKENS = {"input_ids", "attention_mask", "position_ids"}
+_TOKEN_INPUTS = {"input_ids", "attention_mask", "position_ids"}
+
+
+class _BoundCache(NamedTuple):
+    """An I/O binding, and the buffers of the KV cache, which must live as long as it does."""
+
+    binding: Any
+    buffers: list[OrtValue]
 
 
 class OrtDecoder:
+    """A ``Decoder`` whose KV cache stays on the device, bound to the session."""
+
     def __init__(self, path: str, device: str = "cpu") -> None:
         graph = onnx.load(path, load_external_data=False).graph
-        self.weights_bytes, self._device = _read_for_a_token(graph), device
+        self.weights_bytes = _bytes_read_per_token(graph)
+        self._device = device
         # This attention writes into one buffer, as both past and present. The other appends.
         self._in_place = any(node.op_type == "GroupQueryAttention" for node in graph.node)
+
         self._session = quiet_session(path, device, cpu_fallback=True)
-        self._takes = {each.name: each.shape for each in self._session.get_inputs()}
-        self._past = {
+        self._shapes = {value.name: value.shape for value in self._session.get_inputs()}
+        self._token_inputs = _TOKEN_INPUTS & self._shapes.keys()
+        self._present_by_past = {
             name: name.replace("past_key_values", "present")
-            for name in self._takes
+            for name in self._shapes
             if name.endswith((".key", ".value"))
         }
-        if other := sorted(self._takes.keys() - self._past.keys() - _TOKENS):
-            raise Unavailable(f"its ONNX form takes {other[0]}, which benchbook cannot supply")
+        unknown = self._shapes.keys() - self._present_by_past.keys() - _TOKEN_INPUTS
+        if unknown:
+            raise Unavailable(f"its ONNX file takes {min(unknown)}, which benchbook cannot supply")
+
         settings = json.loads(Path(f"{path}.json").read_bytes())
-        self._width = settings["model"]["decoder"]["head_size"]
-        self._bindings: dict[int, tuple[Any, list[Any]]] = {}
+        self._head_size = settings["model"]["decoder"]["head_size"]
+        self._caches_by_room: dict[int, _BoundCache] = {}
         self._binding: Any = None
+        self._length = 0
 
     def start(self, tokens: Sequence[int], room: int) -> np.ndarray:
-        if room not in self._bindings or not self._in_place:
-            self._bindings[room] = self._bound(room)
-        self._binding, self._length = self._bindings[room][0], 0
-        return self._run(tokens)
+        if room not in self._caches_by_room or not self._in_place:
+            self._caches_by_room[room] = self._bind_empty_cache(room)
+        self._binding = self._caches_by_room[room].binding
+        self._length = 0
+        return self._next_logits(tokens)
 
     def step(self, token: int) -> np.ndarray:
-        return self._run([token])
+        return self._next_logits([token])
 
     def release(self) -> None:
-        self._bindings, self._binding = {}, None
+        self._caches_by_room = {}
+        self._binding = None
 
-    def _bound(self, room: int) -> tuple[Any, list[Any]]:
-        binding, buffers = self._session.io_binding(), []
+    def _bind_empty_cache(self, room: int) -> _BoundCache:
+        binding = self._session.io_binding()
         binding.bind_output("logits")  # Outputs come in the order that they were first bound.
-        for past, present in self._past.items():
-            shape = (1, self._takes[past][1], room * self._in_place, self._width)
-            buffers.append(OrtValue.ortvalue_from_numpy(np.zeros(shape, "f"), self._device))
-            binding.bind_ortvalue_input(past, buffers[-1])
+        length = room if self._in_place else 0
+        buffers = []
+        for past, present in self._present_by_past.items():
+            heads = self._shapes[past][1]
+            zeros = np.zeros((1, heads, length, self._head_size), np.float32)
+            buffer = OrtValue.ortvalue_from_numpy(zeros, self._device)
+            buffers.append(buffer)
+            binding.bind_ortvalue_input(past, buffer)
             if self._in_place:
-                binding.bind_ortvalue_output(present, buffers[-1])
-        return binding, buffers
+                binding.bind_ortvalue_output(present, buffer)
+        return _BoundCache(binding, buffers)
 
-    def _run(self, tokens: Sequence[int]) -> np.ndarray:
-        binding, start = self._binding, self._length
+    def _next_logits(self, tokens: Sequence[int]) -> np.ndarray:
+        binding = self._binding
+        first_position = self._length
         self._length += len(tokens)
-        feed = {"input_ids": np.array([tokens], np.int64)}
-        feed["attention_mask"] = np.ones((1, self._length), np.int64)
-        feed["position_ids"] = np.arange(start, self._length, dtype=np.int64)[None]
-        for name in _TOKENS & self._takes.keys():
-            binding.bind_cpu_input(name, feed[name])
+        inputs = {
+            "input_ids": np.array([tokens], np.int64),
+            "attention_mask": np.ones((1, self._length), np.int64),
+            "position_ids": np.arange(first_position, self._length, dtype=np.int64)[None],
+        }
+        for name in self._token_inputs:
+            binding.bind_cpu_input(name, inputs[name])
         binding.bind_output("logits")
-        for present in () if self._in_place else self._past.values():
-            binding.bind_output(present, self._device)
+        if not self._in_place:
+            for present in self._present_by_past.values():
+                binding.bind_output(present, self._device)
+
         self._session.run_with_iobinding(binding)
+
         outputs = binding.get_outputs_as_ortvaluevector()
-        for number, past in enumerate(() if self._in_place else self._past, 1):
-            binding.bind_ortvalue_input(past, OrtValue(outputs[number]))
+        if not self._in_place:  # This call's present is the next call's past.
+            for number, past in enumerate(self._present_by_past, start=1):
+                binding.bind_ortvalue_input(past, OrtValue(outputs[number]))
         logits: np.ndarray = outputs[0].numpy()[0, -1]
         return logits
 
 
-def _read_for_a_token(graph: onnx.GraphProto) -> int:
+def _bytes_read_per_token(graph: onnx.GraphProto) -> int:
     """The bytes of the weights, less the tables of which a token looks up one row."""
-    users = defaultdict[str, list[onnx.NodeProto]](list)
+    readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
     for node in graph.node:
         for name in node.input:
-            users[name].append(node)
+            readers[name].append(node)
 
-    def is_table(name: str) -> bool:
-        return name.startswith(("cos_cache", "sin_cache")) or all(
-            node.op_type.startswith("Gather") for node in users[name]
-        )
-
-    return sum(
-        ExternalDataInfo(tensor).length or len(tensor.raw_data)
-        for tensor in graph.initializer
-        if not is_table(tensor.name)
-    )
+    total = 0
+    for tensor in graph.initializer:
+        is_rotary_table = tensor.name.startswith(("cos_cache", "sin_cache"))
+        is_only_looked_up = all(node.op_type.startswith("Gather") for node in readers[tensor.name])
+        if not (is_rotary_table or is_only_looked_up):
+            total += ExternalDataInfo(tensor).length or len(tensor.raw_data)
+    return total

@@ -1,4 +1,7 @@
-"""Other packages' engines. Their code runs only in workers, so a broken one costs one row."""
+"""Other packages' engines. Their code runs only in workers, so a broken one costs one row.
+
+A plug-in is known by its reference, which is its entry point's ``module:engine``.
+"""
 
 import re
 import sys
@@ -22,13 +25,13 @@ class Broken(Engine):
 
 
 def installed() -> list[tuple[str, str]]:
-    """Each one's name and its ``module:engine``."""
-    found = set[tuple[str, str]]()
+    """Each plug-in's name and reference, in order and with no repeats."""
+    plugins: set[tuple[str, str]] = set()
     for distribution in distributions():
         with suppress(TypeError, ValueError):  # One malformed list must not hide the others.
-            points = distribution.entry_points.select(group=_GROUP)
-            found |= {(point.name.lower(), point.value) for point in points}
-    return sorted(found)
+            for entry_point in distribution.entry_points.select(group=_GROUP):
+                plugins.add((entry_point.name.lower(), entry_point.value))
+    return sorted(plugins)
 
 
 def stand_in(reference: str, timeout: float) -> Engine:
@@ -37,18 +40,19 @@ def stand_in(reference: str, timeout: float) -> Engine:
 
     load = partial(_load, reference)
     try:
-        form, tolerance = call_once(_traits, reference, timeout=timeout)
+        model_format, tolerance = call_once(_format_and_tolerance, reference, timeout=timeout)
     except Failure as failure:
         failure.message = f"the plug-in {reference} did not load: {failure.message}"
+        failure.unexpected = False  # Whatever its code raised is no error of benchbook's.
         return Broken("onnx", load, failure=failure)
-    return Engine(form, load, tolerance, partial(_require, reference))
+    return Engine(model_format, load, tolerance=tolerance, require=partial(_require, reference))
 
 
-def _imported(reference: str) -> Engine:
+def _import_engine(reference: str) -> Engine:
     try:
         engine = EntryPoint("engine", reference, _GROUP).load()
     except ModuleNotFoundError as error:
-        if not error.name or error.name.partition(".")[0] == re.split("[.:]", reference)[0]:
+        if not error.name or _top_package(error.name) == _top_package(reference):
             raise BadInput(f"{error}; install the plug-in for {sys.executable}") from None
         raise Unavailable(f"it needs {error.name}, which is not installed") from None
     if not isinstance(engine, Engine):
@@ -56,15 +60,21 @@ def _imported(reference: str) -> Engine:
     return engine
 
 
-def _traits(reference: str) -> tuple[str, float | None]:
-    engine = _imported(reference)
-    return str(engine.form), None if engine.tolerance is None else float(engine.tolerance)
+def _top_package(module_or_reference: str) -> str:
+    return re.split("[.:]", module_or_reference)[0]
+
+
+def _format_and_tolerance(reference: str) -> tuple[str, float | None]:
+    """As built-in types, since the caller would import the plug-in to unpickle any of its own."""
+    engine = _import_engine(reference)
+    tolerance = None if engine.tolerance is None else float(engine.tolerance)
+    return str(engine.form), tolerance
 
 
 def _require(reference: str) -> None:
-    if _imported(reference).require() is False:
+    if _import_engine(reference).require() is False:
         raise Unavailable("its plug-in finds that it cannot run here")
 
 
 def _load(reference: str, path: str, threads: int) -> Any:
-    return _imported(reference).load(path, threads)
+    return _import_engine(reference).load(path, threads)
