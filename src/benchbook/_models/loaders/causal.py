@@ -6,9 +6,11 @@ from typing import Any
 from benchbook._core import mkl
 from benchbook._core.errors import BadInput
 
+# The endings of the names of classes that predict the next token.
 _HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
-_CACHES = ("cache", "past_key_values", "cache_params", "state")
-_CONTEXTS = ("max_position_embeddings", "max_seq_len", "seq_length", "context_length")
+# What the architectures call their cache, and the length of their context.
+_CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")
+_CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "seq_length", "context_length")
 
 
 def read_config(location: str) -> Any:
@@ -21,16 +23,21 @@ def read_config(location: str) -> Any:
 
 
 def require_decoder(config: Any, given: str) -> None:
+    """Refuse any model but a decoder that predicts the next token."""
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-    named = next(iter(config.architectures or ()), None)
-    known = config.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    if config.is_encoder_decoder or not known or (named and not named.endswith(_HEADS)):
-        kind = "an encoder-decoder" if config.is_encoder_decoder else "not a causal language model"
-        raise BadInput(
-            f"{given} is {kind} ({named or config.model_type}), and generate takes only decoders; "
-            "benchbook run times one pass of it"
-        )
+    class_name = config.architectures[0] if config.architectures else None
+    has_other_head = class_name and not class_name.endswith(_HEADS)
+    if config.is_encoder_decoder:
+        kind = "an encoder-decoder"
+    elif has_other_head or config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        kind = "not a causal language model"
+    else:
+        return
+    raise BadInput(
+        f"{given} is {kind} ({class_name or config.model_type}), and generate takes only "
+        "decoders; benchbook run times one pass of it"
+    )
 
 
 def outline(config: Any) -> Any:
@@ -45,10 +52,11 @@ def outline(config: Any) -> Any:
 
 
 def load(location: str, dtype: str = "float32") -> Any:
+    """The model in a local folder, which must hold all of its weights."""
     import transformers
 
-    kind: Any = transformers.AutoModelForCausalLM
-    model, report = kind.from_pretrained(
+    model_class: Any = transformers.AutoModelForCausalLM
+    model, report = model_class.from_pretrained(
         location,
         config=read_config(location),
         dtype=dtype,
@@ -56,18 +64,23 @@ def load(location: str, dtype: str = "float32") -> Any:
         output_loading_info=True,
     )
     mkl.detect_cpu_on_one_thread()
-    if missing := sorted(report["missing_keys"]):
-        raise ValueError(
-            f"its files lack {len(missing)} of its weight tensors, such as {missing[0]}, so it "
-            "would write at random; pass a whole checkpoint"
+    missing = sorted(report["missing_keys"])
+    if missing:
+        raise BadInput(
+            f"cannot load the model: its files lack {len(missing)} of its weight tensors, such as "
+            f"{missing[0]}, so it would write at random; pass a whole checkpoint"
         )
     return model
 
 
 def context(config: Any) -> int | None:
-    """The most tokens that it can hold, if it has a limit."""
-    limits = (getattr(config.get_text_config(decoder=True), name, None) for name in _CONTEXTS)
-    return next((limit for limit in limits if limit and limit > 0), None)
+    """The most tokens that the model can hold, if it has a limit."""
+    text_config = config.get_text_config(decoder=True)
+    for name in _CONTEXT_SETTINGS:
+        limit: int | None = getattr(text_config, name, None)
+        if limit and limit > 0:
+            return limit
+    return None
 
 
 def rescaling_length(config: Any) -> int | None:
@@ -79,41 +92,59 @@ def rescaling_length(config: Any) -> int | None:
 
 
 def cache_argument(model: Any) -> str | None:
-    return next(
-        (name for name in _CACHES if name in inspect.signature(model.forward).parameters), None
-    )
+    """The name under which the model takes and returns its cache, if it has one."""
+    arguments = inspect.signature(model.forward).parameters
+    return next((name for name in _CACHE_ARGUMENTS if name in arguments), None)
 
 
 def cached_values(config: Any, tokens: int) -> int:
-    """How many keys and values its attention holds after so many tokens."""
+    """How many numbers the KV cache holds after so many tokens."""
     config = config.get_text_config(decoder=True)
-    if not (heads := getattr(config, "num_attention_heads", None)):
+    query_heads = getattr(config, "num_attention_heads", None)
+    if not query_heads:
         return 0
-    width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    shared = 1 if getattr(config, "multi_query", False) else heads
-    window = min(getattr(config, "sliding_window", None) or tokens, tokens)
-    spans = {"full_attention": tokens, "sliding_attention": window}
-    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
-    held = sum(spans.get(kind, 0) for kind in kinds)
-    return int(2 * (getattr(config, "num_key_value_heads", None) or shared) * width * held)
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // query_heads
+    key_heads = getattr(config, "num_key_value_heads", None)
+    if not key_heads:
+        key_heads = 1 if getattr(config, "multi_query", False) else query_heads
+    keys = key_heads * head_size * _tokens_held_by_all_layers(config, tokens)
+    return int(2 * keys)  # There is a value for each key.
+
+
+def _tokens_held_by_all_layers(config: Any, tokens: int) -> int:
+    """A sliding layer holds no more than its window, and a layer with no attention holds none."""
+    window = getattr(config, "sliding_window", None) or tokens
+    held = {"full_attention": tokens, "sliding_attention": min(window, tokens)}
+    layer_types = getattr(config, "layer_types", None)
+    if not layer_types:
+        layer_types = ["sliding_attention"] * config.num_hidden_layers
+    return sum(held.get(layer_type, 0) for layer_type in layer_types)
 
 
 def read_for_a_token(model: Any) -> int:
-    """The bytes of its weights, less embedding tables and the experts that are not chosen.
+    """The bytes of the weights, less embedding tables and the experts that are not chosen.
 
     A table that is tied to the output layer is read whole there, and so counts once.
     """
     import torch
 
-    decoder, config = model.get_decoder(), model.config.get_text_config(decoder=True)
-    tables = {m.weight for m in decoder.modules() if isinstance(m, torch.nn.Embedding)}
-    read = {weight: name for name, weight in decoder.named_parameters() if weight not in tables}
-    if head := model.get_output_embeddings():
-        read |= dict.fromkeys(head.parameters(), "head")
-    chosen = getattr(config, "num_experts_per_tok", None)
-    return sum(
-        weight.nbytes // len(weight) * chosen
-        if chosen and ".experts." in name and weight.ndim == 3
-        else weight.nbytes
-        for weight, name in read.items()
-    )
+    decoder = model.get_decoder()
+    tables = {part.weight for part in decoder.modules() if isinstance(part, torch.nn.Embedding)}
+    config = model.config.get_text_config(decoder=True)
+    chosen_experts = getattr(config, "num_experts_per_tok", None)
+
+    bytes_by_weight = {}
+    for name, weight in decoder.named_parameters():
+        if weight in tables:
+            continue
+        is_stack_of_experts = ".experts." in name and weight.ndim == 3
+        if chosen_experts and is_stack_of_experts:
+            bytes_per_expert = weight.nbytes // len(weight)
+            bytes_by_weight[weight] = bytes_per_expert * chosen_experts
+        else:
+            bytes_by_weight[weight] = weight.nbytes
+    output_layer = model.get_output_embeddings()
+    if output_layer:
+        for weight in output_layer.parameters():
+            bytes_by_weight[weight] = weight.nbytes
+    return int(sum(bytes_by_weight.values()))

@@ -4,8 +4,11 @@ from pathlib import Path
 
 from benchbook._core.errors import BadInput
 
+_POINTER_START = b"version https://git-lfs"
+
 
 def refuse_pointer(path: Path) -> None:
     with open(path, "rb") as file:
-        if file.read(23) == b"version https://git-lfs":
-            raise BadInput(f"{path} is a Git LFS pointer, not the model; run 'git lfs pull'")
+        start = file.read(len(_POINTER_START))
+    if start == _POINTER_START:
+        raise BadInput(f"{path} is a Git LFS pointer, not the model; run 'git lfs pull'")

@@ -1,31 +1,25 @@
-"""A Hugging Face model for text, vision or speech, and the inputs that its config implies."""
+"""Load a Hugging Face model for text, vision or speech."""
 
 import inspect
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 
-from benchbook._core.errors import BadInput, require_extra
+from benchbook._core.errors import require_extra
 from benchbook._models.loaders.checkpoint import OWN_FUNCTION, Checkpoint
+from benchbook._models.loaders.pretrained_inputs import implied_inputs
 from benchbook._models.loaders.purpose import declared, single_pass_note
 from benchbook._models.loaders.source import Source
 from benchbook._models.loaders.torch_model import TorchModel
-from benchbook._models.signature import InputSpec
 
-_FLOAT, _INT = np.dtype("float32"), np.dtype("int64")
-_TASKS = {
-    "input_ids": "text",
-    "pixel_values": "vision",
-    "input_features": "speech",
-    "input_values": "speech",
-}
+_MAX_NAMES_IN_NOTE = 3
 
 
 def from_pretrained(source: Source) -> TorchModel:
+    """Load a folder or a hub id in float32, in the library that saved it."""
     checkpoint = Checkpoint(source.location, source.given)
     with checkpoint.explained():
         folder = checkpoint.fetch_settings()
@@ -33,24 +27,29 @@ def from_pretrained(source: Source) -> TorchModel:
         if checkpoint.sentence_class:
             model = _sentence_model(checkpoint, folder)
         else:
-            model = _plain_model(source, folder)
+            model = _transformers_model(folder, source.given)
     return replace(model, folder=folder, settings_folder=str(Path(folder, checkpoint.subfolder)))
 
 
-def _plain_model(source: Source, folder: str) -> TorchModel:
-    module, notes = _load(folder)
-    inputs, usual, task = _described(module, source.given)
-    name, config = type(module).__name__, module.config.to_dict()
+def _transformers_model(folder: str, given: str) -> TorchModel:
+    module, loading_notes = _load_module(folder)
+    inputs = implied_inputs(module, given)
+    class_name = type(module).__name__
+    config = module.config.to_dict()
     accepts_cache = "use_cache" in inspect.signature(module.forward).parameters
-    fixed = {"use_cache": False} if accepts_cache else {}
+    options = {"use_cache": False} if accepts_cache else {}
     return TorchModel(
         module,
-        lambda module, given: module(**given, **fixed),
-        inputs,
-        usual,
-        task,
-        [f"It was loaded as {name}, in float32.", *notes, *single_pass_note(name, config)],
-        replace(declared(name, config), longest=_longest(module)),
+        call=lambda module, tensors: module(**tensors, **options),
+        inputs=inputs.specs,
+        usual_sizes=inputs.usual_sizes,
+        modality=inputs.modality,
+        notes=[
+            f"It was loaded as {class_name}, in float32.",
+            *loading_notes,
+            *single_pass_note(class_name, config),
+        ],
+        purpose=replace(declared(class_name, config), longest=_max_tokens(module)),
     )
 
 
@@ -59,120 +58,92 @@ def _sentence_model(checkpoint: Checkpoint, folder: str) -> TorchModel:
     from benchbook._models.loaders.sentence_model import SentenceModel
 
     model = SentenceModel(checkpoint, folder)
-    inputs, usual, task = _described(model.encoder, checkpoint.given)
+    inputs = implied_inputs(model.encoder, checkpoint.given)
     notes = [model.describe()]
     if checkpoint.file("model_head.pkl"):
         notes.append("Its SetFit head is not run, so the outputs are embeddings.")
-    purpose = replace(model.purpose(), longest=_longest(model.encoder))
     return TorchModel(
-        model, lambda module, given: module(**given), inputs, usual, task, notes, purpose, model
+        model,
+        call=lambda module, tensors: module(**tensors),
+        inputs=inputs.specs,
+        usual_sizes=inputs.usual_sizes,
+        modality=inputs.modality,
+        notes=notes,
+        purpose=replace(model.purpose(), longest=_max_tokens(model.encoder)),
+        pipeline=model,
     )
 
 
-def _described(module: Any, given: str) -> tuple[list[InputSpec], dict[str, int], str]:
-    """A transformers model's inputs, their usual sizes, and the kinds of data that they hold."""
-    accepted = inspect.signature(module.forward).parameters
-    inputs, usual = _inputs(module, set(accepted))
-    task = " and ".join(_TASKS[each.name] for each in inputs if each.name in _TASKS)
-    if not task:
-        raise BadInput(
-            f"{given} takes {module.main_input_name!r}, which cannot be generated; "
-            "build it and its inputs in a function, and pass file.py:function"
-        )
-    inputs += [InputSpec(n, None, None, optional=True) for n in accepted if n not in _names(inputs)]
-    return inputs, usual, task
+def _max_tokens(module: Any) -> int | None:
+    """The most tokens that a transformers model has positions for, if it has a limit."""
+    positions: int | None = getattr(module.config, "max_position_embeddings", None)
+    if not positions or positions < 0:
+        return None
+    embeddings = getattr(module.base_model, "embeddings", None)
+    table = getattr(embeddings, "position_embeddings", None)
+    padding_index: int | None = getattr(table, "padding_idx", None)
+    if padding_index is None:
+        return positions
+    return positions - (padding_index + 1)  # Such a model counts positions from after that index.
 
 
-def _longest(module: Any) -> int | None:
-    positions = getattr(module.config, "max_position_embeddings", None)
-    table = getattr(getattr(module.base_model, "embeddings", None), "position_embeddings", None)
-    skipped = getattr(table, "padding_idx", None)  # Some count positions from after this.
-    return (
-        positions - (0 if skipped is None else skipped + 1) if positions and positions > 0 else None
-    )
-
-
-def _names(inputs: list[InputSpec]) -> list[str]:
-    return [each.name for each in inputs]
-
-
-def _load(folder: str) -> tuple[Any, list[str]]:
-    """The model, and notes on how it differs from its files."""
+def _load_module(folder: str) -> tuple[Any, list[str]]:
+    """The transformers model, and notes on how it differs from its files."""
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     config._attn_implementation = None  # A config may name kernels to fetch and run.
-    config.use_cache, config.return_dict = False, True
-    named = next(iter(config.architectures or ()), "-")
-    if named == "-" and config.model_type == "timm_wrapper" and config.num_labels:
-        named = "TimmWrapperForImageClassification"  # timm's own model ends in its classifier.
-    kind: Any = getattr(transformers, named, None)
-    known = isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
-    module, report = (kind if known else transformers.AutoModel).from_pretrained(
+    config.use_cache = False
+    config.return_dict = True
+
+    notes = []
+    class_name = _saved_class_name(config)
+    model_class = _model_class(class_name) if class_name else None
+    if class_name and not model_class:
+        notes.append(
+            f"transformers has no {class_name}, so only its base model is run. To run it whole, "
+            f"{OWN_FUNCTION}."
+        )
+    module, report = (model_class or transformers.AutoModel).from_pretrained(
         folder,
         config=config,
         dtype=torch.float32,
         output_loading_info=True,
         trust_remote_code=False,
     )
+    return module, notes + _notes_on_weights(report)
+
+
+def _saved_class_name(config: Any) -> str | None:
+    if config.architectures:
+        return str(config.architectures[0])
+    if config.model_type == "timm_wrapper" and config.num_labels:
+        return "TimmWrapperForImageClassification"  # timm's own model ends in its classifier.
+    return None
+
+
+def _model_class(name: str) -> Any:
+    """The model class of this name in transformers, or None."""
+    member = getattr(transformers, name, None)
+    is_model = isinstance(member, type) and issubclass(member, transformers.PreTrainedModel)
+    return member if is_model else None
+
+
+def _notes_on_weights(report: dict[str, Any]) -> list[str]:
+    missing = sorted(report["missing_keys"])
+    unused = sorted(report["unexpected_keys"])
     notes = []
-    if not known and named != "-":
+    if missing:
         notes.append(
-            f"transformers has no {named}, so only its base model is run. To run it whole, "
-            f"{OWN_FUNCTION}."
+            f"Its files lack {len(missing)} of its weight tensors, which are random: "
+            f"{_first_names(missing)}"
         )
-    for text, keys in (
-        ("Its files lack {} of its weight tensors, which are random", report["missing_keys"]),
-        ("Its files hold {} tensors that are not run", report["unexpected_keys"]),
-    ):
-        if names := sorted(keys):
-            notes.append(
-                f"{text.format(len(names))}: {', '.join(names[:3])}{', …' if names[3:] else '.'}"
-            )
-    return module, notes
+    if unused:
+        notes.append(
+            f"Its files hold {len(unused)} tensors that are not run: {_first_names(unused)}"
+        )
+    return notes
 
 
-def _inputs(module: Any, accepted: set[str]) -> tuple[list[InputSpec], dict[str, int]]:
-    config, usual, inputs = module.config, {"batch": 1}, []
-    parts = ("text_config", "vision_config", "encoder", "decoder")
-    configs = [config, *(getattr(config, part) for part in parts if hasattr(config, part))]
-
-    def setting(name: str, default: Any = None) -> Any:
-        return next((value for c in configs if (value := getattr(c, name, None))), default)
-
-    dims: tuple[int | str, ...]
-    wanted = {str(module.main_input_name)}
-    if {"input_ids", "pixel_values"} <= accepted:
-        wanted = {"input_ids", "pixel_values"}
-    if "input_ids" in wanted:
-        positions = setting("max_position_embeddings", 512)
-        # Some models start to count positions at 2.
-        usual["sequence"] = 128 if positions >= 130 or positions < 4 else positions // 2
-        end, rows = setting("eos_token_id"), setting("vocab_size")
-        last = end if isinstance(end, int) and end < rows else None
-        inputs.append(InputSpec("input_ids", _INT, ("batch", "sequence"), rows=rows, last=last))
-        if "attention_mask" in accepted:
-            inputs.append(InputSpec("attention_mask", _INT, ("batch", "sequence"), optional=True))
-    if "pixel_values" in wanted:
-        size = setting("image_size", 224)
-        usual["height"], usual["width"] = (size, size) if isinstance(size, int) else size
-        dims = ("batch", setting("num_channels", 3), "height", "width")
-        inputs.append(InputSpec("pixel_values", _FLOAT, dims))
-    if "input_features" in wanted and setting("num_mel_bins"):
-        dims = ("batch", setting("num_mel_bins"), 2 * setting("max_source_positions", 1500))
-        inputs.append(InputSpec("input_features", _FLOAT, dims))
-    elif "input_features" in wanted:
-        usual["frames"] = 100
-        width = setting("feature_projection_input_dim") or setting("input_feat_per_channel", 80)
-        inputs.append(InputSpec("input_features", _FLOAT, ("batch", "frames", width)))
-    if "input_values" in wanted and config.model_type == "audio-spectrogram-transformer":
-        dims = ("batch", config.max_length, config.num_mel_bins)
-        inputs.append(InputSpec("input_values", _FLOAT, dims))
-    elif "input_values" in wanted:
-        usual["samples"] = 16000
-        inputs.append(InputSpec("input_values", _FLOAT, ("batch", "samples")))
-    if config.is_encoder_decoder and "decoder_input_ids" in accepted:
-        usual["decoder_sequence"] = 16
-        rows = getattr(getattr(config, "decoder", config), "vocab_size", 2)
-        dims = ("batch", "decoder_sequence")
-        if "Classification" not in type(module).__name__:  # Those feed their own decoder.
-            inputs.append(InputSpec("decoder_input_ids", _INT, dims, rows=rows))
-    return inputs, usual
+def _first_names(names: list[str]) -> str:
+    """The first few names, as the end of a sentence."""
+    ending = ", …" if len(names) > _MAX_NAMES_IN_NOTE else "."
+    return ", ".join(names[:_MAX_NAMES_IN_NOTE]) + ending

@@ -10,60 +10,60 @@ from pathlib import Path
 
 from benchbook._core.errors import BadInput
 from benchbook._core.privacy import redacted
-from benchbook._models.loaders.checkpoint import OTHER_KINDS
+from benchbook._models.loaders import checkpoint_files
+from benchbook._models.loaders.paddle_files import (
+    PADDLE_SUFFIXES,
+    paddle_program,
+    paddle_programs_in,
+)
+from benchbook._models.loaders.paddle_files import paddle_weights as paddle_weights
 
 #: A folder that holds this file is not searched for models.
 IGNORE = ".benchbook-ignore"
 #: Names of files that say nothing of the model.
 GENERIC = ("model", "inference")
+
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-_FILE_LIKE = (
-    ".onnx",
-    ".ort",
-    ".py",
-    ".pt",
-    ".pth",
-    ".bin",
-    ".safetensors",
-    ".json",
-    ".csv",
-    ".gguf",
-)
-_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
-_PADDLE = (".json", ".pdmodel", ".pdiparams")
+# Files that users may take for a model, though they cannot be run as they are.
+_UNRUNNABLE_SUFFIXES = (".ort", ".pt", ".pth", ".bin", ".safetensors", ".json", ".csv", ".gguf")
+# A name that ends in one of these is meant as a file's, and is not looked up on the hub.
+_FILE_SUFFIXES = (".onnx", ".py", *_UNRUNNABLE_SUFFIXES, *PADDLE_SUFFIXES)
 _KINDS = "an .onnx file, a saved Paddle model, a Hugging Face id or folder, or file.py:function"
 
 
 @dataclass(frozen=True)
 class Source:
-    """``kind`` is onnx, paddle, folder, hub or function. ``given`` is the user's text."""
+    """A model as the user named it. Nothing of it is loaded yet."""
 
+    #: One of onnx, paddle, folder, hub and function.
     kind: str
+    #: An absolute path, or an id on the hub.
     location: str
+    #: The user's own text, for messages.
     given: str
+    #: The function's name, if the location is a Python file.
     function: str = ""
 
     @property
     def format(self) -> str:
-        """The form that it comes in."""
+        """The format that the model comes in: onnx, paddle or pytorch."""
         return self.kind if self.kind in ("onnx", "paddle") else "pytorch"
 
     def needs(self) -> list[str]:
-        """The modules that it takes to load and export."""
+        """The modules that it takes to load and export the model."""
         if self.kind == "paddle":  # Its export is optional.
             return ["paddle"]
-        more = {"onnx": [], "function": ["torch", "onnxscript"]}
-        return ["onnxruntime", "onnx", *more.get(self.kind, [*more["function"], "transformers"])]
-
-    def slow_imports(self) -> list[str]:
-        """What a process that runs it in its own framework spends seconds on."""
-        return ["transformers.modeling_layers"] if self.kind in ("hub", "folder") else []
+        modules = ["onnxruntime", "onnx"]
+        if self.format == "pytorch":
+            modules += ["torch", "onnxscript"]
+        if self.kind in ("folder", "hub"):
+            modules.append("transformers")
+        return modules
 
     def digest(self) -> str:
         """A hash of the content, with the weights. A hub model counts by its id alone."""
-        whole = hashlib.sha256(
-            f"{self.location if self.kind == 'hub' else ''}{self.function}".encode()
-        )
+        name = self.location if self.kind == "hub" else self.function
+        whole = hashlib.sha256(name.encode())
         for path in self.files():
             try:
                 with open(path, "rb") as file:
@@ -73,145 +73,152 @@ class Source:
         return whole.hexdigest()
 
     def files(self) -> list[Path]:
+        """The local files that define the model and hold its weights."""
         path = Path(self.location)
+        if self.kind == "hub":
+            return []
         if self.kind == "folder":
-            patterns = ["config.json", *_WEIGHTS]
-            if (path / "modules.json").is_file():
-                patterns += ["modules.json", *(f"[0-9]*_*/{pattern}" for pattern in patterns)]
-            return sorted(file for pattern in patterns for file in path.glob(pattern))
+            return checkpoint_files.model_files(path)
         if self.kind == "paddle":
             return [path, paddle_weights(path)]
         if self.kind == "onnx":
             from benchbook._models.loaders.onnx_file import external_files
 
             return [path, *external_files(path)]
-        return [] if self.kind == "hub" else [path]
+        return [path]
 
 
 def identify(model: str | os.PathLike[str]) -> Source:
+    """The one model that an argument names. Whatever is on the disk goes before a hub id."""
     given = os.fspath(model)
-    path = Path(os.path.abspath(os.path.expanduser(given)))
-    file, _, function = str(path).rpartition(":")
     if not given:
         raise BadInput(f"the model's name is empty; give {_KINDS}")
-    if file.endswith(".py") and not os.path.exists(path):
-        if not os.path.isfile(file):
+    path = Path(os.path.abspath(os.path.expanduser(given)))
+
+    script, _, function = str(path).rpartition(":")
+    if script.endswith(".py") and not os.path.exists(path):
+        if not os.path.isfile(script):
             raise BadInput(f"there is no file {given.rpartition(':')[0]}")
-        return Source("function", file, given, function)
+        return Source("function", script, given, function=function)
     if os.path.isdir(path):
-        if _is_pretrained(path):
-            return Source("folder", str(path), given)
-        if len(files := sorted(path.glob("*.onnx"))) == 1:
-            return Source("onnx", str(files[0]), os.path.join(given, files[0].name))
-        if not files and len(saved := _paddle_models(path)) == 1:
-            return Source("paddle", str(saved[0]), os.path.join(given, saved[0].name))
-        if not files and saved:
-            raise BadInput(
-                f"{given} holds {len(saved)} Paddle models; name one, as {saved[0].name}"
-            )
-        for name, text in OTHER_KINDS.items():
-            if (path / name).is_file():
-                raise BadInput(f"{given} {text}")
-        found = f"{len(files)} .onnx files" if files else "no .onnx file, no Paddle model"
-        raise BadInput(f"{given} holds {found}, and no config.json with weights; name one model")
-    if program := _paddle_program(path):
+        return _model_in_folder(path, given)
+    program = paddle_program(path)
+    if program:
         return Source("paddle", str(program), given)
     if os.path.isfile(path):
-        if path.suffix in (".pdparams", ".pdiparams"):
-            raise BadInput(f"{given} has weights but no program; save both with paddle.jit.save")
-        if path.suffix == ".py":
-            raise BadInput(f"name the function that returns the model: {given}:function")
-        if path.suffix in _FILE_LIKE[1:]:
-            raise BadInput(f"{given} is not a kind of model that can be run; give {_KINDS}")
+        _refuse_unrunnable_file(path, given)
         return Source("onnx", str(path), given)
-    local = given.lower().endswith(_FILE_LIKE + _PADDLE) or not isinstance(model, str)
-    if local or not _HUB_ID.fullmatch(given):
+
+    means_a_path = not isinstance(model, str) or given.lower().endswith(_FILE_SUFFIXES)
+    if means_a_path or not _HUB_ID.fullmatch(given):
         raise BadInput(f"there is no file or folder {given}")
     return Source("hub", given, given)
 
 
+def _model_in_folder(folder: Path, given: str) -> Source:
+    if checkpoint_files.holds_checkpoint(folder):
+        return Source("folder", str(folder), given)
+
+    onnx_files = sorted(folder.glob("*.onnx"))
+    if len(onnx_files) == 1:
+        return Source("onnx", str(onnx_files[0]), os.path.join(given, onnx_files[0].name))
+    programs = [] if onnx_files else paddle_programs_in(folder)
+    if len(programs) == 1:
+        return Source("paddle", str(programs[0]), os.path.join(given, programs[0].name))
+    if programs:
+        raise BadInput(
+            f"{given} holds {len(programs)} Paddle models; name one, as {programs[0].name}"
+        )
+
+    for name, explanation in checkpoint_files.OTHER_KINDS.items():
+        if (folder / name).is_file():
+            raise BadInput(f"{given} {explanation}")
+    contents = f"{len(onnx_files)} .onnx files" if onnx_files else "no .onnx file, no Paddle model"
+    raise BadInput(f"{given} holds {contents}, and no config.json with weights; name one model")
+
+
+def _refuse_unrunnable_file(path: Path, given: str) -> None:
+    if path.suffix in (".pdparams", ".pdiparams"):
+        raise BadInput(f"{given} has weights but no program; save both with paddle.jit.save")
+    if path.suffix == ".py":
+        raise BadInput(f"name the function that returns the model: {given}:function")
+    if path.suffix in _UNRUNNABLE_SUFFIXES:
+        raise BadInput(f"{given} is not a kind of model that can be run; give {_KINDS}")
+
+
 def discover(model: str | os.PathLike[str]) -> list[Source]:
-    """The model, or else every model in a folder and below it."""
+    """The model that is named, or else every model in a folder and below it."""
     if not os.path.isdir(model):
         return [identify(model)]
-    if not (found := list(_walk(os.fspath(model)))):
-        raise BadInput(
-            f"{os.fspath(model)} holds no .onnx file, and no Paddle or Hugging Face model"
-        )
-    return found
+    top = os.fspath(model)
+    sources: list[Source] = []
+    for folder, file_names in _folders_to_search(top):
+        sources += _models_in(folder, file_names)
+    if not sources:
+        raise BadInput(f"{top} holds no .onnx file, and no Paddle or Hugging Face model")
+    return sources
+
+
+def _folders_to_search(top: str) -> Iterator[tuple[str, list[str]]]:
+    """Each folder that may hold models, with its files' names. Links are followed only once."""
+    visited = set()
+    for folder, subfolders, file_names in os.walk(top, followlinks=True):
+        real_path = os.path.realpath(folder)
+        if IGNORE in file_names or real_path in visited:
+            subfolders.clear()
+            continue
+        visited.add(real_path)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if "modules.json" in file_names and checkpoint_files.holds_checkpoint(Path(folder)):
+            # The numbered folders of a sentence-transformers model hold its own steps.
+            subfolders[:] = [name for name in subfolders if not re.match(r"\d+_", name)]
+        yield folder, file_names
+
+
+def _models_in(folder: str, file_names: list[str]) -> Iterator[Source]:
+    if checkpoint_files.holds_checkpoint(Path(folder)):
+        yield identify(folder)
+    for program in paddle_programs_in(Path(folder)):
+        yield Source("paddle", os.path.abspath(program), os.path.join(folder, program.name))
+    for name in sorted(file_names):
+        if name.lower().endswith(".onnx") and not name.startswith("."):
+            path = os.path.join(folder, name)
+            yield Source("onnx", os.path.abspath(path), path)
 
 
 def short_names(sources: Sequence[Source], suffixes: bool = False) -> dict[Source, str]:
-    """With as many of their folders as it takes to tell them apart."""
-    paths = {}
+    """A name for each model, with as many of its folders as it takes to tell it from the others.
+
+    With ``suffixes``, a file's name keeps its suffix.
+    """
+    parts = {source: _name_parts(source, suffixes) for source in sources}
+    depths = {}
     for source in sources:
-        path, whole = Path(redacted(source.location)), suffixes or source.kind in ("hub", "folder")
-        paths[source] = [*(path if whole else path.with_suffix("")).parts]
-        paths[source] += [source.function] if source.function else []
-    depths = {
-        s: 1 + ((Path(p[-1]).stem if suffixes else p[-1]) in GENERIC) for s, p in paths.items()
-    }
+        last_part = parts[source][-1]
+        stem = Path(last_part).stem if suffixes else last_part
+        depths[source] = 2 if stem in GENERIC else 1
+
     while True:
-        names = {source: "/".join(paths[source][-depth:]) for source, depth in depths.items()}
+        names = {source: "/".join(parts[source][-depth:]) for source, depth in depths.items()}
         counts = Counter(names.values())
-        alike = [s for s in sources if counts[names[s]] > 1 and depths[s] < len(paths[s])]
-        if not alike:
+        to_lengthen = [
+            source
+            for source, name in names.items()
+            if counts[name] > 1 and depths[source] < len(parts[source])
+        ]
+        if not to_lengthen:
             return names
-        depths |= {source: depths[source] + 1 for source in alike}
+        for source in to_lengthen:
+            depths[source] += 1
 
 
-def _walk(top: str) -> Iterator[Source]:
-    seen = set()
-    for folder, below, files in os.walk(top, followlinks=True):
-        below[:] = sorted(name for name in below if name[0] != ".")
-        if IGNORE in files or os.path.realpath(folder) in seen:
-            below.clear()
-            continue
-        seen.add(os.path.realpath(folder))
-        if _is_pretrained(Path(folder)):
-            yield identify(folder)
-            if "modules.json" in files:  # Those folders hold its own steps.
-                below[:] = [name for name in below if not re.match(r"\d+_", name)]
-        for saved in _paddle_models(Path(folder)):
-            yield Source("paddle", os.path.abspath(saved), os.path.join(folder, saved.name))
-        for name in sorted(files):
-            if name.lower().endswith(".onnx") and name[0] != ".":
-                path = os.path.join(folder, name)
-                yield Source("onnx", os.path.abspath(path), path)
-
-
-def _is_pretrained(folder: Path) -> bool:
-    if (folder / "modules.json").is_file() and any(any(folder.glob(f"0_*/{w}")) for w in _WEIGHTS):
-        return True
-    return (folder / "config.json").is_file() and any(any(folder.glob(w)) for w in _WEIGHTS)
-
-
-def paddle_weights(program: str | Path) -> Path:
-    return Path(program).with_suffix(".pdiparams")
-
-
-def _paddle_models(folder: Path) -> list[Path]:
-    """One that is saved in both formats counts once."""
-    files = (p for p in folder.glob("[!.]*") if p.suffix in _PADDLE)
-    return sorted({found for file in files if (found := _paddle_program(file.with_suffix("")))})
-
-
-def _paddle_program(path: Path) -> Path | None:
-    """Given any of a saved model's files, or the prefix that they share."""
-    if path.suffix != ".pdiparams" and os.path.isfile(path):
-        candidates = [path]
-    else:
-        prefix = str(path).removesuffix(".pdiparams")
-        candidates = [Path(prefix + suffix) for suffix in _PADDLE[:2]]
-    for file in filter(os.path.isfile, candidates):
-        if file.suffix == ".pdmodel" or (file.suffix == ".json" and _is_paddles(file)):
-            return file
-    return None
-
-
-def _is_paddles(json: Path) -> bool:
-    try:
-        with open(json, "rb") as file:
-            return paddle_weights(json).is_file() or b'"base_code"' in file.read(64)
-    except OSError:
-        return False
+def _name_parts(source: Source, keeps_suffix: bool) -> list[str]:
+    """The parts of a model's longest name: its folders, its file and its function."""
+    path = Path(redacted(source.location))
+    is_file = source.kind not in ("hub", "folder")
+    if is_file and not keeps_suffix:
+        path = path.with_suffix("")
+    parts = list(path.parts)
+    if source.function:
+        parts.append(source.function)
+    return parts

@@ -1,6 +1,7 @@
 """A PyTorch model that takes and gives tensors by name, and its export."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,16 @@ from benchbook._models.signature import InputSpec, ModelInput
 
 @dataclass(frozen=True)
 class TorchModel:
-    """``call(module, tensors)`` runs the module on tensors that are given by name."""
+    """A module, or any function of tensors, with the way to call it."""
 
     module: Any
+    #: ``call(module, tensors)`` runs the module, or a compiled one, on tensors given by name.
     call: Callable[[Any, dict[str, torch.Tensor]], Any]
     inputs: list[InputSpec]
-    usual: dict[str, int] = field(default_factory=dict)
-    task: str | None = None
+    #: The usual size of each named dimension, for generated inputs.
+    usual_sizes: dict[str, int] = field(default_factory=dict)
+    #: The kind of data that it works on, such as ``text``.
+    modality: str | None = None
     notes: list[str] = field(default_factory=list)
     purpose: Purpose = field(default_factory=Purpose)
     pipeline: TextPipeline | None = None
@@ -32,95 +36,122 @@ class TorchModel:
     settings_folder: str | None = None
 
 
-def tensors(feed: ModelInput) -> dict[str, torch.Tensor]:
-    return {name: torch.from_numpy(array.copy()) for name, array in feed.items()}
+def tensors(model_input: ModelInput) -> dict[str, torch.Tensor]:
+    """Copies of the arrays, since a model may write to its inputs."""
+    return {name: torch.from_numpy(array.copy()) for name, array in model_input.items()}
 
 
 def flatten(output: Any) -> dict[str, torch.Tensor]:
     """The tensors in an output, by name."""
-    found = {leaf_name(path, "output"): leaf for path, leaf in pytree.tree_leaves_with_path(output)}
-    kept = {name: plain(leaf) for name, leaf in found.items() if isinstance(leaf, torch.Tensor)}
-    if not kept:
+    by_name = {}
+    for path, leaf in pytree.tree_leaves_with_path(output):
+        if isinstance(leaf, torch.Tensor):
+            by_name[leaf_name(path, "output")] = widen_bfloat16(leaf)
+    if not by_name:
         raise BadInput(f"the model returns a {type(output).__name__} with no tensors to check")
-    return kept
+    return by_name
 
 
 def arrays(output: Any) -> dict[str, np.ndarray]:
+    """The tensors in an output, by name, as arrays."""
     return {name: tensor.numpy(force=True) for name, tensor in flatten(output).items()}
 
 
-def largest(feeds: Sequence[ModelInput]) -> ModelInput:
-    return max(feeds, key=lambda feed: sum(array.size for array in feed.values()))
+def widen_bfloat16(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor, in float32 if it is in bfloat16, which NumPy lacks."""
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
 
 
-def export(model: TorchModel, feeds: Sequence[ModelInput], path: Path) -> None:
-    """As ONNX. Only the sizes that differ among the samples are left free."""
-    module, example, free = _traceable(model, feeds)
-    try:
+def leaf_name(path: Sequence[Any], root: str) -> str:
+    """A name such as ``best.0`` for a place in nested containers.
+
+    A name that would be empty, or would start with an index, starts with ``root``.
+    """
+    # Each key is a dataclass whose one field is an index, a dict's key or an attribute's name.
+    parts = [str(getattr(key, fields(key)[0].name)) for key in path]
+    if not parts or parts[0].isdigit():
+        parts.insert(0, root)
+    return ".".join(parts)
+
+
+def largest(inputs: Sequence[ModelInput]) -> ModelInput:
+    """The sample with the most values."""
+    return max(inputs, key=lambda sample: sum(array.size for array in sample.values()))
+
+
+def export(model: TorchModel, inputs: Sequence[ModelInput], path: Path) -> None:
+    """Write the model as ONNX. Only the sizes that differ among the inputs are left free."""
+    example = tensors(largest(inputs))
+    module = _FlatModule(model, input_names=list(example)).eval()
+    with _explaining_export_errors():
         program = torch.onnx.export(
             module,
             (list(example.values()),),
             input_names=list(example),
-            dynamic_shapes=free,
+            dynamic_shapes=_dynamic_shapes(example, inputs),
             dynamo=True,
             verbose=False,
         )
-    except ModuleNotFoundError:
+    assert program is not None
+    program.save(path)
+
+
+def save_program(model: TorchModel, inputs: Sequence[ModelInput], path: Path) -> None:
+    """Write the model as a program that PyTorch runs without the model's code."""
+    example = tensors(largest(inputs))
+    module = _FlatModule(model, input_names=list(example)).eval()
+    with _explaining_export_errors():
+        program = torch.export.export(
+            module, (list(example.values()),), dynamic_shapes=_dynamic_shapes(example, inputs)
+        )
+
+    # The file would hold one of the user's samples, and the paths of the code that was traced.
+    zeros = [torch.zeros_like(tensor) for tensor in example.values()]
+    program.example_inputs = ((zeros,), {})
+    for submodule in program.graph_module.modules():
+        if isinstance(submodule, torch.fx.GraphModule):
+            for node in submodule.graph.nodes:
+                node.meta.pop("stack_trace", None)
+    torch.export.save(program, path)
+
+
+class _FlatModule(torch.nn.Module):
+    """The model as the exporters need it: from a list of tensors to a tuple of tensors."""
+
+    def __init__(self, model: TorchModel, input_names: list[str]) -> None:
+        super().__init__()
+        self.module = model.module
+        self._call_module = model.call
+        self._input_names = input_names
+
+    def forward(self, given: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        by_name = dict(zip(self._input_names, given, strict=True))
+        output = self._call_module(self.module, by_name)
+        return tuple(flatten(output).values())
+
+
+def _dynamic_shapes(example: dict[str, torch.Tensor], inputs: Sequence[ModelInput]) -> Any:
+    """The axes on which any of the inputs differs from the example, for ``_FlatModule``."""
+    axes_by_input = []
+    for name, tensor in example.items():
+        free_axes = {}
+        for axis, size in enumerate(tensor.shape):
+            if any(sample[name].shape[axis] != size for sample in inputs):
+                free_axes[axis] = torch.export.Dim.DYNAMIC
+        axes_by_input.append(free_axes)
+    return (axes_by_input,) if any(axes_by_input) else None
+
+
+@contextmanager
+def _explaining_export_errors() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError:  # It is reported with the extra that brings the module.
         raise
     except Exception as error:
         # The exporter's own text is a page of advice. What it wraps names the cause.
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        first = str(cause).strip().partition("\n")[0][:400]
-        raise BadInput(f"the export failed: {type(cause).__name__}: {first}") from None
-    assert program is not None
-    program.save(path)
-
-
-def save_program(model: TorchModel, feeds: Sequence[ModelInput], path: Path) -> None:
-    """As a program that PyTorch runs without the model's code."""
-    module, example, free = _traceable(model, feeds)
-    program = torch.export.export(module, (list(example.values()),), dynamic_shapes=free)
-    # The file would hold one of the user's samples, and the paths of the code that was traced.
-    program.example_inputs = (([torch.zeros_like(tensor) for tensor in example.values()],), {})
-    for part in program.graph_module.modules():
-        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
-            node.meta.pop("stack_trace", None)
-    torch.export.save(program, path)
-
-
-def _traceable(
-    model: TorchModel, feeds: Sequence[ModelInput]
-) -> tuple[torch.nn.Module, dict[str, torch.Tensor], Any]:
-    """A module from a list of tensors to a tuple, an example for it, and its free sizes."""
-    example = largest(feeds)
-    names = list(example)
-
-    class Flat(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.module = model.module
-
-        def forward(self, given: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-            output = model.call(self.module, dict(zip(names, given, strict=True)))
-            return tuple(flatten(output).values())
-
-    free = [
-        {
-            axis: torch.export.Dim.DYNAMIC
-            for axis, size in enumerate(example[name].shape)
-            if any(feed[name].shape[axis] != size for feed in feeds)
-        }
-        for name in names
-    ]
-    return Flat().eval(), tensors(example), (free,) if any(free) else None
-
-
-def plain(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
-
-
-def leaf_name(path: Sequence[Any], root: str) -> str:
-    parts = [str(getattr(key, fields(key)[0].name)) for key in path]  # An index, key or name.
-    return ".".join(parts if parts and not parts[0].isdigit() else [root, *parts])
+        first_line = str(cause).strip().partition("\n")[0][:400]
+        raise BadInput(f"the export failed: {type(cause).__name__}: {first_line}") from None
