@@ -1,15 +1,21 @@
-"""Saved Paddle models, in both formats."""
+"""Saved Paddle models, in both formats.
+
+Paddle bundles an older OpenVINO, so it is imported only in other processes.
+"""
 
 import csv
 import os
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from benchbook._models.loaders.source import discover, identify
+from benchbook._core.errors import Failure
+from benchbook._models.engines import BUILT_IN
+from benchbook._models.loaders.source import discover, identify, short_names
 
 SAVE = """
 import sys, paddle
@@ -25,77 +31,128 @@ class Net(paddle.nn.Layer):
 
 inputs = [InputSpec([None, 3, 16, 16], "float32", "image"), InputSpec([None, 5], "int64", "ids")]
 paddle.jit.save(Net(), sys.argv[1], input_spec=inputs)
+
+def odd(x):  # Neither oneDNN nor paddle2onnx takes it.
+    return paddle.digamma(x.abs() + 1).astype("float64")
+
+static = paddle.jit.to_static(odd, [InputSpec([4], "float64", "x")], full_graph=True)
+paddle.jit.save(static, sys.argv[2])
 """
+SAMPLE = {"image": np.ones((1, 3, 16, 16), "f"), "ids": np.ones((1, 5), "int64")}
 FORMATS = ["json", "pdmodel"]
 
 
 @pytest.fixture(scope="module")
-def saved(tmp_path_factory):
+def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("paddle")
-    (script := tmp_path_factory.mktemp("script") / "save.py").write_text(SAVE)
+    script = folder / "save.py"
+    script.write_text(SAVE)
     for kind in FORMATS:
         variables = os.environ | {"FLAGS_enable_pir_api": str(int(kind == "json"))}
-        subprocess.run(
-            [sys.executable, script, folder / kind / "inference"], env=variables, check=True
-        )
+        prefixes = [folder / "saved" / kind / "inference", folder / "odd" / kind / "odd"]
+        subprocess.run([sys.executable, script, *prefixes], env=variables, check=True)
     return folder
 
 
-@pytest.mark.parametrize("kind", FORMATS)
-def test_it_runs_in_paddle_and_as_onnx_with_no_torch(saved, kind, rows, in_workers, tmp_path):
+@pytest.fixture
+def saved(models):
+    return models / "saved"
+
+
+@pytest.fixture
+def failure_of(worker):
+    def call(function, *arguments):
+        with pytest.raises(Failure) as caught:
+            worker.call(function, *arguments)
+        return caught.value
+
+    return call
+
+
+@pytest.fixture
+def export(tmp_path):
+    """For a worker: open a model, and write it as ONNX while some modules are absent."""
+
+    def open_and_export(path, *absent):
+        from benchbook._models.loaders.paddle_model import open_model
+
+        model = open_model(identify(path), tmp_path)
+        with mock.patch.dict(sys.modules, dict.fromkeys(absent)):
+            model.export([], tmp_path / "model.onnx")
+
+    return open_and_export
+
+
+def test_it_runs_in_paddle_and_as_onnx_with_no_torch(saved, rows, in_workers, tmp_path):
     in_workers("import os, sys; sys.addaudithook(lambda e, a: a[:1] == ('torch',) and os.abort())")
-    random, before = np.random.default_rng(0), sorted(saved.rglob("*"))
+    random = np.random.default_rng(0)
+    files_before = sorted(saved.rglob("*"))
     np.savez(tmp_path / "x.npz", random.random((2, 1, 3, 16, 16)), random.integers(0, 4, (2, 1, 5)))
-    flags = ("--engines", "paddle,paddle-onednn,ort,openvino", "--inputs", tmp_path / "x.npz")
-    table = rows(saved / kind, *flags, "--threads", 2)
-    assert [(row["status"], row["threads"]) for row in table[:3]] == [("ok", 2)] * 3
-    assert table[3]["status"] == "ok"
-    assert sorted(saved.rglob("*")) == before
+    flags = ("--engines", "paddle-onednn,ort,openvino", "--inputs", tmp_path / "x.npz")
+    table = rows(saved / "json", *flags, "--threads", 2)
+    assert [(row["status"], row["threads"]) for row in table[:2]] == [("ok", 2)] * 2
+    assert table[2]["status"] == "ok"
+    assert sorted(saved.rglob("*")) == files_before
 
 
-def test_paddle_works_on_the_threads_that_its_row_shows(saved):
-    code = f"""
-import numpy as np, threadpoolctl
-from paddle import inference
-from benchbook._models.engines.paddle import load
+def test_onednn_runs_the_older_format_too(saved, worker):
+    def outputs(engine_name):
+        return BUILT_IN[engine_name].load(str(saved / "pdmodel/inference.pdmodel"), 1)(SAMPLE)
 
-def watched(config, create=inference.create_predictor):
-    (made := create(config)).register_output_hook(lambda *_: seen.update(
-        pool["num_threads"] for pool in threadpoolctl.threadpool_info() if "iomp" in pool["prefix"]
-    ))
-    return made
-
-seen, inference.create_predictor = set(), watched
-loaded = load({str(saved / "json/inference.json")!r}, 3)
-loaded({{"image": np.ones((1, 3, 16, 16), "f"), "ids": np.ones((1, 5), "int64")}})
-print(loaded.threads, *seen)
-"""
-    variables = os.environ | {"MKL_DYNAMIC": "FALSE"}
-    said = subprocess.check_output([sys.executable, "-c", code], text=True, env=variables)
-    assert said.split()[-2:] == ["3", "3"]
+    pairs = zip(worker.call(outputs, "paddle-onednn"), worker.call(outputs, "paddle"), strict=True)
+    for got, expected in pairs:
+        assert got == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("absent", "said"),
-    [("paddle2onnx", "pip install --no-deps paddle2onnx"), ("onnxruntime", "'cpu' extra")],
-)
-def test_without_the_converter_the_row_says_how_to_get_it(saved, rows, in_workers, absent, said):
-    in_workers(f"import sys; sys.modules[{absent!r}] = None")
+def test_paddle_works_on_the_threads_that_its_row_shows(saved, worker):
+    def reported_and_seen_threads():
+        import threadpoolctl
+        from paddle import inference
+
+        seen = set()
+        create_predictor = inference.create_predictor
+
+        def note_threads(*_):
+            pools = threadpoolctl.threadpool_info()
+            seen.update(pool["num_threads"] for pool in pools if "iomp" in pool["prefix"])
+
+        def create_watched_predictor(config):
+            predictor = create_predictor(config)
+            predictor.register_output_hook(note_threads)
+            return predictor
+
+        with mock.patch.object(inference, "create_predictor", create_watched_predictor):
+            engine = BUILT_IN["paddle"].load(str(saved / "json/inference.json"), 3)
+            engine(SAMPLE)
+        return engine.threads, seen
+
+    assert worker.call(reported_and_seen_threads) == (3, {3})
+
+
+def test_it_runs_without_onnx_runtime_whose_row_says_how_to_get_it(saved, rows, in_workers):
+    in_workers("import sys; sys.modules['onnxruntime'] = None")
     paddle, ort = rows(saved / "json", "--dim", "batch=2")[:2]
     assert (paddle["status"], ort["status"]) == ("ok", "unavailable")
-    assert said in ort["message"]
+    assert "'cpu' extra" in ort["message"]
 
 
-def test_what_onednn_and_the_converter_cannot_take_is_said(rows, tmp_path):
-    (tmp_path / "save.py").write_text(
-        "import paddle\ndef odd(x):\n    return paddle.digamma(x.abs() + 1).astype('float64')\n"
-        "spec = [paddle.static.InputSpec([4], 'float64', 'x')]\n"
-        "paddle.jit.save(paddle.jit.to_static(odd, spec, full_graph=True), 'odd')"
-    )
-    subprocess.run([sys.executable, "save.py"], cwd=tmp_path, check=True)
-    plain, onednn, ort = rows(tmp_path, "--engines", "paddle,paddle-onednn,ort", status=1)
-    assert (plain["status"], onednn["status"]) == ("ok", "unavailable")
-    assert "paddle2onnx cannot convert it: Due to the unsupported operators" in ort["message"]
+def test_without_the_converter_an_export_says_how_to_get_it(saved, export, failure_of):
+    failure = failure_of(export, saved / "json", "paddle2onnx")
+    assert failure.status == "unavailable"
+    assert "pip install --no-deps paddle2onnx" in failure.message
+
+
+def test_an_operator_that_the_converter_lacks_is_the_cause(models, export, failure_of):
+    failure = failure_of(export, models / "odd/json")
+    assert "paddle2onnx cannot convert it: Due to the unsupported operators" in failure.message
+
+
+def test_onednn_is_unavailable_where_it_takes_no_operator(models, worker, failure_of):
+    def run(engine_name):
+        BUILT_IN[engine_name].load(str(models / "odd/json/odd.json"), 1)({"x": np.ones(4)})
+
+    worker.call(run, "paddle")
+    assert failure_of(run, "paddle-onednn").status == "unavailable"
 
 
 def test_no_file_of_a_model_is_written_over(saved, refusal):
@@ -122,13 +179,19 @@ def test_any_of_its_files_names_it(saved, tmp_path):
         ("json/inference.json", b'{"base_code": {"ma', "no model that Paddle can read"),
         ("pdmodel/inference.pdmodel", b"", "it is empty"),
         ("json/inference.pdiparams", b"version https://git-lfs.github.com", "git lfs pull"),
+        ("json/inference.pdiparams", b"other bytes", "cannot load"),
         ("json/inference.pdiparams", None, "inference.pdiparams, which is missing"),
     ],
 )
-def test_a_damaged_model_gets_its_cause(saved, refusal, tmp_path, file, content, said):
+def test_a_damaged_model_gets_its_cause(saved, export, failure_of, tmp_path, file, content, said):
     path = shutil.copytree(saved, tmp_path / "copy") / file
-    path.unlink() if content is None else path.write_bytes(content)
-    assert said in refusal(path.parent)
+    if content is None:
+        path.unlink()
+    else:
+        path.write_bytes(content)
+    failure = failure_of(export, path.parent)
+    assert failure.bad_input
+    assert said in failure.message
 
 
 def test_what_is_not_for_paddle_is_refused(saved, dense, refusal, tmp_path):
@@ -138,12 +201,17 @@ def test_what_is_not_for_paddle_is_refused(saved, dense, refusal, tmp_path):
     assert "paddle.jit.save" in refusal(tmp_path / "net.pdparams")
 
 
-def test_the_funnel_finds_them_and_times_paddle_too(saved, command, tmp_path):
-    assert command("funnel", saved, "-o", tmp_path / "report.csv", "--budget", 0.02)[0] == 0
-    table = list(csv.DictReader((tmp_path / "report.csv").open()))
-    assert [row["model_name"] for row in table] == ["json/inference", "pdmodel/inference"]
-    assert all(row["assembles"] == "True" and row["params"] == "256" for row in table)
-    assert all(float(row["paddle_latency"]) > 0 for row in table)
+def test_both_formats_are_found_below_a_folder(saved):
+    assert list(short_names(discover(saved)).values()) == ["json/inference", "pdmodel/inference"]
+
+
+def test_the_funnel_exports_the_older_format_and_times_paddle_too(saved, command, tmp_path):
+    report = tmp_path / "report.csv"
+    assert command("funnel", saved / "pdmodel", "-o", report, "--budget", 0.02)[0] == 0
+    (row,) = csv.DictReader(report.read_text().splitlines())
+    assert (row["model_name"], row["assembles"]) == ("pdmodel/inference", "True")
+    assert row["params"] == "256"
+    assert float(row["paddle_latency"]) > 0
 
 
 def test_a_paddle_winner_ships_in_its_own_format(saved, ship):

@@ -7,20 +7,25 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import benchbook as bb
+from benchbook._core.errors import BadInput, Failure
+from benchbook._models.engines import availability, plugins
 
-GOOD = """
-import benchbook as bb, numpy as np, onnxruntime
+# Its outputs are 2% too large.
+PLUG_IN = """
+import benchbook as bb
 print("noise")
 
 def load(path, threads):
-    session, buffer = onnxruntime.InferenceSession(path), np.empty((1, 64), "f")
-    def run(inputs):
-        buffer[:] = session.run(None, inputs)[0]
-        return {returned}
-    return run
+    import onnxruntime
+    session = onnxruntime.InferenceSession(path)
+    return lambda inputs: [1.02 * session.run(None, inputs)[0]]
+
+def no_card():
+    raise bb.Unavailable("plug the card in")
 
 engine = bb.Engine(form="onnx", load=load, {more})
 """
@@ -56,7 +61,7 @@ def test_the_manuals_plug_in_installs_and_runs(dense, rows, command, tmp_path, m
     assert re.search(r"ort-plain +onnx +exact +yes", command("engines")[1])
 
 
-def test_a_broken_plug_in_costs_only_its_own_row(install, dense, rows, command):
+def test_a_broken_plug_in_costs_only_its_own_row(install, dense, rows):
     broken = {
         "raises": ("raise KeyError('oops')", "failed", "KeyError: 'oops'"),
         "exits": ("raise SystemExit(3)", "failed", "SystemExit"),
@@ -67,43 +72,86 @@ def test_a_broken_plug_in_costs_only_its_own_row(install, dense, rows, command):
     }
     install(ort="import os; os.abort()", **{name: code for name, (code, *_) in broken.items()})
     *bad, good = rows(dense, "--engines", ",".join([*broken, "ort"]), status=1)
-    listed = {row["name"]: row for row in json.loads(command("engines", "--json")[1])}
-    assert (good["status"], listed["ort"]["available"]) == ("ok", True)
-    assert "name is taken" in listed["ort (plug_ort:engine)"]["message"]
-    for row, (name, (_, status, said)) in zip(bad, broken.items(), strict=True):
+    assert good["status"] == "ok"
+    for row, (_, status, said) in zip(bad, broken.values(), strict=True):
         assert (row["status"], said in row["message"]) == (status, True), row
-        assert listed[name]["message"] == row["message"]
     assert not [name for name in sys.modules if name.startswith("plug_")]
 
 
-def test_a_plug_in_that_hangs_is_a_row(install, dense, rows):
+def test_the_list_says_what_is_wrong_with_each_plug_in(install, command, monkeypatch):
+    monkeypatch.setattr(availability, "RUNTIMES", [])  # Their imports are slow.
+    install(
+        ort="import os; os.abort()",
+        raises="raise KeyError('oops')",
+        absent=PLUG_IN.format(more="require=no_card"),
+        lossy=PLUG_IN.format(more="tolerance=0.05"),
+    )
+    listed = {row["name"]: row for row in json.loads(command("engines", "--json")[1])}
+    assert "name is taken" in listed["ort (plug_ort:engine)"]["message"]
+    assert listed["raises"]["message"].endswith("did not load: KeyError: 'oops'")
+    assert listed["absent"]["message"] == "plug the card in"
+    assert (listed["lossy"]["available"], listed["lossy"]["tolerance"]) == (True, 0.05)
+    assert not [name for name in sys.modules if name.startswith("plug_")]
+
+
+def test_a_plug_in_that_hangs_is_broken(install):
     install(hangs="import time; time.sleep(999)")
-    table = rows(dense, "--engines", "ort,hangs", "--timeout", 8, status=1)
-    assert [row["status"] for row in table] == ["ok", "timeout"]
+    assert plugins.stand_in("plug_hangs:engine", timeout=1).failure.status == "timeout"
 
 
-def test_a_plug_ins_outputs_are_checked_on_every_sample(install, dense, rows, refusal, tmp_path):
-    absent = "require=lambda: (_ for _ in ()).throw(bb.Unavailable('plug the card in'))"
-    kinds = {
-        "reuses": ("[buffer]", "", "ok"),
-        "wrong": ("[buffer * 1.02]", "", "mismatch"),
-        "lossy": ("[buffer * 1.02]", "tolerance=0.05", "ok"),
-        "twice": ("[buffer, buffer]", "", "mismatch"),
-        "bare": ("buffer", "", "failed"),
-        "false": ("[buffer]", "require=lambda: False", "unavailable"),
-        "pops": ("[buffer + 0 * inputs.pop('x')]", "", "ok"),
-        "absent": ("[buffer]", absent, "unavailable"),
-    }
-    install(**{name: GOOD.format(returned=r, more=m) for name, (r, m, _) in kinds.items()})
+def test_what_a_plug_in_raises_is_not_benchbooks_error(install):
+    install(raises="raise KeyError('oops')")
+    assert not plugins.stand_in("plug_raises:engine", timeout=60).failure.unexpected
+
+
+def test_a_plug_in_brings_its_tolerance_and_its_requirement(install, dense, rows, refusal):
+    install(
+        lossy=PLUG_IN.format(more="tolerance=0.05"),
+        false=PLUG_IN.format(more="require=lambda: False"),
+    )
+    lossy, false = rows(dense, "--engines", "lossy,false")
+    assert (lossy["status"], false["status"]) == ("ok", "unavailable")
+    assert lossy["error"] == pytest.approx(0.02, rel=1e-3)
+    assert "openvino-bf16, false, lossy" in refusal(dense, "--engines", "tvm")
+
+
+@pytest.fixture
+def check_plain_function(dense, check, tmp_path):
+    """Check, on three samples, an engine that returns ``finish(right_output, inputs)``."""
     np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).standard_normal((3, 1, 64)))
-    table = rows(dense, "--engines", ",".join(kinds), "--inputs", tmp_path / "x.npz", status=1)
-    assert [row["status"] for row in table] == [status for *_, status in kinds.values()]
-    assert table[2]["error"] == pytest.approx(0.02, rel=1e-3)
-    assert "a list of outputs, not ndarray" in table[4]["message"]
-    assert "openvino-bf16, absent, bare" in refusal(dense, "--engines", "tvm")
+
+    def check_function(finish):
+        def load(path, threads):
+            session = onnxruntime.InferenceSession(path)
+            buffer = np.empty((1, 64), "f")
+
+            def run(inputs):
+                buffer[:] = session.run(None, inputs)[0]
+                return finish(buffer, inputs)
+
+            return run
+
+        return check(dense, bb.Engine("onnx", load), inputs=tmp_path / "x.npz")
+
+    return check_function
 
 
-@pytest.mark.parametrize("wrong", [{"form": "gguf"}, {"load": 3}, {"tolerance": -1}])
-def test_an_engine_is_checked_as_it_is_made(wrong):
-    with pytest.raises((TypeError, ValueError), match=next(iter(wrong))):
-        bb.Engine(**{"form": "onnx", "load": id} | wrong)
+def test_a_plug_in_may_reuse_its_buffer_and_change_its_dict_of_inputs(check_plain_function):
+    check_plain_function(lambda buffer, inputs: [buffer])
+    check_plain_function(lambda buffer, inputs: [buffer + 0 * inputs.pop("x")])
+
+
+def test_a_plug_ins_outputs_are_checked_on_every_sample(check_plain_function):
+    factors = iter([1, 1, 1.02])
+    with pytest.raises(Failure) as caught:
+        check_plain_function(lambda buffer, inputs: [buffer * next(factors)])
+    assert caught.value.status == "mismatch"
+
+
+def test_a_plug_in_must_return_a_list_of_the_models_outputs(check_plain_function, dense, check):
+    with pytest.raises(Failure, match="gives 2 outputs, expected 1"):
+        check_plain_function(lambda buffer, inputs: [buffer, buffer])
+    with pytest.raises(BadInput, match="a list of outputs, not ndarray"):
+        check_plain_function(lambda buffer, inputs: buffer)
+    with pytest.raises(BadInput, match="load must return a function, not NoneType"):
+        check(dense, bb.Engine("onnx", lambda path, threads: None))

@@ -10,6 +10,7 @@ import transformers
 from huggingface_hub import constants
 
 import benchbook as bb
+from benchbook._core.errors import BadInput
 from benchbook._models.loaders import pytorch
 from benchbook._models.loaders.source import identify
 
@@ -42,7 +43,7 @@ def hub(tmp_path, monkeypatch):
             pass
 
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -50,8 +51,8 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    with torch.enable_grad():
-        yield Hub
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # The client waits between tries.
+    yield Hub
     server.shutdown()
 
 
@@ -67,7 +68,7 @@ def test_old_weights_start_no_conversion(hub, tmp_path):
     hub.folder = tmp_path / "net"
     config.save_pretrained(hub.folder)
     torch.save(transformers.BertModel(config).state_dict(), hub.folder / "pytorch_model.bin")
-    assert pytorch.load(identify("me/net")).task == "text"
+    assert pytorch.load(identify("me/net")).modality == "text"
     assert all(path.startswith("/me/net/resolve/main/") for path in hub.asked)
 
 
@@ -83,7 +84,7 @@ def test_old_weights_start_no_conversion(hub, tmp_path):
 )
 def test_an_error_of_the_hub_is_not_a_missing_file(hub, sentence_model, name, answer, said):
     hub.folder, hub.trouble = sentence_model()[1], {name: answer}
-    with pytest.raises(ValueError, match=said):
+    with pytest.raises(BadInput, match=said):
         pytorch.load(identify("me/net"))
 
 

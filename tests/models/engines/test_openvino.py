@@ -1,0 +1,63 @@
+"""OpenVINO's engines."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import benchbook as bb
+from benchbook._core.errors import BadInput
+from benchbook._models.engines import BUILT_IN
+
+
+def test_it_is_float32_on_the_given_threads_and_every_sample_is_checked(dense, rows, tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).standard_normal((3, 1, 64)))
+    flags = ("--inputs", tmp_path / "x.npz", "--threads", 1, "--html", tmp_path / "page.html")
+    (row,) = rows(dense, "--engines", "openvino", *flags)
+    assert (row["status"], row["threads"]) == ("ok", 1)
+    assert row["error"] < 1e-5
+    assert "FullyConnected" in (tmp_path / "page.html").read_text()
+
+
+def test_it_takes_strings_unused_inputs_and_one_value_twice(write_model, check):
+    model = write_model(
+        """(string[2] s, float[2] unused, float[2] x, int64 k)
+        => (string[2] t, float[2] a, float[2] b, int64 n) {
+            t = Identity(s) a = Identity(x) b = Identity(x) n = Neg(k) }"""
+    )
+    error, _ = check(model, "openvino")
+    assert not error
+
+
+def test_it_names_an_operator_that_it_lacks(write_model, check):
+    model = write_model("(float[1, 2] x) => (float[1, 2] y) { y = ai.onnx.ml.Binarizer(x) }")
+    with pytest.raises(BadInput, match=r"operations: ai\.onnx\.ml\.Binarizer$"):
+        check(model, "openvino")
+
+
+@pytest.mark.skipif("avx512f" not in bb.machine().features, reason="OpenVINO cannot emulate it")
+def test_its_bfloat16_engine_computes_in_bfloat16(dense, check):
+    emulated = replace(BUILT_IN["openvino-bf16"], require=lambda: None)
+    error, _ = check(dense, emulated)
+    assert 1e-4 < error < 0.05
+
+
+def test_its_telemetry_is_never_imported(dense, tmp_path, monkeypatch):
+    mark = tmp_path / "imported"
+    (tmp_path / "openvino_telemetry.py").write_text(f"open({str(mark)!r}, 'w'); raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    code = f"""
+import contextlib, benchbook
+from benchbook._models.engines.openvino import ENGINES
+for engine in reversed(ENGINES.values()):
+    with contextlib.suppress(benchbook.Unavailable):
+        engine.require()
+ENGINES["openvino"].load({str(dense)!r}, 1)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert not mark.exists()
+    subprocess.run([sys.executable, "-c", "import openvino"], check=True)
+    assert mark.exists()
