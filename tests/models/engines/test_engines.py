@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import benchbook as bb
-from benchbook._core.errors import as_failure
+from benchbook._core.errors import Failure
 from benchbook._models.engines import BUILT_IN
 
 
@@ -48,27 +48,23 @@ def test_an_engine_is_checked_as_it_is_made(wrong):
         bb.Engine(**{"form": "onnx", "load": id} | wrong)
 
 
-def test_every_real_model_passes_its_check_or_gets_a_short_cause(corpus, check, worker):
-    def failure_of(path, engine_name):
-        try:
-            check(path, engine_name)
-        except Exception as error:
-            failure = as_failure(error)
-            return failure.message, failure.unexpected
-        return None
-
+def test_every_real_model_passes_its_check_or_gets_a_short_cause(corpus, check, in_worker):
     files_before = sorted(corpus.glob("models/**/*"))
     passed = 0
     for path in corpus.glob("models/**/*.onnx"):
         if "needs_extensions" in path.name or len(onnx.load(path).graph.node) == 1:
             continue
         for engine_name in ("openvino", "ort-int4"):
-            failure = worker.call(failure_of, path, engine_name)  # A crash is raised here.
-            if failure is None:
+            try:
+                in_worker(check, path, engine_name)
+            except Failure as failure:
+                assert_short_cause(failure, path)
+            else:
                 passed += 1
-                continue
-            message, unexpected = failure
-            assert 0 < len(message) < 500, path
-            assert not unexpected, (path, engine_name, message)
     assert passed >= 8
     assert sorted(corpus.glob("models/**/*")) == files_before
+
+
+def assert_short_cause(failure, path):
+    assert failure.status != "killed", (path, failure.message)
+    assert 0 < len(failure.message) < 500, path

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import benchbook as bb
-from benchbook._core.errors import BadInput
 from benchbook._models.engines import BUILT_IN
 
 
@@ -22,26 +21,25 @@ def test_it_is_float32_on_the_given_threads_and_every_sample_is_checked(dense, r
     assert "FullyConnected" in (tmp_path / "page.html").read_text()
 
 
-def test_it_takes_strings_unused_inputs_and_one_value_twice(write_model, check):
+def test_it_takes_strings_unused_inputs_and_one_value_twice(write_model, rows):
     model = write_model(
         """(string[2] s, float[2] unused, float[2] x, int64 k)
         => (string[2] t, float[2] a, float[2] b, int64 n) {
             t = Identity(s) a = Identity(x) b = Identity(x) n = Neg(k) }"""
     )
-    error, _ = check(model, "openvino")
-    assert not error
+    # OpenVINO aborts when it frees a request with strings, so this cannot share a worker.
+    assert rows(model, "--engines", "openvino")[0]["status"] == "ok"
 
 
-def test_it_names_an_operator_that_it_lacks(write_model, check):
+def test_it_names_an_operator_that_it_lacks(write_model, check, failure_of):
     model = write_model("(float[1, 2] x) => (float[1, 2] y) { y = ai.onnx.ml.Binarizer(x) }")
-    with pytest.raises(BadInput, match=r"operations: ai\.onnx\.ml\.Binarizer$"):
-        check(model, "openvino")
+    assert failure_of(check, model, "openvino").message.endswith("operations: ai.onnx.ml.Binarizer")
 
 
 @pytest.mark.skipif("avx512f" not in bb.machine().features, reason="OpenVINO cannot emulate it")
-def test_its_bfloat16_engine_computes_in_bfloat16(dense, check):
+def test_its_bfloat16_engine_computes_in_bfloat16(dense, check, in_worker):
     emulated = replace(BUILT_IN["openvino-bf16"], require=lambda: None)
-    error, _ = check(dense, emulated)
+    error, _ = in_worker(check, dense, emulated)
     assert 1e-4 < error < 0.05
 
 

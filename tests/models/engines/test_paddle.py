@@ -13,12 +13,11 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from benchbook._core.errors import Failure
 from benchbook._models.engines import BUILT_IN
 from benchbook._models.loaders.source import discover, identify, short_names
 
 SAVE = """
-import sys, paddle
+import os, sys, paddle
 from paddle.static import InputSpec
 
 class Net(paddle.nn.Layer):
@@ -35,8 +34,9 @@ paddle.jit.save(Net(), sys.argv[1], input_spec=inputs)
 def odd(x):  # Neither oneDNN nor paddle2onnx takes it.
     return paddle.digamma(x.abs() + 1).astype("float64")
 
-static = paddle.jit.to_static(odd, [InputSpec([4], "float64", "x")], full_graph=True)
-paddle.jit.save(static, sys.argv[2])
+if os.environ["FLAGS_enable_pir_api"] == "1":
+    static = paddle.jit.to_static(odd, [InputSpec([4], "float64", "x")], full_graph=True)
+    paddle.jit.save(static, sys.argv[2])
 """
 SAMPLE = {"image": np.ones((1, 3, 16, 16), "f"), "ids": np.ones((1, 5), "int64")}
 FORMATS = ["json", "pdmodel"]
@@ -49,7 +49,7 @@ def models(tmp_path_factory):
     script.write_text(SAVE)
     for kind in FORMATS:
         variables = os.environ | {"FLAGS_enable_pir_api": str(int(kind == "json"))}
-        prefixes = [folder / "saved" / kind / "inference", folder / "odd" / kind / "odd"]
+        prefixes = [folder / "saved" / kind / "inference", folder / "odd/odd"]
         subprocess.run([sys.executable, script, *prefixes], env=variables, check=True)
     return folder
 
@@ -57,16 +57,6 @@ def models(tmp_path_factory):
 @pytest.fixture
 def saved(models):
     return models / "saved"
-
-
-@pytest.fixture
-def failure_of(worker):
-    def call(function, *arguments):
-        with pytest.raises(Failure) as caught:
-            worker.call(function, *arguments)
-        return caught.value
-
-    return call
 
 
 @pytest.fixture
@@ -95,16 +85,16 @@ def test_it_runs_in_paddle_and_as_onnx_with_no_torch(saved, rows, in_workers, tm
     assert sorted(saved.rglob("*")) == files_before
 
 
-def test_onednn_runs_the_older_format_too(saved, worker):
+def test_onednn_runs_the_older_format_too(saved, in_worker):
     def outputs(engine_name):
         return BUILT_IN[engine_name].load(str(saved / "pdmodel/inference.pdmodel"), 1)(SAMPLE)
 
-    pairs = zip(worker.call(outputs, "paddle-onednn"), worker.call(outputs, "paddle"), strict=True)
+    pairs = zip(in_worker(outputs, "paddle-onednn"), in_worker(outputs, "paddle"), strict=True)
     for got, expected in pairs:
         assert got == pytest.approx(expected, abs=1e-5)
 
 
-def test_paddle_works_on_the_threads_that_its_row_shows(saved, worker):
+def test_paddle_works_on_the_threads_that_its_row_shows(saved, in_worker):
     def reported_and_seen_threads():
         import threadpoolctl
         from paddle import inference
@@ -126,7 +116,7 @@ def test_paddle_works_on_the_threads_that_its_row_shows(saved, worker):
             engine(SAMPLE)
         return engine.threads, seen
 
-    assert worker.call(reported_and_seen_threads) == (3, {3})
+    assert in_worker(reported_and_seen_threads) == (3, {3})
 
 
 def test_it_runs_without_onnx_runtime_whose_row_says_how_to_get_it(saved, rows, in_workers):
@@ -143,15 +133,15 @@ def test_without_the_converter_an_export_says_how_to_get_it(saved, export, failu
 
 
 def test_an_operator_that_the_converter_lacks_is_the_cause(models, export, failure_of):
-    failure = failure_of(export, models / "odd/json")
+    failure = failure_of(export, models / "odd")
     assert "paddle2onnx cannot convert it: Due to the unsupported operators" in failure.message
 
 
-def test_onednn_is_unavailable_where_it_takes_no_operator(models, worker, failure_of):
+def test_onednn_is_unavailable_where_it_takes_no_operator(models, in_worker, failure_of):
     def run(engine_name):
-        BUILT_IN[engine_name].load(str(models / "odd/json/odd.json"), 1)({"x": np.ones(4)})
+        BUILT_IN[engine_name].load(str(models / "odd/odd.json"), 1)({"x": np.ones(4)})
 
-    worker.call(run, "paddle")
+    in_worker(run, "paddle")
     assert failure_of(run, "paddle-onednn").status == "unavailable"
 
 

@@ -7,11 +7,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import benchbook as bb
-from benchbook._core.errors import BadInput, Failure
 from benchbook._models.engines import availability, plugins
 
 # Its outputs are 2% too large.
@@ -116,13 +114,13 @@ def test_a_plug_in_brings_its_tolerance_and_its_requirement(install, dense, rows
 
 
 @pytest.fixture
-def check_plain_function(dense, check, tmp_path):
-    """Check, on three samples, an engine that returns ``finish(right_output, inputs)``."""
+def check_function(dense, check, tmp_path):
+    """For a worker: check, on three samples, an engine that returns ``finish(output, inputs)``."""
     np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).standard_normal((3, 1, 64)))
 
-    def check_function(finish):
+    def check_on_samples(finish):
         def load(path, threads):
-            session = onnxruntime.InferenceSession(path)
+            session = bb.ort_session(path)
             buffer = np.empty((1, 64), "f")
 
             def run(inputs):
@@ -133,25 +131,35 @@ def check_plain_function(dense, check, tmp_path):
 
         return check(dense, bb.Engine("onnx", load), inputs=tmp_path / "x.npz")
 
-    return check_function
+    return check_on_samples
 
 
-def test_a_plug_in_may_reuse_its_buffer_and_change_its_dict_of_inputs(check_plain_function):
-    check_plain_function(lambda buffer, inputs: [buffer])
-    check_plain_function(lambda buffer, inputs: [buffer + 0 * inputs.pop("x")])
+def test_a_plug_in_may_reuse_its_buffer_and_change_its_dict_of_inputs(check_function, in_worker):
+    in_worker(check_function, lambda buffer, inputs: [buffer])
+    in_worker(check_function, lambda buffer, inputs: [buffer + 0 * inputs.pop("x")])
 
 
-def test_a_plug_ins_outputs_are_checked_on_every_sample(check_plain_function):
-    factors = iter([1, 1, 1.02])
-    with pytest.raises(Failure) as caught:
-        check_plain_function(lambda buffer, inputs: [buffer * next(factors)])
-    assert caught.value.status == "mismatch"
+def test_a_plug_ins_outputs_are_checked_on_every_sample(check_function, failure_of):
+    factors = [1, 1, 1.02]
+    failure = failure_of(check_function, lambda buffer, inputs: [buffer * factors.pop(0)])
+    assert failure.status == "mismatch"
 
 
-def test_a_plug_in_must_return_a_list_of_the_models_outputs(check_plain_function, dense, check):
-    with pytest.raises(Failure, match="gives 2 outputs, expected 1"):
-        check_plain_function(lambda buffer, inputs: [buffer, buffer])
-    with pytest.raises(BadInput, match="a list of outputs, not ndarray"):
-        check_plain_function(lambda buffer, inputs: buffer)
-    with pytest.raises(BadInput, match="load must return a function, not NoneType"):
-        check(dense, bb.Engine("onnx", lambda path, threads: None))
+@pytest.mark.parametrize(
+    ("finish", "status", "said"),
+    [
+        (lambda buffer, inputs: [buffer, buffer], "mismatch", "gives 2 outputs, expected 1"),
+        (lambda buffer, inputs: buffer, "failed", "a list of outputs, not ndarray"),
+    ],
+)
+def test_a_plug_in_must_return_a_list_of_the_outputs(
+    check_function, failure_of, finish, status, said
+):
+    failure = failure_of(check_function, finish)
+    assert (failure.status, failure.unexpected) == (status, False)
+    assert said in failure.message
+
+
+def test_a_plug_ins_load_must_return_a_function(dense, check, failure_of):
+    failure = failure_of(check, dense, bb.Engine("onnx", lambda path, threads: None))
+    assert failure.message == "load must return a function, not NoneType"

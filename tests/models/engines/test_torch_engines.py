@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import benchbook as bb
-from benchbook._core.errors import Failure
 from benchbook._models.engines import BUILT_IN
 from benchbook._models.engines.pytorch import load
 
@@ -38,8 +37,8 @@ def net(tmp_path):
 
 
 @pytest.fixture
-def run_in_worker(net, worker):
-    """Load one of the functions with some options, and return its output and TF32's state."""
+def run_function(net):
+    """For a worker: load a function of the net, and return its output's shape and TF32's state."""
 
     def run(function, options):
         import torch
@@ -47,25 +46,27 @@ def run_in_worker(net, worker):
         (output,) = load(f"{net}:{function}", 1, **options)(SAMPLE)
         return output.shape, torch.backends.cudnn.allow_tf32
 
-    return lambda function, **options: worker.call(run, function, options)
+    return run
 
 
-def test_the_path_for_a_device_moves_the_model_and_forbids_tf32(run_in_worker):
-    assert run_in_worker("make", device="cpu") == ((2, 5, 32), False)
-    with pytest.raises(Failure, match="copy out of meta"):  # It got that far.
-        run_in_worker("make", device="meta")
+def test_the_path_for_a_device_moves_the_model_and_forbids_tf32(
+    run_function, in_worker, failure_of
+):
+    assert in_worker(run_function, "make", {"device": "cpu"}) == ((2, 5, 32), False)
+    failure = failure_of(run_function, "make", {"device": "meta"})
+    assert "copy out of meta" in failure.message  # It got that far.
 
 
-def test_work_that_leaves_the_device_is_not_timed(run_in_worker):
-    with pytest.raises(Failure, match="takes its work off meta") as caught:
-        run_in_worker("elsewhere", device="meta")
-    assert caught.value.status == "unavailable"
+def test_work_that_leaves_the_device_is_not_timed(run_function, failure_of):
+    failure = failure_of(run_function, "elsewhere", {"device": "meta"})
+    assert failure.status == "unavailable"
+    assert "takes its work off meta" in failure.message
 
 
-def test_eagers_time_is_never_inductors(run_in_worker):
-    with pytest.raises(Failure, match="captured no graph") as caught:
-        run_in_worker("opaque", compiled=True)
-    assert caught.value.status == "unavailable"
+def test_eagers_time_is_never_inductors(run_function, failure_of):
+    failure = failure_of(run_function, "opaque", {"compiled": True})
+    assert failure.status == "unavailable"
+    assert "captured no graph" in failure.message
 
 
 def test_eager_bf16_computes_in_bfloat16_or_says_that_it_would_not(net):

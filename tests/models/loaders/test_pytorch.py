@@ -54,8 +54,8 @@ def open_function(tmp_path, monkeypatch):
 def test_a_function_is_exported_for_samples_of_different_sizes(tmp_path, rows):
     (tmp_path / "net.py").write_text(FUNCTION)
     (tmp_path / "samples").mkdir()
-    for rows in (1, 5):
-        np.savez(tmp_path / f"samples/{rows}", x=np.random.default_rng(0).random((rows, 8)))
+    for batch in (1, 5):
+        np.savez(tmp_path / f"samples/{batch}", x=np.random.default_rng(0).random((batch, 8)))
     flags = ["--inputs", tmp_path / "samples", "--html", tmp_path / "page.html"]
     eager, ort = rows(f"{tmp_path}/net.py:make", *flags)[:2]
     assert (eager["candidate"], eager["status"]) == ("eager", "ok")

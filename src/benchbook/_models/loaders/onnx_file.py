@@ -49,10 +49,11 @@ def read(path: Path) -> onnx.ModelProto:
 
 
 def _has_garbled_names(model: onnx.ModelProto) -> bool:
-    """Protobuf does not refuse a text that is not UTF-8, but gives it as bytes."""
-    names = [value.name for value in [*model.graph.input, *model.graph.output]]
-    for node in nodes(model):
-        names += [node.op_type, *node.input, *node.output]
+    """Whether a name that must be read is not UTF-8. Protobuf gives such a text as bytes."""
+    names = [node.op_type for node in nodes(model)]
+    for value in [*fed(model.graph), *model.graph.output]:
+        names.append(value.name)
+        names += [dim.dim_param for dim in value.type.tensor_type.shape.dim]
     for tensor in constants(model):
         names += [entry.value for entry in tensor.external_data]
     return not all(isinstance(name, str) for name in names)
