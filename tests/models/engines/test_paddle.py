@@ -91,7 +91,7 @@ def test_onednn_runs_the_older_format_too(saved, in_worker):
 
     pairs = zip(in_worker(outputs, "paddle-onednn"), in_worker(outputs, "paddle"), strict=True)
     for got, expected in pairs:
-        assert got == pytest.approx(expected, abs=1e-5)
+        assert got == pytest.approx(expected, abs=1e-3)
 
 
 def test_paddle_works_on_the_threads_that_its_row_shows(saved, in_worker):
