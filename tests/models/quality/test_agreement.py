@@ -1,3 +1,5 @@
+"""How answers are counted for each task, and how sure their share is."""
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -26,11 +28,11 @@ def outputs(rows):
     )
 
 
-def task(right, kind=None, purpose=None, leeway=None, items=None, free_axes=None, **asked):
+def task(right, kind=None, purpose=None, allowed=None, items=None, free_axes=None, **asked):
     reference = outputs(right)
     count = 1 + max(number for _, number in reference)
     samples = Samples("text", items or [()] * count, [f"line {n + 1}" for n in range(count)])
-    allowed = leeway or AllowedDifferences()
+    allowed = allowed or AllowedDifferences()
     whole = Reference(samples, reference, allowed, "", purpose or Purpose(), free_axes or {})
     return task_of(whole, TaskOptions(kind, **asked))
 
@@ -91,8 +93,8 @@ def test_entities_count_and_neither_background_nor_padding_does():
     right[:, 7] = [0, 1]
     got = right.copy()
     got[0, 7], got[1, 199] = [1, 0], [0, 1]
-    leeway = AllowedDifferences(unchecked={("logits", 1): np.arange(200)[None] > 150})
-    found = tally("labels", got, right, leeway=leeway, class_axis=-1)
+    allowed = AllowedDifferences(unchecked={("logits", 1): np.arange(200)[None] > 150})
+    found = tally("labels", got, right, allowed=allowed, class_axis=-1)
     assert found.answers() == (1, 10)
     assert found.counts[0].change == "1 → 0, at position 7"
 
@@ -144,7 +146,7 @@ def test_tokens_vectors_must_keep_their_neighbours_however_they_are_pooled():
 
 
 @pytest.mark.parametrize("kind", [None, "labels", "embeddings"])
-def test_every_output_is_judged(kind):
+def test_every_output_is_checked(kind):
     first, second = RANDOM.standard_normal((2, 30, 8))
     found = tally(kind, {"a": first, "b": 2 * second}, {"a": first, "b": second})
     assert (found.share, found.unit) == (0, "outputs")
@@ -191,6 +193,25 @@ def test_with_no_task_a_few_wrong_values_do_not_hide_in_a_large_output():
     assert [count.kept for count in tally(None, got, right).counts.values()] == [0, 1, 1]
 
 
+def test_a_change_in_closeness_names_its_output_and_leaves_the_sample_to_its_count():
+    right = np.ones((3, 1000))
+    got = right.copy()
+    got[1] *= 2
+    got[2, 0] = 2
+    assert [count.change for count in tally(None, got, right).counts.values()] == [
+        None,
+        "output 'logits' is off by 1 of its norm, above the tolerance 0.05",
+        "a value of output 'logits' is off by 1 of its size, above the tolerance 0.25",
+    ]
+
+
+def test_labels_of_which_none_is_checked_leave_only_the_tolerance():
+    all_tied = AllowedDifferences(unchecked={("logits", 0): np.ones((1, 2), bool)})
+    found = task([[1, 1]], "labels", allowed=all_tied)
+    assert found.kind == "other"
+    assert "no labels to count" in found.description
+
+
 def test_intervals_hold_where_a_samples_tokens_change_together():
     def covered():
         changed = (RANDOM.random(60) < 0.05) * RANDOM.binomial(20, 0.6, 60)
@@ -218,7 +239,7 @@ def test_the_samples_that_would_prove_a_goal_do():
 
 
 @given(st.lists(st.integers(1, 512), min_size=1, max_size=300))
-def test_the_timed_feeds_have_the_mean_size_of_all(lengths):
+def test_the_timed_samples_have_the_mean_size_of_all(lengths):
     timed = mix([{"ids": (1, length)} for length in lengths])
     gap = abs(np.mean([lengths[n] for n in timed]) - np.mean(lengths))
     assert len(timed) <= 8

@@ -61,12 +61,13 @@ def test_noise_is_held_to_its_spread_and_other_outputs_to_their_values(write_mod
 
 
 @pytest.mark.parametrize("draw", ["torch.randn_like(x)", "torch.bernoulli(x.sigmoid())"])
-def test_a_random_pytorch_model_is_timed_with_no_claim_of_an_error(draw, tmp_path, rows):
-    code = f"import torch\nmake = lambda: (lambda x: x + {draw}, torch.ones(1, 3))"
-    (tmp_path / "net.py").write_text(code)
-    for row in rows(f"{tmp_path}/net.py:make"):
-        assert (row["status"], row["error"]) == ("ok", None)
-        assert "random" in row["message"]
+def test_a_random_pytorch_model_passes_with_no_claim_of_an_error(draw, reference):
+    found = reference(f"make = lambda: (lambda x: x + {draw}, torch.ones(1, 3))")
+    assert "random" in found.allowed.caveat
+    x = torch.ones(1, 3)
+    torch.manual_seed(0)
+    noise = torch.randn_like(x) if "randn" in draw else torch.bernoulli(x.sigmoid())
+    assert verdict(found, output=x + noise) is None
 
 
 def test_an_output_of_random_length_is_held_to_its_rough_size(reference):
@@ -128,12 +129,12 @@ def test_a_pooled_vector_as_wide_as_the_text_is_long_has_no_padding(reference):
     assert not found.allowed.unchecked
 
 
-def test_finds_are_paired_and_those_with_no_partner_are_the_error(write_model, reference):
+def test_detections_are_paired_and_those_with_no_partner_are_the_error(write_model, reference):
     found = reference(write_model(DETECTOR, w=RANDOM.standard_normal((8, 1)), bar=0.5))
     scores, boxes = values(found, "scores"), values(found, "boxes")
     fewer = {"scores": scores[:0:-1], "boxes": boxes[:0:-1]}
     assert verdict(found, True, **fewer) == pytest.approx(1 / len(scores))
-    assert "threshold" in verdict(found, **fewer)
+    assert "of the detections" in verdict(found, **fewer)
     assert "threshold" in verdict(found, True, scores=scores[::2], boxes=boxes[::2])
     assert "threshold" in verdict(found, True, boxes=-boxes)
 

@@ -1,6 +1,5 @@
 """Where a model's outputs may rightly differ from the reference, and how to allow for that."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,132 +8,168 @@ import numpy as np
 
 from benchbook._core.errors import Failure
 from benchbook._measure.check.snapshot import Array
+from benchbook._models.quality.detections import can_pair, paired_rows
 
-#: An output's name, and its feed's number.
+#: The snapshots of one sample's outputs, by name.
+NamedOutputs = dict[str, Any]
+#: An output's name, and its sample's number.
 Key = tuple[str, int]
+#: The snapshots of several samples' outputs.
 Outputs = dict[Key, Any]
 
 # Among many samples, a few fall outside any bounds that few draws give.
-_STRAYS = 0.02
-_MOST_FINDS = 5000
+_OUTLIER_SHARE = 0.02
 
 
-def keyed(outputs: Sequence[dict[str, Any]]) -> Outputs:
-    """Several feeds' outputs, by name and by the feed's number."""
-    return {(name, n): value for n, found in enumerate(outputs) for name, value in found.items()}
+def keyed(outputs: Sequence[NamedOutputs]) -> Outputs:
+    """Several samples' outputs, by name and by the sample's number."""
+    by_key = {}
+    for number, named in enumerate(outputs):
+        for name, output in named.items():
+            by_key[name, number] = output
+    return by_key
 
 
 class Noise(NamedTuple):
-    """The bounds on a draw's distance from the mean. With no mean, they are on its size."""
+    """The bounds on a random output's distance from its mean, or on its size if it has no mean."""
 
     mean: np.ndarray | None
     least: float
     most: float
 
+    def admits(self, got: Any, expected: Any, tolerance: float) -> bool:
+        """Whether an engine's output could be one of the model's own draws."""
+        if not isinstance(expected, Array):
+            return type(got) is type(expected)
+        if not isinstance(got, Array) or np.isnan(got.values).any():
+            return False
+        if self.mean is None:
+            same_rank = got.values.ndim == expected.values.ndim
+            return same_rank and self.least <= got.values.size <= self.most
+        if got.values.shape != self.mean.shape:
+            return False
+        slack = tolerance * (float(np.linalg.norm(self.mean)) + self.most)
+        distance = float(np.linalg.norm(got.values - self.mean))
+        return self.least - slack <= distance <= self.most + slack
+
+
+class Aligned(NamedTuple):
+    """Both sides' outputs, with only what can be compared value by value."""
+
+    got: Outputs
+    reference: Outputs
+    #: The share of the detections that only one side has.
+    unpaired: float
+
+
+class _DetectionCount(NamedTuple):
+    """A sample's detections on either side, where a pair counts once."""
+
+    total: int = 0
+    unpaired: int = 0
+
 
 @dataclass
 class AllowedDifferences:
+    """What the probes of the reference have shown to be no error."""
+
+    #: The bounds of each output that changes from call to call.
     noise: dict[Key, Noise] = field(default_factory=dict)
     #: True at padded positions and at tied ranks. A mask covers its output's leading axes.
     unchecked: dict[Key, np.ndarray] = field(default_factory=dict)
-    #: By name, the axis along which an output lists whatever passed a threshold.
+    #: By name, the axis along which an output lists detections: whatever passed a threshold.
     finds: dict[str, int] = field(default_factory=dict)
     #: Why an error of 0 would prove nothing, if it would not.
     caveat: str | None = None
     notes: list[str] = field(default_factory=list)
 
-    def align(
-        self, got: Outputs, reference: Outputs, tolerance: float, reorder: bool
-    ) -> tuple[Outputs, Outputs, float]:
-        """Both sides with only what can be compared, and the share of the finds with no partner."""
-        ours, theirs = dict(got), {key: reference[key] for key in got}
+    def checked(self, key: Key, shape: tuple[int, ...]) -> np.ndarray:
+        """True for each of an output's values that is neither padding nor a tied rank."""
+        mask = self.unchecked.get(key)
+        if mask is None or shape[: mask.ndim] != mask.shape:
+            return np.ones(shape, bool)
+        trailing_axes = tuple(range(mask.ndim, len(shape)))
+        return np.broadcast_to(~np.expand_dims(mask, trailing_axes), shape)
+
+    def align(self, got: Outputs, reference: Outputs, tolerance: float, reorder: bool) -> Aligned:
+        """Take out what may rightly differ, and raise a mismatch if the noise is not the model's.
+
+        Lists of detections of the same length are paired in their order, unless ``reorder``.
+        """
+        self._check_noise(got, reference, tolerance)
+        got = {key: output for key, output in got.items() if key not in self.noise}
+        reference = {key: reference[key] for key in got}
+        self._zero_unchecked(got, reference)
+        if not self.finds:
+            return Aligned(got, reference, unpaired=0.0)
+
+        total = 0
+        unpaired = 0
+        for number in sorted({number for _, number in got}):
+            count = self._keep_paired(got, reference, number, tolerance, reorder)
+            total += count.total
+            unpaired += count.unpaired
+        return Aligned(got, reference, unpaired / max(total, 1))
+
+    def _check_noise(self, got: Outputs, reference: Outputs, tolerance: float) -> None:
         noisy = [key for key in got if key in self.noise]
-        strays = [
-            k for k in noisy if not _within(ours.pop(k), theirs.pop(k), self.noise[k], tolerance)
+        outliers = [
+            key for key in noisy if not self.noise[key].admits(got[key], reference[key], tolerance)
         ]
-        if len(strays) > _STRAYS * len(noisy):
-            name = strays[0][0]
+        if len(outliers) > _OUTLIER_SHARE * len(noisy):
+            name, _ = outliers[0]
             raise Failure("mismatch", f"output {name!r} is unlike the model's own random draws")
-        for key in self.unchecked.keys() & ours.keys():
-            (a, b), mask = (ours[key], theirs[key]), self.unchecked[key]
-            if _alike(a, b) and b.values.shape[: mask.ndim] == mask.shape:
-                mask = mask.reshape(mask.shape + (1,) * (b.values.ndim - mask.ndim))
-                for side in (ours, theirs):
-                    values = side[key].values
-                    side[key] = side[key]._replace(
-                        values=np.where(mask, values.dtype.type(), values)
-                    )
-        counts = Counter[str]()
-        for number in sorted({number for _, number in ours}) if self.finds else []:
-            keys = [(name, number) for name in self.finds if (name, number) in ours]
-            counts += self._pair(keys, ours, theirs, tolerance, reorder)
-        return ours, theirs, counts["alone"] / max(counts["all"], 1)
 
-    def _pair(
-        self, keys: list[Key], ours: Outputs, theirs: Outputs, tolerance: float, reorder: bool
-    ) -> Counter[str]:
-        """Keep the finds that both sides have, in the reference's order."""
-        sides = []
-        for side in (ours, theirs):
-            if not all(
-                isinstance(x := side[k], Array) and x.values.ndim > self.finds[k[0]] for k in keys
-            ):
-                return Counter()
-            sides.append([np.moveaxis(side[k].values, self.finds[k[0]], 0) for k in keys])
-        mine, right = sides
-        lengths = [{len(x) for x in side} for side in sides]
-        fits = all(a.shape[1:] == b.shape[1:] for a, b in zip(mine, right, strict=True))
-        if (
-            not fits
-            or [*map(len, lengths)] != [1, 1]
-            or max(*lengths[0], *lengths[1]) > _MOST_FINDS
-        ):
-            return Counter()
-        if lengths[0] == lengths[1] and not reorder:
-            return Counter(all=len(right[0]))
-        pairs = np.array(_partners(mine, right, tolerance), int).reshape(-1, 2)
-        for side, chosen in zip((ours, theirs), pairs.T, strict=True):
-            for key in keys:
-                values = side[key].values.take(chosen, self.finds[key[0]])
-                side[key] = side[key]._replace(values=values)
-        found = len(mine[0]) + len(right[0]) - len(pairs)
-        return Counter(all=found, alone=found - len(pairs))
+    def _zero_unchecked(self, got: Outputs, reference: Outputs) -> None:
+        """Replace outputs in both dicts by copies with 0 at padded positions and at tied ranks."""
+        for key in self.unchecked.keys() & got.keys():
+            if not _are_arrays_of_one_shape(got[key], reference[key]):
+                continue
+            checked = self.checked(key, reference[key].values.shape)
+            for side in (got, reference):
+                values = side[key].values
+                zero = values.dtype.type()
+                side[key] = side[key]._replace(values=np.where(checked, values, zero))
+
+    def _keep_paired(
+        self, got: Outputs, reference: Outputs, number: int, tolerance: float, reorder: bool
+    ) -> _DetectionCount:
+        """Leave in both dicts only the sample's detections that both have, in the same order."""
+        axes = {(name, number): axis for name, axis in self.finds.items() if (name, number) in got}
+        got_arrays = _detections_first(got, axes)
+        expected_arrays = _detections_first(reference, axes)
+        if not got_arrays or not expected_arrays or not can_pair(got_arrays, expected_arrays):
+            return _DetectionCount()
+        got_count = len(got_arrays[0])
+        expected_count = len(expected_arrays[0])
+        if got_count == expected_count and not reorder:
+            return _DetectionCount(total=expected_count)
+
+        got_rows, expected_rows = paired_rows(got_arrays, expected_arrays, tolerance)
+        for key, axis in axes.items():
+            got[key] = _take(got[key], got_rows, axis)
+            reference[key] = _take(reference[key], expected_rows, axis)
+        pairs = len(got_rows)
+        total = got_count + expected_count - pairs
+        return _DetectionCount(total, unpaired=total - pairs)
 
 
-def _alike(a: Any, b: Any) -> bool:
-    return isinstance(a, Array) and isinstance(b, Array) and a.values.shape == b.values.shape
-
-
-def _within(got: Any, reference: Any, noise: Noise, tolerance: float) -> bool:
-    if not isinstance(reference, Array):
-        return type(got) is type(reference)
-    if not isinstance(got, Array) or np.isnan(got.values).any():
+def _are_arrays_of_one_shape(got: Any, expected: Any) -> bool:
+    if not isinstance(got, Array) or not isinstance(expected, Array):
         return False
-    if noise.mean is None:
-        same_rank = got.values.ndim == reference.values.ndim
-        return same_rank and noise.least <= got.values.size <= noise.most
-    if got.values.shape != noise.mean.shape:
-        return False
-    slack = tolerance * (float(np.linalg.norm(noise.mean)) + noise.most)
-    return (
-        noise.least - slack <= float(np.linalg.norm(got.values - noise.mean)) <= noise.most + slack
-    )
+    return got.values.shape == expected.values.shape
 
 
-def _partners(
-    ours: list[np.ndarray], theirs: list[np.ndarray], tolerance: float
-) -> list[tuple[int, int]]:
-    """The closest first. Floats may differ by the tolerance, and integers not at all."""
-    apart = np.zeros((len(ours[0]), len(theirs[0])), np.float32)
-    for a, b in zip(ours, theirs, strict=True) if apart.size else ():
-        floats = b.dtype.kind == "f"
-        a, b = (x.reshape(len(x), -1).astype(float) for x in (a, b))
-        scale = np.linalg.norm(b) / np.sqrt(len(b)) or 1.0
-        for row, find in zip(apart, a, strict=True):
-            distance = np.linalg.norm(b - find, axis=1)
-            np.maximum(row, distance / scale if floats else np.where(distance, np.inf, 0), out=row)
-    pairs: dict[int, int] = {}
-    for mine in np.argsort(apart.min(axis=1)) if apart.size else ():
-        if apart[mine, right := int(apart[mine].argmin())] <= min(tolerance, 1.0):
-            pairs[right], apart[:, right] = int(mine), np.inf
-    return [(mine, right) for right, mine in sorted(pairs.items())]
+def _detections_first(outputs: Outputs, axes: dict[Key, int]) -> list[np.ndarray] | None:
+    """These outputs with a row for each detection, or None if any lacks its axis."""
+    arrays = []
+    for key, axis in axes.items():
+        output = outputs[key]
+        if not isinstance(output, Array) or output.values.ndim <= axis:
+            return None
+        arrays.append(np.moveaxis(output.values, axis, 0))
+    return arrays
+
+
+def _take(output: Array, rows: np.ndarray, axis: int) -> Array:
+    return output._replace(values=output.values.take(rows, axis))

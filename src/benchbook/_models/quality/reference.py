@@ -13,9 +13,11 @@ class Reference:
 
     samples: Samples
     outputs: Outputs
+    #: Where an engine's outputs may rightly differ from these.
     allowed: AllowedDifferences = field(default_factory=AllowedDifferences)
     #: Whose outputs they are, to follow "checked against": ``eager PyTorch's``.
     whose: str = ""
+    #: What the model's checkpoint says that the outputs are for.
     purpose: Purpose = field(default_factory=Purpose)
     #: By output, the axes that the model declares to be of any size.
     free_axes: dict[str, list[int]] = field(default_factory=dict)
