@@ -7,6 +7,18 @@ import pytest
 import benchbook as bb
 
 MARKUP = '</script><img src=x onerror="window.hit=1"><!--'
+# One question for all the figures is far quicker than one for each.
+SHOWN_FIGURES = """() => {
+    const shown = {};
+    for (const tile of document.querySelectorAll("[data-stage]")) {
+        shown[tile.dataset.stage] = Number(tile.querySelector("b").innerText);
+    }
+    for (const cell of document.querySelectorAll("[data-figure]")) {
+        const { device } = cell.closest("[data-device]").dataset;
+        shown[`${device} ${cell.dataset.figure}`] = Number(cell.dataset.value);
+    }
+    return shown;
+}"""
 
 
 @pytest.fixture
@@ -16,9 +28,8 @@ def report():
     table["author"], table["task"] = [MARKUP, "bo", "cy"] * 100, ["text", "vision"] * 150
     table["params"] = np.geomspace(1e4, 5e9, 300).astype(int)
     table["onnx_exported"], table["assembles"] = table.index >= 100, table.index.isin([0, 150])
-    table["compiler_error"] = [MARKUP, *(f"no kernel for 'node{n}' at {n}" for n in range(9))] + [
-        None
-    ] * 290
+    errors = [MARKUP, *(f"no kernel for 'node{n}' at {n}" for n in range(9))]
+    table["compiler_error"] = pd.Series(errors)
     table["groq_chips_used"] = random.choice([1, 2], 300)
     for name in ("x86_latency", "groq_latency", "nvidia_latency"):
         table[name] = np.where(random.random(300) < 0.8, random.lognormal(size=300), np.nan)
@@ -26,37 +37,53 @@ def report():
     return table
 
 
+@pytest.fixture(scope="module")
+def shared_tab(browser):
+    return browser.new_page(offline=True)
+
+
 @pytest.fixture
-def visit(browser, tmp_path):
+def visit(shared_tab, tmp_path):
+    """Open a table's page. Any error, console message or request for another file is a fault."""
     faults = []
+
+    def on_fault(fault):
+        faults.append(fault)
+
+    def on_request(request):
+        if "page.html" not in request.url:
+            faults.append(request)
 
     def open_page(table, previous=None, width=1200):
         table.to_csv(tmp_path / "report.csv", index=False)
+        previous_path = None
         if previous is not None:
-            previous.to_csv(previous := tmp_path / "previous.csv", index=False)
-        bb.dashboard(tmp_path / "report.csv", tmp_path / "page.html", previous=previous)
-        tab = browser.new_page(offline=True, viewport={"width": width, "height": 800})
-        tab.on("pageerror", faults.append)
-        tab.on("console", faults.append)
-        tab.on("request", lambda request: "page.html" in request.url or faults.append(request))
-        tab.goto((tmp_path / "page.html").as_uri())
-        return tab
+            previous_path = tmp_path / "previous.csv"
+            previous.to_csv(previous_path, index=False)
+        bb.dashboard(tmp_path / "report.csv", tmp_path / "page.html", previous=previous_path)
+        shared_tab.set_viewport_size({"width": width, "height": 800})
+        shared_tab.goto((tmp_path / "page.html").as_uri())
+        return shared_tab
 
+    listeners = {"pageerror": on_fault, "console": on_fault, "request": on_request}
+    for event, listener in listeners.items():
+        shared_tab.on(event, listener)
     yield open_page
+    for event, listener in listeners.items():
+        shared_tab.remove_listener(event, listener)
     assert faults == []
 
 
 def assert_same_figures(tab, table, baseline, tmp_path):
     table.to_csv(tmp_path / "part.csv", index=False)
     summary = bb.dashboard(tmp_path / "part.csv", baseline=baseline)
-    for stage, count in {"models": summary["models"], **summary["stages"]}.items():
-        assert tab.inner_text(f"[data-stage={stage}] b") == str(count)
     assert len(summary["speedup"]) == 2
+    expected = {"models": summary["models"], **summary["stages"]}
     for device, figures in summary["speedup"].items():
+        expected |= {f"{device} {name}": value for name, value in figures.items()}
         ratios = (table[f"{baseline}_latency"] / table[f"{device}_latency"]).dropna()
-        for name, value in (figures | {"geomean": np.exp(np.log(ratios).mean())}).items():
-            shown = tab.get_attribute(f"[data-device={device}] [data-figure={name}]", "data-value")
-            assert float(shown) == pytest.approx(value)
+        expected[f"{device} geomean"] = np.exp(np.log(ratios).mean())
+    assert tab.evaluate(SHOWN_FIGURES) == pytest.approx(expected)
 
 
 def test_it_finds_the_figures_of_json_for_any_baseline_and_filter(visit, report, tmp_path):
@@ -138,7 +165,7 @@ def two_reports():
 def test_devices_and_speeds_that_changed_are_listed(visit, tmp_path):
     tab = visit(*two_reports())
     changed = bb.dashboard(tmp_path / "report.csv", previous=tmp_path / "previous.csv")["changed"]
-    listed = [f"{each['model_name']} {each['change']}" for each in changed]
+    listed = [f"{item['model_name']} {item['change']}" for item in changed]
     assert listed == [
         "a lost its latency on nvidia",
         "b is 40.0× (31.2× to 51.2×) slower on x86 (1.00 ms to 40.0 ms)",
@@ -165,19 +192,26 @@ def test_a_filter_keeps_a_model_that_stopped_loading_with_its_whole_error(visit)
 
 
 def test_the_view_survives_back_and_a_reload_and_can_be_shared(visit, report, tmp_path):
-    tab, part = visit(report), report.query("author == 'bo'")
+    part = report.query("author == 'bo'")
+    tab = visit(report)
     tab.select_option("#baseline", "nvidia")
     tab.select_option("#author", "bo")
     for _ in range(2):
         tab.click("#table th button:has-text('params')")
     address = tab.url
-    for come_back in (tab.go_back, lambda: tab.goto(address)):
-        tab.goto("about:blank")
-        come_back()
-        for _ in range(2):
-            assert_same_figures(tab, part, "nvidia", tmp_path)
-            assert (tab.input_value("#author"), tab.text_content("#table td")) == ("bo", "m298")
-            tab.reload()
+
+    def assert_same_view():
+        assert_same_figures(tab, part, "nvidia", tmp_path)
+        assert (tab.input_value("#author"), tab.text_content("#table td")) == ("bo", "m298")
+
+    tab.goto("about:blank")
+    tab.go_back()
+    assert_same_view()
+    tab.reload()
+    assert_same_view()
+    tab.goto("about:blank")
+    tab.goto(address)
+    assert_same_view()
     tab.goto(address.replace("nvidia", "absent").replace("=bo", "=nobody"))
     tab.wait_for_selector("#about:has-text('300 of 300')")
     assert_same_figures(tab, report, "x86", tmp_path)

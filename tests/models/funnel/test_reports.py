@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -59,7 +61,7 @@ def saved(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "form",
+    "saved_as",
     [
         str,
         str.upper,
@@ -77,9 +79,9 @@ def saved(tmp_path):
         ),
     ],
 )
-def test_every_form_gives_the_same_figures(saved, form):
-    assert bb.dashboard(saved(form(REPORT))) == FIGURES
-    assert read_report(saved(form(REPORT))).params == [1500000, 20, None, None]
+def test_every_format_gives_the_same_figures(saved, saved_as):
+    assert bb.dashboard(saved(saved_as(REPORT))) == FIGURES
+    assert read_report(saved(saved_as(REPORT))).params == [1500000, 20, None, None]
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -134,6 +136,8 @@ def test_any_device_is_read_and_a_measurement_wins_over_an_estimate(saved):
         ("model_name,x86_latency\na,1\nb,fast\n", "row 3, column x86_latency"),
         ("model_name;x86_latency\na;0.39\nb;1.234.567\n", "row 3, column x86_latency"),
         ("model_name,x86_latency\na,-1\n", "0 or more"),
+        ("model_name,x86_latency,arm_latency\na,1e300,1e-50\n", "too large or too small"),
+        ("model_name,groq_nvidia_ratio\na,1e-320\n", "row 2, column groq_nvidia_ratio"),
         ("model_name,assembles\na,maybe\n", "neither TRUE nor FALSE"),
         ("model_name,x86_latency\na,1,5\n", "3 cells under 2 columns"),
         ("model_name,x86_latency,X86_latency\na,1,2\n", "two columns named x86_latency"),
@@ -179,6 +183,19 @@ def test_only_measurements_of_one_model_are_called_faster_or_slower(saved, befor
     assert bb.dashboard(saved(now), previous=previous)["changed"][0]["change"] == said
 
 
+def test_a_baseline_that_the_report_lacks_is_refused_with_the_choices(saved, command):
+    status, _, err = command("dashboard", saved(REPORT), "--json", "--baseline", "tpu")
+    assert status == 2
+    assert "no figures for the device 'tpu'; choose from nvidia, x86" in err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_report_whose_name_is_not_utf_8_gets_its_page(saved, tmp_path):
+    path = saved(REPORT).rename(tmp_path / os.fsdecode(b"caf\xe9.csv"))
+    bb.dashboard(path, tmp_path / "page.html")
+    assert "Export funnel: caf?.csv" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
 def test_a_file_past_the_limit_is_refused(saved):
     with open(path := saved(REPORT), "ab") as file:
         file.truncate(100 * MAX_BYTES)
@@ -187,8 +204,8 @@ def test_a_file_past_the_limit_is_refused(saved):
 
 
 @given(st.lists(st.floats(0, 1e9)), st.sampled_from([".3f", ",.3f", ",.0f", ".4e"]), st.booleans())
-def test_numbers_are_read_under_the_files_decimal_mark(values, form, comma):
-    texts = ["0.5", *(format(abs(value), form) for value in values)]
+def test_numbers_are_read_under_the_files_decimal_mark(values, spec, comma):
+    texts = ["0.5", *(format(abs(value), spec) for value in values)]
     cells = [text.translate(str.maketrans(".,", ",.")) if comma else text for text in texts]
     sheet = Sheet("", ["x"], enumerate([cell] for cell in cells), "")
     assert sheet.numbers("x") == [float(text.replace(",", "")) for text in texts]

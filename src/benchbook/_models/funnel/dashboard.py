@@ -7,12 +7,27 @@ from typing import Any
 
 from benchbook._core import files
 from benchbook._core.arguments import require_writable
-from benchbook._models.funnel import changes
+from benchbook._models.funnel.changes import (
+    CHANGE_WITHOUT_INTERVALS,
+    ModelChanges,
+    changes_by_model,
+)
 from benchbook._models.funnel.reader import Report, read_report
+from benchbook._models.funnel.summary import choose_baseline, summarize
 from benchbook._report.document import document
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("figures.js", "drawing.js", "charts.js", "lists.js", "dashboard.js")
+# They are joined into one script, in this order.
+_SCRIPTS = (
+    "figures.js",
+    "drawing.js",
+    "funnel.js",
+    "model_charts.js",
+    "speed_charts.js",
+    "lists.js",
+    "table.js",
+    "dashboard.js",
+)
 
 
 def dashboard(
@@ -32,27 +47,66 @@ def dashboard(
         require_writable(html, report, previous)
     current = read_report(report, encoding, sheet)
     earlier = None if previous is None else read_report(previous, encoding, sheet)
-    baseline = current.baseline(baseline)
-    summary = current.summary(baseline)
-    data = vars(current) | {"devices": current.devices(), "baseline": baseline, "previous": None}
-    data["estimated"] = list(current.estimated)
+    baseline = choose_baseline(current, baseline)
+
+    summary = summarize(current, baseline)
+    page_data = _page_data(current, baseline)
     if earlier:
-        models = changes.models(current, earlier)
-        summary["changed"] = [
-            {"model_name": model.name, "change": text} for model in models for text in model.changes
-        ]
-        kept = {name: getattr(earlier, name) for name in ("name", "text", "params", "stages")}
-        data["previous"] = kept | {"models": models, "share": changes.SHARE}
+        models = changes_by_model(current, earlier)
+        summary["changed"] = _changed(models)
+        page_data["previous"] = _previous_page_data(earlier, models)
     if html is not None:
-        del data["intervals"]
-        files.replace(html, _page(current, data).encode())
+        page = _page(current.name, page_data)
+        # The title has the file's name, whose bytes need not be UTF-8.
+        files.replace(html, page.encode(errors="replace"))
     return summary
 
 
-def _page(report: Report, data: dict[str, Any]) -> str:
+def _changed(models: list[ModelChanges]) -> list[dict[str, str | None]]:
+    """The summary's list, with an item for each change."""
+    changed = []
+    for model in models:
+        changed += [{"model_name": model.name, "change": change} for change in model.changes]
+    return changed
+
+
+def _page_data(report: Report, baseline: str | None) -> dict[str, Any]:
+    """What the page's script knows as ``report``."""
+    return {
+        "text": report.text,
+        "params": report.params,
+        "chips": report.chips,
+        "stages": report.stages,
+        "latencies": report.latencies,
+        "ratios": report.ratios,
+        "estimated": list(report.estimated),
+        "devices": report.devices(),
+        "baseline": baseline,
+        "previous": None,
+    }
+
+
+def _previous_page_data(previous: Report, models: list[ModelChanges]) -> dict[str, Any]:
+    """What the page's script knows as ``report.previous``."""
+    return {
+        "name": previous.name,
+        "text": previous.text,
+        "params": previous.params,
+        "stages": previous.stages,
+        "models": [model._asdict() for model in models],
+        "change_without_intervals": CHANGE_WITHOUT_INTERVALS,
+    }
+
+
+def _page(report_name: str, page_data: dict[str, Any]) -> str:
     # With no "<", nothing in a cell can end the script element or open a comment.
-    encoded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    script = "".join((_ASSETS / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    body = (_ASSETS / "dashboard.html").read_text(encoding="utf-8")
+    encoded = json.dumps(page_data, separators=(",", ":")).replace("<", "\\u003c")
+    script = "".join(_asset(name) for name in _SCRIPTS)
+    body = _asset("dashboard.html")
     body += f'<script type="application/json" id="data">{encoded}</script>'
-    return document(f"Export funnel: {report.name}", f"{body}<script>{script}</script>")
+    body += f"<script>{script}</script>"
+    return document(f"Export funnel: {report_name}", body)
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text(encoding="utf-8")

@@ -1,190 +1,240 @@
-"""Read a funnel report, ours or MLAgility's in any of its layouts, and total it."""
+"""Read a funnel report, ours or MLAgility's in any of its layouts."""
 
 import os
 import re
-import statistics
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 from benchbook._core.errors import BadInput
 from benchbook._core.sheets import Sheet, read_sheet
 from benchbook._models.funnel.columns import NOT_REACHED, REPORT_VERSION, STAGES
 
+#: A column of positive figures, with None for each model that lacks one.
 Numbers = list[float | None]
 
 _EXPECTED = (
     "a funnel report has the column model_name, with stages such as onnx_exported and assembles, "
     "or latencies such as x86_latency"
 )
+_TEXT_COLUMNS = (
+    "model_name",
+    "author",
+    "task",
+    "hash",
+    "compiler_error",
+    "timing_error",
+    "target",
+    "machine",
+)
+# What MLAgility's older layouts call some of the stages, and what their devices are called now.
 _OLD_STAGES = {
     "onnx_exported": "base_onnx",
     "onnx_optimized": "optimized_onnx",
     "onnx_converted": "fp16_onnx",
 }
 _OLD_DEVICES = {"tsp": "groq", "gpu": "nvidia"}
-_LATENCY = re.compile(r"(.+?)(_estimated)?(_e2e|_compute)?(_estimated)?_latency(_\(ms\))?")
+_LATENCY = re.compile(
+    r"(?P<device>.+?)(_estimated)?(?P<kind>_e2e|_compute)?(_estimated)?_latency(_\(ms\))?"
+)
 # Groq's speed-up over NVIDIA, which is all that the oldest layout has.
 _RATIOS = {
     "total": ("groq_nvidia_e2e_ratio", "groq_nvidia_ratio", "tsp_gpu_e2e_ratio"),
     "compute": ("groq_nvidia_compute_ratio", "tsp_gpu_compute_ratio"),
 }
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean|median):?", re.IGNORECASE)
-_BASELINES = ("x86", "arm", "cpu", "nvidia")
+_NAME_OF_A_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean|median):?", re.IGNORECASE)
+# Within these, the ratio of any two figures is a finite number.
+_SMALLEST_FIGURE = 1e-100
+_LARGEST_FIGURE = 1e100
 
 
 @dataclass(frozen=True)
 class Report:
-    """Columns with a value for each model. Latencies are by device, then "total" or "compute"."""
+    """A report's columns, each with a value for each model.
 
+    The kind of a latency or a ratio is "total", which is with I/O, or "compute".
+    """
+
+    #: The file's name.
     name: str
+    #: The columns of text that the report has, by name.
     text: dict[str, list[str | None]]
     params: Numbers
     chips: Numbers
+    #: Whether each model passes, for the stages that the report has.
     stages: dict[str, list[bool | None]]
+    #: In ms, by device and then by kind.
     latencies: dict[str, dict[str, Numbers]]
+    #: Groq's speed-up over NVIDIA, by kind.
     ratios: dict[str, Numbers]
     #: For each device with estimates in place of measurements, the kinds of latency that are such.
     estimated: dict[str, list[str]]
-    #: The two ends of each latency's interval.
-    intervals: dict[str, dict[str, list[Numbers]]]
+    #: The low and the high ends of the latencies' intervals, by device and kind.
+    intervals: dict[tuple[str, str], tuple[Numbers, Numbers]]
+
+    @property
+    def row_count(self) -> int:
+        return len(self.params)
 
     def cell(self, column: str, row: int) -> str | None:
+        """A cell of text, or None if it is empty or the report lacks the column."""
         return self.text[column][row] if column in self.text else None
+
+    def latency(self, device: str, kind: str, row: int) -> tuple[float, ...]:
+        """A latency in ms and then the ends of its interval, as far as the report has them."""
+        column = self.latencies.get(device, {}).get(kind)
+        value = column[row] if column else None
+        if not value:
+            return ()
+        lows, highs = self.intervals[device, kind]
+        low = lows[row]
+        high = highs[row]
+        if low and high:
+            return value, low, high
+        return (value,)
+
+    def devices(self) -> list[str]:
+        """The devices for which the report has any figure."""
+        devices = list(self.latencies)
+        if self.ratios:
+            devices += [device for device in ("groq", "nvidia") if device not in devices]
+        return devices
 
     def has_namesake(self, row: int) -> bool:
         """Whether another row has the same name and author."""
-        return self._name_counts[self.cell("model_name", row), self.cell("author", row)] > 1
+        return self._name_counts[self._name_and_author(row)] > 1
 
     @cached_property
     def _name_counts(self) -> Counter[tuple[str | None, str | None]]:
-        rows = range(len(self.params))
-        return Counter((self.cell("model_name", row), self.cell("author", row)) for row in rows)
+        return Counter(self._name_and_author(row) for row in range(self.row_count))
 
-    def latency(self, device: str, kind: str, row: int) -> tuple[float, ...]:
-        """In ms, and then the ends of its interval, as far as the report has them."""
-        if not (column := self.latencies.get(device, {}).get(kind)) or not (value := column[row]):
-            return ()
-        low, high = (end[row] for end in self.intervals[device][kind])
-        return (value, low, high) if low and high else (value,)
+    def _name_and_author(self, row: int) -> tuple[str | None, str | None]:
+        return self.cell("model_name", row), self.cell("author", row)
 
-    def devices(self) -> list[str]:
-        """Those that have any figure."""
-        return list(dict.fromkeys([*self.latencies, *(["groq", "nvidia"] if self.ratios else [])]))
 
-    def baseline(self, wanted: str | None) -> str | None:
-        devices = self.devices()
-        if wanted is None:
-            timed = [name for name, kinds in self.latencies.items() if "total" in kinds]
-            usable = timed if len(timed) > 1 or not self.ratios else ["nvidia"]
-            return next((name for name in (*_BASELINES, *usable) if name in usable), None)
-        name = wanted.strip().lower()
-        if (name := _OLD_DEVICES.get(name, name)) not in devices:
-            choice = f"choose from {', '.join(devices)}" if devices else "it has no latencies"
-            raise BadInput(f"{self.name} has no figures for the device {wanted!r}; {choice}")
-        return name
-
-    def speedups(self, baseline: str, device: str) -> list[float]:
-        """For the models that have both latencies. The page's script does the same."""
-        theirs, ours = (self.latencies.get(name, {}).get("total") for name in (baseline, device))
-        if theirs and ours:
-            return [a / b for a, b in zip(theirs, ours, strict=True) if a and b]
-        power = {("nvidia", "groq"): 1, ("groq", "nvidia"): -1}.get((baseline, device))
-        return [r**power for r in self.ratios.get("total", ()) if r] if power else []
-
-    def summary(self, baseline: str | None) -> dict[str, Any]:
-        totals = {
-            name: kinds["total"] for name, kinds in self.latencies.items() if "total" in kinds
-        }
-        ratios = {
-            d: self.speedups(baseline, d) for d in self.devices() if baseline and d != baseline
-        }
-        return {
-            "models": len(self.params),
-            "stages": {name: column.count(True) for name, column in self.stages.items()},
-            "devices": {name: len(column) - column.count(None) for name, column in totals.items()},
-            "speedup": {
-                name: {"n": len(r), "min": min(r), "median": statistics.median(r), "max": max(r)}
-                for name, r in ratios.items()
-                if r
-            },
-        }
+class _LatencyColumn(NamedTuple):
+    device: str
+    kind: str
+    is_estimate: bool
+    values: Numbers
+    interval: tuple[Numbers, Numbers]
 
 
 def read_report(
     path: str | os.PathLike[str], encoding: str | None = None, sheet_name: str | None = None
 ) -> Report:
+    """Read a CSV or xlsx report, or raise ``BadInput`` with what is wrong and where."""
     sheet = read_sheet(path, ["model_name"], _EXPECTED, encoding, sheet_name)
-    _drop_additions(sheet)
-    if (version := max(filter(None, sheet.numbers("format_version")), default=0)) > REPORT_VERSION:
+    _drop_rows_of_no_model(sheet)
+    version = max(filter(None, sheet.numbers("format_version")), default=0)
+    if version > REPORT_VERSION:
         raise BadInput(f"{path} has format version {version:g}; upgrade benchbook to read it")
-    stages = {
-        stage: sheet.flags(name, [NOT_REACHED])
-        for stage in STAGES
-        if (name := _first(sheet, stage, _OLD_STAGES.get(stage, stage)))
-    }
-    ratios = {
-        kind: column
-        for kind, names in _RATIOS.items()
-        if any(column := _positive(sheet, _first(sheet, *names)))
-    }
-    if not stages and not ratios and not any(map(_LATENCY.fullmatch, sheet.names)):
+
+    stages = _stages(sheet)
+    ratios = _ratios(sheet)
+    has_latencies = any(_LATENCY.fullmatch(name) for name in sheet.names)
+    if not (stages or ratios or has_latencies):
         raise BadInput(f"{path}: {_EXPECTED}, but it has {', '.join(sheet.names[:8])}")
-    latencies, estimated, intervals = _latencies(sheet)
-    columns = ["model_name", "author", "task", "hash", "compiler_error", "timing_error"]
-    columns += ["target", "machine", *(f"{device}_precision" for device in latencies)]
+
+    latencies: dict[str, dict[str, Numbers]] = {}
+    estimated: dict[str, list[str]] = {}
+    intervals = {}
+    for column in _latency_columns(sheet):
+        latencies.setdefault(column.device, {})[column.kind] = column.values
+        intervals[column.device, column.kind] = column.interval
+        if column.is_estimate:
+            estimated.setdefault(column.device, []).append(column.kind)
+
+    text_columns = [*_TEXT_COLUMNS, *(f"{device}_precision" for device in latencies)]
     return Report(
-        os.path.basename(path),
-        {name: sheet.text(name) for name in columns if name in sheet.names},
-        _positive(sheet, "params", whole=True),
-        _positive(sheet, _first(sheet, "groq_chips_used", "chips_used"), whole=True),
-        stages,
-        latencies,
-        ratios,
-        estimated,
-        intervals,
+        name=os.path.basename(path),
+        text={name: sheet.text(name) for name in text_columns if name in sheet.names},
+        params=_figures(sheet, "params", whole=True),
+        chips=_figures(sheet, "groq_chips_used", "chips_used", whole=True),
+        stages=stages,
+        latencies=latencies,
+        ratios=ratios,
+        estimated=estimated,
+        intervals=intervals,
     )
 
 
-def _drop_additions(sheet: Sheet) -> None:
+def present_device_name(name: str) -> str:
+    """The name that a device has now, given the one that it has in any layout."""
+    return _OLD_DEVICES.get(name, name)
+
+
+def _drop_rows_of_no_model(sheet: Sheet) -> None:
     """People add units, totals and remarks to a sheet. None of those has a stage's result."""
-    names = sheet.text("model_name")
-    columns = [sheet.text(name) for name in (*STAGES, *_OLD_STAGES.values()) if name in sheet.names]
+    model_names = sheet.text("model_name")
+    stage_names = [name for name in (*STAGES, *_OLD_STAGES.values()) if name in sheet.names]
+    stage_columns = [sheet.text(name) for name in stage_names]
 
     def is_model(row: int) -> bool:
-        if _TOTAL.fullmatch(name := names[row] or ""):
-            return any((c[row] or "").lower() in ("true", "false") for c in columns)
+        name = model_names[row]
         if not name:
-            return any(column[row] for column in columns)
-        return sheet.filled(row) > 1 or len(sheet.names) < 3 or not re.search(r"[\s`#]", name)
+            return any(column[row] for column in stage_columns)
+        if _NAME_OF_A_TOTAL.fullmatch(name):  # A total has counts, where a model has results.
+            results = [(column[row] or "").lower() for column in stage_columns]
+            return "true" in results or "false" in results
+        stands_alone = sheet.filled(row) <= 1 and len(sheet.names) >= 3
+        is_remark = stands_alone and re.search(r"[\s`#]", name)
+        return not is_remark
 
     sheet.keep(is_model)
 
 
-def _first(sheet: Sheet, *names: str) -> str:
-    return next((name for name in names if name in sheet.names), "")
+def _stages(sheet: Sheet) -> dict[str, list[bool | None]]:
+    stages = {}
+    for stage in STAGES:
+        name = stage if stage in sheet.names else _OLD_STAGES.get(stage, stage)
+        if name in sheet.names:
+            stages[stage] = sheet.flags(name, [NOT_REACHED])
+    return stages
 
 
-def _positive(sheet: Sheet, name: str, whole: bool = False) -> Numbers:
-    """Zero is how some tools write a figure that they lack."""
-    return [value or None for value in sheet.numbers(name, whole)] if name else [None] * len(sheet)
+def _ratios(sheet: Sheet) -> dict[str, Numbers]:
+    columns = {kind: _figures(sheet, *names) for kind, names in _RATIOS.items()}
+    return {kind: column for kind, column in columns.items() if any(column)}
 
 
-def _latencies(
-    sheet: Sheet,
-) -> tuple[dict[str, dict[str, Numbers]], dict[str, list[str]], dict[str, Any]]:
-    """A measured column wins over an estimated one. The two are never mixed."""
-    found: dict[str, dict[str, Numbers]] = {}
-    estimated, intervals = dict[str, list[str]](), dict[str, Any]()
-    for name in sorted(sheet.names, key=lambda name: "_estimated" in name):
-        if (parts := _LATENCY.fullmatch(name)) and any(column := _positive(sheet, name)):
-            device = _OLD_DEVICES.get(parts[1], parts[1])
-            kind = "compute" if parts[3] == "_compute" else "total"
-            if kind not in found.setdefault(device, {}):
-                found[device][kind] = column
-                if "_estimated" in name:
-                    estimated.setdefault(device, []).append(kind)
-                ends = (_first(sheet, f"{name}_{end}") for end in ("low", "high"))
-                intervals.setdefault(device, {})[kind] = [_positive(sheet, end) for end in ends]
-    return dict(sorted(found.items())), dict(sorted(estimated.items())), intervals
+def _latency_columns(sheet: Sheet) -> list[_LatencyColumn]:
+    """One column for each device and kind that has figures, in the order of the devices' names.
+
+    A measured column wins over an estimated one. The two are never mixed.
+    """
+    columns: dict[tuple[str, str], _LatencyColumn] = {}
+    measured_first = sorted(sheet.names, key=_is_estimate)
+    for name in measured_first:
+        parts = _LATENCY.fullmatch(name)
+        if not parts:
+            continue
+        device = present_device_name(parts["device"])
+        kind = "compute" if parts["kind"] == "_compute" else "total"
+        values = _figures(sheet, name)
+        if any(values) and (device, kind) not in columns:
+            interval = (_figures(sheet, f"{name}_low"), _figures(sheet, f"{name}_high"))
+            columns[device, kind] = _LatencyColumn(
+                device, kind, is_estimate=_is_estimate(name), values=values, interval=interval
+            )
+    return sorted(columns.values(), key=lambda column: column.device)
+
+
+def _is_estimate(column_name: str) -> bool:
+    return "_estimated" in column_name
+
+
+def _figures(sheet: Sheet, *names: str, whole: bool = False) -> Numbers:
+    """The first of these columns that the sheet has, or else a column with no figures."""
+    name = next((name for name in names if name in sheet.names), None)
+    if name is None:
+        return [None for _ in range(len(sheet))]
+    # Zero is how some tools write a figure that they lack.
+    figures = [value or None for value in sheet.numbers(name, whole)]
+    for row, figure in enumerate(figures):
+        if figure and not _SMALLEST_FIGURE <= figure <= _LARGEST_FIGURE:
+            raise sheet.fault(
+                row, name, "is too large or too small to be real; correct or clear it"
+            )
+    return figures

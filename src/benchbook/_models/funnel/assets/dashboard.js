@@ -1,65 +1,160 @@
 // The filters, and drawing every panel again when one changes.
-const PANELS = { stages: stageCounts, funnel, authors, sizes, speedups, bars, scatter, shares, errors, table };
-const SIZES = [[1e6, "under 1M"], [1e7, "1M to 10M"], [1e8, "10M to 100M"], [1e9, "100M to 1B"], [Infinity, "1B or more"]];
-const control = (id) => document.getElementById(id);
-const everyRow = (table) => table.params.map((_, row) => row);
-const TRAITS = {
-  author: (table, row) => text(table, "author", row),
-  task: (table, row) => text(table, "task", row),
-  size: (table, row) => (table.params[row] ? SIZES.find(([limit]) => table.params[row] < limit)[1] : UNKNOWN),
-};
 
-const CONTROLS = ["name", ...Object.keys(TRAITS), "baseline"];
-// A model's name, its row here and in the previous report, and what changed.
-const PAIRS = report.previous?.models ?? everyRow(report).map((row) => [null, row, null, []]);
+// By the id of its element. A panel takes the view, and the width that it may use.
+const PANELS = {
+  stages: stagesPanel,
+  funnel: funnelPanel,
+  authors: authorsPanel,
+  sizes: sizesPanel,
+  speedups: speedupsPanel,
+  bars: barsPanel,
+  scatter: scatterPanel,
+  shares: sharesPanel,
+  errors: errorsPanel,
+  table: tablePanel,
+};
+const NARROWEST_PANEL = 240;
+const SIZE_CLASSES = [
+  { below: 1e6, name: "under 1M" },
+  { below: 1e7, name: "1M to 10M" },
+  { below: 1e8, name: "10M to 100M" },
+  { below: 1e9, name: "100M to 1B" },
+  { below: Infinity, name: "1B or more" },
+];
+// By the id of its menu, the value that a filter sees in a row.
+const FILTERS = {
+  author: (source, row) => cellText(source, "author", row),
+  task: (source, row) => cellText(source, "task", row),
+  size: sizeClass,
+};
+const CONTROLS = ["name", ...Object.keys(FILTERS), "baseline"];
+// Each model's row here and in the previous report, either of which may be null, and what changed.
+const ALL_MODELS =
+  report.previous?.models ?? allRows(report).map((row) => ({ row, previous_row: null }));
+
+function byId(id) {
+  return document.getElementById(id);
+}
+
+function sizeClass(source, row) {
+  const params = source.params[row];
+  return params ? SIZE_CLASSES.find(({ below }) => params < below).name : UNKNOWN;
+}
 
 // A model that stops loading loses its size and task, so it is kept if it matches in either report.
-function filtered() {
-  const name = control("name").value.trim().toLowerCase();
-  const chosen = Object.entries(TRAITS).map(([id, trait]) => [control(id).value, trait]).filter(([value]) => value);
-  const matches = (table, row) => row !== null &&
-    text(table, "model_name", row).toLowerCase().includes(name) && chosen.every(([value, trait]) => trait(table, row) === value);
-  return PAIRS.filter(([, row, before]) => matches(report, row) || matches(report.previous, before));
-}
+function filteredModels() {
+  const partOfName = byId("name").value.trim().toLowerCase();
+  const chosen = Object.entries(FILTERS)
+    .map(([id, valueIn]) => ({ wanted: byId(id).value, valueIn }))
+    .filter(({ wanted }) => wanted);
 
-// The address holds the view, so that it survives Back and a reload, and can be shared.
-function remember() {
-  const chosen = CONTROLS.map((id) => [id, control(id).value]).filter(([id, value]) => value && (id !== "baseline" || value !== report.baseline));
-  if (order.column) chosen.push([order.sign > 0 ? "up" : "down", order.column]);
-  if (location.protocol !== "about:") history.replaceState(null, "", `#${new URLSearchParams(chosen)}`); // A study's frame has none.
-}
-
-function recall() {
-  const given = new URLSearchParams(location.hash.slice(1));
-  for (const id of CONTROLS) {
-    control(id).value = given.get(id) ?? "";
-    if (control(id).selectedIndex < 0) control(id).value = (id === "baseline" && (report.baseline ?? report.devices[0])) || "";
+  function matches(source, row) {
+    if (row === null) return false;
+    if (!cellText(source, "model_name", row).toLowerCase().includes(partOfName)) return false;
+    return chosen.every(({ wanted, valueIn }) => valueIn(source, row) === wanted);
   }
-  Object.assign(order, { column: given.get("up") ?? given.get("down"), sign: given.has("up") ? 1 : -1 });
-  render();
+
+  return ALL_MODELS.filter(
+    (model) => matches(report, model.row) || matches(report.previous, model.previous_row),
+  );
+}
+
+// What the controls select: the models, their rows in each report, and the devices.
+function currentView() {
+  const models = filteredModels();
+  const baseline = byId("baseline").value;
+  return {
+    models,
+    rows: models.map((model) => model.row).filter((row) => row !== null),
+    previousRows: models.map((model) => model.previous_row).filter((row) => row !== null),
+    baseline,
+    others: report.devices.filter((device) => device !== baseline),
+  };
 }
 
 function render() {
-  const [pairs, baseline] = [filtered(), control("baseline").value];
-  const [rows, earlier] = [1, 2].map((side) => pairs.map((pair) => pair[side]).filter((row) => row !== null));
-  const view = { rows, earlier, pairs, baseline, others: report.devices.filter((device) => device !== baseline) };
-  control("about").textContent = `Showing ${number(rows.length)} of ${models(report.params.length)}. Every figure comes from the report; this page measures nothing.`;
-  for (const [id, panel] of Object.entries(PANELS)) {
-    const empty = id !== "bars" && note(report.params.length ? "No model matches the filters." : "The report has no models.");
-    const content = rows.length || id === "stages" ? panel(view, Math.max(control(id).clientWidth, 240)) : empty;
-    control(id).replaceChildren(el("div", {}, content));
+  const view = currentView();
+  byId("about").textContent =
+    `Showing ${formatNumber(view.rows.length)} of ${formatModels(report.params.length)}. ` +
+    "Every figure comes from the report; this page measures nothing.";
+  for (const id of Object.keys(PANELS)) {
+    byId(id).replaceChildren(html("div", {}, panelContent(id, view)));
   }
 }
 
-const option = (value, name = value) => el("option", { value }, name);
-for (const [id, trait] of Object.entries(TRAITS)) {
-  const present = new Set([report, report.previous].filter(Boolean).flatMap((table) => everyRow(table).map((row) => trait(table, row))));
-  const values = id === "size" ? [...SIZES.map(([, name]) => name), UNKNOWN].filter((name) => present.has(name)) : [...present].sort(collator.compare);
-  filled(control(id), {}, [option("", "all"), values.map((value) => option(value))]);
+function panelContent(id, view) {
+  // With no rows, the stages still show their zeros and the models that are gone.
+  if (view.rows.length || id === "stages") {
+    return PANELS[id](view, Math.max(byId(id).clientWidth, NARROWEST_PANEL));
+  }
+  if (id === "bars") return null; // The speed-ups, in the same section, already say why.
+  return note(report.params.length ? "No model matches the filters." : "The report has no models.");
 }
-filled(control("baseline"), { disabled: !report.devices.length }, report.devices.map((device) => option(device)));
-document.querySelector(".controls").addEventListener("input", () => (remember(), render()));
-addEventListener("hashchange", recall);
-let drawnAt = innerWidth;
-addEventListener("resize", () => drawnAt !== (drawnAt = innerWidth) && render());
-recall();
+
+// The address holds the view, so that it survives Back and a reload, and can be shared.
+function saveViewInAddress() {
+  if (location.protocol === "about:") return; // A study's frame has no address.
+  const settings = new URLSearchParams();
+  for (const id of CONTROLS) {
+    const { value } = byId(id);
+    const isDefault = !value || (id === "baseline" && value === report.baseline);
+    if (!isDefault) settings.set(id, value);
+  }
+  if (sorting.column) settings.set(sorting.ascending ? "up" : "down", sorting.column);
+  history.replaceState(null, "", `#${settings}`);
+}
+
+function showViewInAddress() {
+  const settings = new URLSearchParams(location.hash.slice(1));
+  for (const id of CONTROLS) {
+    const control = byId(id);
+    control.value = settings.get(id) ?? "";
+    const isNotInMenu = control.selectedIndex < 0;
+    if (isNotInMenu) control.value = defaultValue(id);
+  }
+  sorting.column = settings.get("up") ?? settings.get("down");
+  sorting.ascending = settings.has("up");
+  render();
+}
+
+function defaultValue(id) {
+  return id === "baseline" ? (report.baseline ?? report.devices[0] ?? "") : "";
+}
+
+// The values that a filter sees in either report, in the order of its menu.
+function filterValues(id) {
+  const present = new Set();
+  for (const source of [report, report.previous].filter(Boolean)) {
+    for (const row of allRows(source)) present.add(FILTERS[id](source, row));
+  }
+  if (id !== "size") return [...present].sort(collator.compare);
+  const smallestFirst = [...SIZE_CLASSES.map(({ name }) => name), UNKNOWN];
+  return smallestFirst.filter((name) => present.has(name));
+}
+
+function fillMenus() {
+  const option = (value) => html("option", { value }, value);
+  for (const id of Object.keys(FILTERS)) {
+    const all = html("option", { value: "" }, "all");
+    populate(byId(id), {}, [all, filterValues(id).map(option)]);
+  }
+  populate(byId("baseline"), { disabled: !report.devices.length }, report.devices.map(option));
+}
+
+function listenForChanges() {
+  document.querySelector(".controls").addEventListener("input", () => {
+    saveViewInAddress();
+    render();
+  });
+  addEventListener("hashchange", showViewInAddress);
+  let drawnWidth = innerWidth;
+  addEventListener("resize", () => {
+    if (innerWidth === drawnWidth) return;
+    drawnWidth = innerWidth;
+    render();
+  });
+}
+
+fillMenus();
+listenForChanges();
+showViewInAddress();

@@ -1,65 +1,119 @@
-// The report's figures, for any list of row numbers. Nothing here draws.
+// The report's figures, for any list of row numbers, and the words for them. Nothing here draws.
+// A `source` is either `report` or `report.previous`. dashboard.py writes both.
 "use strict";
+
 const report = JSON.parse(document.getElementById("data").textContent);
 const stages = Object.keys(report.stages);
 const UNKNOWN = "(unknown)";
 
-const text = (table, column, row) => table.text[column]?.[row] ?? UNKNOWN;
-const nameOf = (row) => text(report, "model_name", row);
-const latency = (device, kind, row) => report.latencies[device]?.[kind]?.[row] ?? null;
-const passing = (table, stage, rows) => rows.filter((row) => table.stages[stage][row]);
+function allRows(source) {
+  return [...source.params.keys()];
+}
+
+function cellText(source, column, row) {
+  return source.text[column]?.[row] ?? UNKNOWN;
+}
+
+function nameOf(row) {
+  return cellText(report, "model_name", row);
+}
+
+function rowsThatPass(source, stage, rows) {
+  return rows.filter((row) => source.stages[stage][row]);
+}
+
+// In ms, or null. The kind is "total", which is with I/O, or "compute".
+function latency(device, kind, row) {
+  return report.latencies[device]?.[kind]?.[row] ?? null;
+}
 
 // A report's own ratio stands in only for a pair of devices that lacks a latency column.
 function speedup(baseline, device, kind, row) {
-  const [theirs, ours] = [baseline, device].map((name) => report.latencies[name]?.[kind]);
-  if (theirs && ours) return theirs[row] && ours[row] ? theirs[row] / ours[row] : null;
-  const ratio = report.ratios[kind]?.[row] ?? null;
-  if (ratio && baseline === "nvidia" && device === "groq") return ratio;
-  return ratio && baseline === "groq" && device === "nvidia" ? 1 / ratio : null;
+  const onBaseline = report.latencies[baseline]?.[kind];
+  const onDevice = report.latencies[device]?.[kind];
+  if (onBaseline && onDevice) {
+    return onBaseline[row] && onDevice[row] ? onBaseline[row] / onDevice[row] : null;
+  }
+  const groqOverNvidia = report.ratios[kind]?.[row];
+  if (!groqOverNvidia) return null;
+  if (baseline === "nvidia" && device === "groq") return groqOverNvidia;
+  if (baseline === "groq" && device === "nvidia") return 1 / groqOverNvidia;
+  return null;
 }
 
-function quantile(sorted, q) {
-  const at = q * (sorted.length - 1), low = Math.floor(at);
-  return sorted[low] + (sorted[Math.ceil(at)] - sorted[low]) * (at - low);
+function sum(values) {
+  return values.reduce((total, value) => total + value, 0);
 }
 
-function spread(values) {
+function quantile(sorted, share) {
+  const position = share * (sorted.length - 1);
+  const below = Math.floor(position);
+  const above = Math.ceil(position);
+  return sorted[below] + (sorted[above] - sorted[below]) * (position - below);
+}
+
+function statistics(values) {
   const sorted = Float64Array.from(values).sort();
-  const [min, q1, median, q3, max] = [0, 0.25, 0.5, 0.75, 1].map((q) => quantile(sorted, q));
-  const geomean = Math.exp(sorted.reduce((sum, value) => sum + Math.log(value), 0) / sorted.length);
-  return { n: sorted.length, min, q1, median, q3, max, geomean };
+  return {
+    n: sorted.length,
+    min: quantile(sorted, 0),
+    q1: quantile(sorted, 0.25),
+    median: quantile(sorted, 0.5),
+    q3: quantile(sorted, 0.75),
+    max: quantile(sorted, 1),
+    geomean: Math.exp(sum(sorted.map(Math.log)) / sorted.length),
+  };
 }
 
-// Items by key, the largest group first. A null key leaves its item out.
-function groups(items, keyOf) {
-  const found = new Map();
+// A list of { key, members }, with the largest group first. A null key leaves its item out.
+function groupBy(items, keyOf) {
+  const groups = new Map();
   for (const item of items) {
     const key = keyOf(item);
     if (key === null) continue;
-    if (!found.has(key)) found.set(key, []);
-    found.get(key).push(item);
+    if (!groups.has(key)) groups.set(key, { key, members: [] });
+    groups.get(key).members.push(item);
   }
-  return [...found].sort((a, b) => b[1].length - a[1].length);
+  return [...groups.values()].sort((a, b) => b.members.length - a.members.length);
 }
 
-const firstLine = (message) => message.trim().split("\n")[0].replace(/^(.{500}).+/s, "$1…");
+function firstLine(message) {
+  const [first] = message.trim().split("\n");
+  return first.length > 500 ? `${first.slice(0, 500)}…` : first;
+}
 
 // Messages of one kind differ in their names, paths and numbers.
 function errorKind(message) {
-  const kind = firstLine(message).slice(0, 400)
-    .replace(/(^|\W)('[^']*'|"[^"]*")/g, "$1…")
-    .replace(/\S*[/\\]\S+|\S+\.onnx\S*/g, "…")
-    .replace(/\b\d[\d.,]*(e[+-]?\d+)?\b/gi, "#");
+  const quoted = /(^|\W)('[^']*'|"[^"]*")/g;
+  const paths = /\S*[/\\]\S+|\S+\.onnx\S*/g;
+  const numbers = /\b\d[\d.,]*(e[+-]?\d+)?\b/gi;
+  const start = firstLine(message).slice(0, 400);
+  const kind = start.replace(quoted, "$1…").replace(paths, "…").replace(numbers, "#");
   return kind.length > 90 ? `${kind.slice(0, 89)}…` : kind;
 }
 
-const number = (value) => value.toLocaleString("en", value >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 });
-const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
-const times = (value) => `${number(value)}×`;
-const models = (count) => `${number(count)} ${count === 1 ? "model" : "models"}`;
+function formatNumber(value) {
+  const digits = value >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 };
+  return value.toLocaleString("en", digits);
+}
 
-function percent(part, whole) {
-  const share = (100 * part) / (whole || 1);
-  if (share > 0 && share < 1) return "< 1%";
-  return share > 99 && share < 100 ? "> 99%" : `${Math.round(share)}%`;
+// Such as 1.5M.
+function formatCompact(value) {
+  return value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
+}
+
+function formatRatio(value) {
+  return `${formatNumber(value)}×`;
+}
+
+function formatModels(count) {
+  return `${formatNumber(count)} ${count === 1 ? "model" : "models"}`;
+}
+
+// Rounding never makes a few into none, or most into all.
+function formatPercent(part, whole) {
+  const percent = (100 * part) / (whole || 1);
+  if (percent > 0 && percent < 1) return "< 1%";
+  if (percent > 99 && percent < 100) return "> 99%";
+  return `${Math.round(percent)}%`;
 }
