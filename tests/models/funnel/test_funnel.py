@@ -1,3 +1,5 @@
+"""The whole command: its rows, files and timings. test_stages.py has the stages' own rules."""
+
 import csv
 from pathlib import Path
 
@@ -11,14 +13,7 @@ from benchbook._models.funnel.columns import STAGES
 
 SAME = "(float[n, 4] x) => (float[n, 4] y)"
 TROUBLE = """
-import os, time, torch
-
-class Opaque(torch.nn.Module):
-    def forward(self, x):
-        return torch.from_numpy(x.numpy().cumsum(0)) if x.sum() > 0 else x
-
-def opaque():
-    return Opaque(), torch.ones(3)
+import os, torch
 
 class Branching(torch.nn.Module):
     def forward(self, x):
@@ -41,9 +36,14 @@ def funnel(command, tmp_path):
         report = tmp_path / "report.csv"
         status, _, err = command("funnel", *arguments, "-o", report, "--budget", 0.02)
         assert status == 0, err
-        return list(csv.DictReader(report.open()))
+        return read_rows(report)
 
     return run
+
+
+def read_rows(report):
+    with report.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def stages(row):
@@ -51,31 +51,29 @@ def stages(row):
 
 
 def test_each_model_gets_its_row_its_stage_and_its_own_files(write_model, funnel, tmp_path):
-    write_model(f"{SAME} {{ y = Relu(x) }}", "zoo/a/model.onnx")
-    write_model(f"{SAME} {{ y = Relu(x) }}", "zoo/b/model.onnx")
+    write_model(f"{SAME} {{ y = Relu(x) }}", "zoo/good/model.onnx")
+    write_model(f"{SAME} {{ y = Mul(x, w) }}", "zoo/heavy/model.onnx", w=[1e6, 1, 1, 1])
     write_model(f"{SAME} {{ y = custom.Magic(x) }}", "zoo/=1+1.onnx")
-    write_model(f"{SAME} {{ y = Mul(x, w) }}", "zoo/heavy.onnx", w=[1e6, 1, 1, 1])
-    back = "a = Mul(x, k) b = Mul(a, k) c = Div(b, k) y = Div(c, k)"
-    write_model(f"{SAME} {{ {back} }}", "zoo/overflows.onnx", k=3000)
     rows = {row["model_name"]: row for row in funnel(tmp_path / "zoo")}
     assert {name: stages(row) for name, row in rows.items()} == {
         "'=1+1": "x.....",
-        "heavy": "+++x..",
-        "overflows": "+++x..",
-        "a/model": "++++++",
-        "b/model": "++++++",
+        "heavy/model": "+++x..",
+        "good/model": "++++++",
     }
-    assert "Magic" in rows["'=1+1"]["compiler_error"]
-    assert all(
-        "overflows float16" in rows[name]["compiler_error"] for name in ("heavy", "overflows")
-    )
-    assert rows["'=1+1"]["x86_latency"] == rows["a/model"]["compiler_error"] == "-"
-    assert float(rows["heavy"]["x86_compute_latency"]) > 0
-    assert (rows["heavy"]["x86_precision"], rows["heavy"]["params"]) == ("fp32", "4")
-    kept = {rows[name]["artefacts"] for name in ("a/model", "b/model")}
-    assert [Path(folder, "cpu.onnx").exists() for folder in kept] == [True, True]
+    good = rows["good/model"]
+    heavy = rows["heavy/model"]
+    unloaded = rows["'=1+1"]
+    assert "Magic" in unloaded["compiler_error"]
+    assert "overflows float16" in heavy["compiler_error"]
+    assert unloaded["x86_latency"] == good["compiler_error"] == "-"
+    assert float(good["x86_latency"]) > 0
+    assert float(heavy["x86_compute_latency"]) > 0
+    assert (heavy["x86_precision"], heavy["params"]) == ("fp32", "4")
+    assert good["artefacts"] != heavy["artefacts"]
+    assert Path(good["artefacts"], "cpu.onnx").exists()
+    assert Path(heavy["artefacts"], "optimized.onnx").exists()
     summary = bb.dashboard(tmp_path / "report.csv")
-    assert (summary["stages"]["assembles"], summary["devices"]["x86"]) == (2, 4)
+    assert (summary["stages"]["assembles"], summary["devices"]["x86"]) == (1, 2)
 
 
 def test_two_shapes_are_two_rows_of_portable_files_and_a_store_resumes(
@@ -99,47 +97,54 @@ def test_two_shapes_are_two_rows_of_portable_files_and_a_store_resumes(
     assert funnel(tmp_path, "--store", tmp_path / "store", "--dim", "n=1")[0]["hash"] != one["hash"]
 
 
-def test_qnn_compiles_with_no_npu_and_gets_no_latency(dense, write_model, funnel):
-    odd = write_model(f"{SAME} {{ r = Relu(x) y = Sinh(r) }}", "odd.onnx")
-    good, bad = funnel(dense, odd, "--target", "qnn")
-    assert (stages(good), stages(bad)) == ("++++++", "++x...")
-    assert bad["compiler_error"] == "the qnn provider does not take Sinh"
-    assert any(file.stat().st_size for file in Path(good["artefacts"]).glob("*.bin"))
-    assert "qnn_latency" not in good
+def test_qnn_compiles_with_no_npu_and_gets_no_latency(dense, funnel):
+    (row,) = funnel(dense, "--target", "qnn")
+    assert stages(row) == "++++++"
+    assert any(file.stat().st_size for file in Path(row["artefacts"]).glob("*.bin"))
+    assert "qnn_latency" not in row
 
 
-def test_a_graph_that_qnn_cannot_finalize_lacks_no_operator(write_model, funnel):
-    shapes = "(float[1, 4000000] x) => (float[1, 4000000] y)"
-    large = write_model(f"{shapes} {{ y = Softmax(x) }}", "large.onnx")
-    odd = write_model(f"{shapes} {{ s = Softmax(x) y = Sinh(s) }}", "odd.onnx")
-    large, odd = funnel(large, odd, "--target", "qnn", "--tolerance", 1)
-    assert (stages(large), stages(odd)) == ("++++x.", "++x...")
-    assert "Failed to finalize" in large["compiler_error"]
-    assert odd["compiler_error"] == "the qnn provider does not take Sinh"
-
-
-def test_a_target_times_on_its_own_device(dense, funnel, device):
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_gpu_target_times_on_its_own_device(dense, funnel, device):
     (row,) = funnel(dense, "--target", device)
     assert stages(row) == "++++++"
-    assert float(row["x86_latency" if device == "cpu" else "nvidia_latency"]) > 0
+    assert float(row["nvidia_latency"]) > 0
 
 
-def test_a_failed_export_and_a_kill_keep_their_rows(funnel, tmp_path):
-    (tmp_path / "zoo.py").write_text(TROUBLE)
-    opaque, killed = funnel(f"{tmp_path}/zoo.py:opaque", f"{tmp_path}/zoo.py:killed")
-    assert stages(opaque) == stages(killed) == "x....."
-    assert "the export failed" in opaque["compiler_error"]
-    assert float(opaque["pytorch_latency"]) > 0
-    assert (killed["failed_stage"], killed["pytorch_latency"]) == ("onnx_exported", "-")
-    assert "SIGKILL" in killed["compiler_error"]
+@pytest.fixture(scope="module")
+def troubled(tmp_path_factory):
+    """The report's rows for the models of ``TROUBLE``, by their functions' names."""
+    folder = tmp_path_factory.mktemp("trouble")
+    (folder / "zoo.py").write_text(TROUBLE)
+    names = ("branching", "unexpected", "killed")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BENCHBOOK_CACHE", str(folder / "cache"))
+        bb.funnel([f"{folder}/zoo.py:{name}" for name in names], folder / "report.csv", budget=0.02)
+    return dict(zip(names, read_rows(folder / "report.csv"), strict=True))
 
 
-def test_the_report_keeps_the_whole_error_below_its_summary(funnel, tmp_path):
-    (tmp_path / "zoo.py").write_text(TROUBLE)
-    rows = funnel(f"{tmp_path}/zoo.py:branching", f"{tmp_path}/zoo.py:unexpected")
-    for row, words in zip(rows, ("return x if x.sum() > 0", "layer.98.weight"), strict=True):
-        summary, _, rest = row["compiler_error"].partition("\n")
-        assert (len(summary) < 700, words in rest, "\x1b" in rest) == (True, True, False)
+def test_a_model_that_does_not_export_is_still_timed_in_its_framework(troubled):
+    row = troubled["branching"]
+    assert stages(row) == "x....."
+    assert "the export failed" in row["compiler_error"]
+    assert float(row["pytorch_latency"]) > 0
+
+
+def test_a_killed_model_keeps_its_row(troubled):
+    row = troubled["killed"]
+    assert stages(row) == "x....."
+    assert (row["failed_stage"], row["pytorch_latency"]) == ("onnx_exported", "-")
+    assert "SIGKILL" in row["compiler_error"]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("branching", "return x if x.sum() > 0"), ("unexpected", "layer.98.weight")]
+)
+def test_the_report_keeps_the_whole_error_below_its_summary(troubled, name, words):
+    summary, _, rest = troubled[name]["compiler_error"].partition("\n")
+    assert len(summary) < 700
+    assert words in rest
+    assert "\x1b" not in rest
 
 
 def test_a_hang_is_a_row(write_model, funnel):

@@ -17,6 +17,7 @@ from benchbook._models.engines import defaults
 from benchbook._models.engines.engine import DefaultEngine
 from benchbook._models.inference import Inference
 from benchbook._models.prepared import PreparedModel
+from benchbook._models.quality.output_check import strictest
 from benchbook._models.variants import Variant
 
 
@@ -24,6 +25,8 @@ def time_on_devices(
     model: PreparedModel, stage_files: Mapping[str, Path], tolerance: float, timing: Timing
 ) -> tuple[dict[str, Any], list[Failure]]:
     """Return the report's columns of times, and the failure of each device that has none."""
+    if model.precision:  # As in the stages, the user's tolerance can only loosen this check.
+        tolerance, _ = strictest(model.precision, tolerance)
     engines = defaults(model.source.format).values()
     onnx_first = sorted(engines, key=lambda engine: not engine.form.startswith("onnx"))
     variants = []

@@ -32,6 +32,7 @@ class Stages:
         self._target = target
         self._float16_tolerance = tolerance
         self._folder = folder
+        self._fixed_file = folder / "fixed.onnx"
         self._artefacts = folder / "artefacts"
         self._artefacts.mkdir()
 
@@ -48,7 +49,7 @@ class Stages:
         return self._file
 
     def onnx_optimized(self) -> Path:
-        fixed = self._folder / "fixed.onnx"
+        fixed = self._fixed_file
         rewrite.write_fixed_sizes(self._file, fixed, self._input)
         self._file = self._artefacts / "optimized.onnx"
         rewrite.write_portable(fixed, self._file)
@@ -74,7 +75,11 @@ class Stages:
     def onnx_converted(self) -> Path:
         original = self._file
         self._file = self._artefacts / "fp16.onnx"
-        float16.write(original, self._file, [self._input])
+        if onnx_file.is_mostly_half(onnx_file.read(self._fixed_file)):
+            # There is nothing to convert, and optimizing has added this CPU's casts to float32.
+            onnx_file.save(onnx_file.load(self._fixed_file), self._file, self._fixed_file)
+        else:
+            float16.write(original, self._file, [self._input])
         self._check(quiet_session(self._file), is_float16=True)
         return self._file
 
