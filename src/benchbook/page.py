@@ -17,8 +17,8 @@ from matplotlib.figure import Figure as _Figure
 from benchbook._core.arguments import quick
 from benchbook._core.machine import machine as _machine
 from benchbook._core.records import now as _now
+from benchbook._report import displays as _outlets
 from benchbook._report import ending as _ending
-from benchbook._report import outlets as _outlets
 from benchbook._report import rows as _rows
 from benchbook._report import spreadsheets as _spreadsheets
 from benchbook._report.derived import rate, speedup

@@ -19,7 +19,7 @@ from benchbook._core.errors import BadInput, ResultWarning, Unavailable
 from benchbook._core.log import logger
 from benchbook._core.privacy import redacted
 from benchbook._core.threads import default_threads
-from benchbook._report import ending, outlets
+from benchbook._report import displays, ending
 from benchbook._site import answers, findings, log_relay, order, search
 from benchbook._site.collector import Collector
 
@@ -138,7 +138,7 @@ def _reset(gallery_conf: dict[str, Any], fname: str | None, when: str) -> None:
 
 
 def _start_study(script_name: str | None) -> None:
-    outlets.gallery = Collector()
+    displays.gallery = Collector()
     warnings.simplefilter("error", ResultWarning)
     # A study or a library may give the root logger a handler, which would write into the page.
     logger.propagate = False
@@ -149,7 +149,7 @@ def _start_study(script_name: str | None) -> None:
 
 
 def _end_study() -> None:
-    outlets.gallery = None
+    displays.gallery = None
     warnings.simplefilter("default", ResultWarning)
     logger.propagate = True
     log_relay.announce(None)
@@ -168,7 +168,7 @@ def _forget_helper_modules(gallery_conf: dict[str, Any]) -> None:
 
 def _run_block(*arguments: Any, **options: Any) -> Any:
     """Run a study's block, unless an earlier one raised ``Unavailable``."""
-    collector = outlets.gallery
+    collector = displays.gallery
     if not isinstance(collector, Collector):
         return _ORIGINAL_RUN_BLOCK(*arguments, **options)
     if not collector.ended:
@@ -184,8 +184,8 @@ def _run_block(*arguments: Any, **options: Any) -> Any:
 
 def _scrape(block: object, block_vars: dict[str, Any], gallery_conf: dict[str, Any]) -> str:
     """sphinx-gallery calls this after each block, for the block's part of the page."""
-    assert isinstance(outlets.gallery, Collector)
-    return outlets.gallery.scrape(block_vars)
+    assert isinstance(displays.gallery, Collector)
+    return displays.gallery.scrape(block_vars)
 
 
 def _redact_pages(app: Sphinx) -> None:

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from benchbook._core import stats
 from benchbook._core.machine import Machine
-from benchbook._core.plain_values import plain as plain
 
 Row = dict[str, Any]
 
@@ -33,7 +32,7 @@ _FIGURES = (
 #: A comparison's columns. A sweep lacks these if none of its points was measured.
 COLUMNS = ("candidate", *_FIGURES)
 # Every row of a sweep has these beside its parameters.
-_POINT_COLUMNS = ("status", "message", "machine", "measured_at", "reused")
+POINT_COLUMNS = ("status", "message", "machine", "measured_at", "reused")
 
 
 @dataclass(frozen=True)
@@ -231,7 +230,7 @@ class PointRecord:
 
     def validate(self) -> None:
         """Raise ValueError if a parameter of a record that was read has the name of a column."""
-        taken = [name for name in self.point if name in _POINT_COLUMNS]
+        taken = [name for name in self.point if name in POINT_COLUMNS]
         if taken:
             raise ValueError(f"point cannot have a parameter named {taken[0]!r}")
 

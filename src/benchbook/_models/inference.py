@@ -11,7 +11,7 @@ from benchbook._measure.candidate import Candidate
 from benchbook._measure.checker import OutputChecker
 from benchbook._measure.runners import Isolated
 from benchbook._models.engines import BUILT_IN
-from benchbook._models.engines.engine import workload
+from benchbook._models.engines.sample_workload import workload
 from benchbook._models.inputs import sample_file
 from benchbook._models.inputs.mix import mix, size_range
 from benchbook._models.prepared import PreparedModel

@@ -4,12 +4,12 @@ import sys
 from types import TracebackType
 
 from benchbook._core.errors import Unavailable
-from benchbook._report import outlets
+from benchbook._report import displays
 
 
 def explain(error: Unavailable) -> None:
     """Show the reason as the study's answer, or as a remark if it already has an answer."""
-    display = outlets.current()
+    display = displays.current()
     if display.answered:
         display.remark(error.as_sentence("Nothing more"))
     else:

@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from benchbook._core.site_records import StudyRecord, TableRecord
-from benchbook._report import outlets, units
+from benchbook._report import displays, units
 from benchbook._show import matching, merging
 from benchbook._show.blocks import Block, Words
-from benchbook._show.matching import Chapter as Chapter
-from benchbook._show.matching import TableGroup
-from benchbook._show.matching import chapters as chapters
+from benchbook._show.matching import Chapter, TableGroup
 from benchbook._show.sources import Source
 
 QUICK_CAVEAT = "From a quick run, at small sizes."
@@ -88,7 +86,7 @@ def side_by_side(chapter: Chapter) -> Iterator[Block]:
 
 
 def _finding_with_caveats(study: StudyRecord) -> str:
-    text = outlets.warn_if_busy(study.finding, study.busy)
+    text = displays.warn_if_busy(study.finding, study.busy)
     if study.quick:
         text += f" {QUICK_CAVEAT}"
     return text.strip()

@@ -16,8 +16,8 @@ from sphinx.util.docutils import SphinxDirective
 
 from benchbook._core import files
 from benchbook._core.site_records import SiteRecord, StudyRecord
-from benchbook._report import outlets, pictures
-from benchbook._show import beside, blocks
+from benchbook._report import displays, pictures
+from benchbook._show import beside, blocks, matching
 from benchbook._show.sources import RESULTS, Source, read_all
 from benchbook._site import findings
 from benchbook._site.findings import Finding
@@ -62,7 +62,7 @@ class Studies(SphinxDirective):
     def _card(self, page_name: str) -> nodes.Node:
         source = Path(self.env.srcdir)
         finding = findings.read(source / page_name) or _NOT_RUN
-        answer = outlets.warn_if_busy(finding.text, finding.busy)
+        answer = displays.warn_if_busy(finding.text, finding.busy)
 
         title_link = self.parse_text_to_nodes(f":doc:`/{page_name}`")
         words = nodes.container("", *title_link)
@@ -87,7 +87,7 @@ def _below_the_cards(env: BuildEnvironment) -> list[blocks.Block]:
     content: list[blocks.Block] = []
     if own_studies:
         content.append(blocks.Words(beside.measured(own_studies)))
-    for chapter in beside.chapters(sources):
+    for chapter in matching.chapters(sources):
         if _THIS_SITE in chapter:
             continue
         first_study = next(iter(chapter.values()))
@@ -123,9 +123,9 @@ def put_first(app: Sphinx, tree: nodes.document) -> None:
 def _answer(env: BuildEnvironment, finding: Finding, study: StudyRecord | None) -> nodes.container:
     """The answer in words, its plot, and where and when it was measured."""
     answer = nodes.container(classes=["bb-answer"])
-    text = outlets.warn_if_busy(finding.text, finding.busy).strip()
+    text = displays.warn_if_busy(finding.text, finding.busy).strip()
     if text:
-        answer += _raw(outlets.answer_markup(text))
+        answer += _raw(displays.answer_markup(text))
     image = _answer_plot(Path(env.srcdir), env.docname, finding)
     if image:
         answer += _picture(env, image, finding.alt or "Plot")
@@ -139,7 +139,7 @@ def _against_others(env: BuildEnvironment, study: StudyRecord) -> list[blocks.Bl
     if not _other_sources:
         return []
     sources = _sources(env)
-    for chapter in beside.chapters(sources):
+    for chapter in matching.chapters(sources):
         if chapter.get(_THIS_SITE) == study:
             return _side_by_side(sources, chapter) if len(chapter) > 1 else []
     return []
@@ -172,7 +172,7 @@ def _sources(env: BuildEnvironment) -> list[Source]:
     return [Source("this site", own_studies), *_other_sources]
 
 
-def _side_by_side(sources: Sequence[Source], chapter: beside.Chapter) -> list[blocks.Block]:
+def _side_by_side(sources: Sequence[Source], chapter: matching.Chapter) -> list[blocks.Block]:
     legend = beside.legend(sources, [chapter])
     return [*beside.findings(chapter), *legend, *beside.side_by_side(chapter)]
 

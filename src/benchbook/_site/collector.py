@@ -12,13 +12,13 @@ from benchbook._core.arguments import quick
 from benchbook._core.machine import machine
 from benchbook._core.records import now
 from benchbook._core.site_records import StudyRecord, TableRecord
-from benchbook._report import outlets, pictures
+from benchbook._report import displays, pictures
 from benchbook._report.result import _Result
 from benchbook._show.sources import origin, tabulated
 from benchbook._site import findings
 
 
-class Collector(outlets.Outlet):
+class Collector(displays.Outlet):
     """The output of one study, on its way to the study's page."""
 
     def __init__(self) -> None:

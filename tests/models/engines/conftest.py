@@ -11,7 +11,7 @@ from benchbook._measure.check.snapshot import snapshot
 from benchbook._models.convert import formats
 from benchbook._models.convert.cache import ModelFile
 from benchbook._models.engines import BUILT_IN
-from benchbook._models.engines.engine import workload
+from benchbook._models.engines.sample_workload import workload
 from benchbook._models.inference import Inference
 from benchbook._models.loaders.source import identify
 from benchbook._models.prepare.input_options import InputOptions

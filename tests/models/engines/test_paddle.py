@@ -14,7 +14,9 @@ import numpy as np
 import pytest
 
 from benchbook._models.engines import BUILT_IN
-from benchbook._models.loaders.source import discover, identify, short_names
+from benchbook._models.loaders.discovery import discover
+from benchbook._models.loaders.naming import short_names
+from benchbook._models.loaders.source import identify
 
 SAVE = """
 import os, sys, paddle

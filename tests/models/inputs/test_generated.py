@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from benchbook._core.errors import BadInput
 from benchbook._models.inputs import sample_file
 from benchbook._models.inputs.generated import guesses
-from benchbook._models.loaders import onnx_file
+from benchbook._models.loaders import onnx_signature
 from benchbook._models.signature import InputSpec, Sizes, fits
 
 DIMS = st.lists(st.sampled_from([None, 2, "batch", "seq", "past + seq", "other"]), max_size=3)
@@ -31,7 +31,7 @@ def test_a_guess_fits_and_gives_a_name_one_size(all_dims, dtype):
 
 def test_weights_are_not_inputs_negative_sizes_are_free_and_ids_fit_their_table(write_model):
     graph = "(int64[-1, 50] ids, float[4, 2] w) => (float[?, 50, 2] y) { y = Gather(w, ids) }"
-    specs = onnx_file.inputs(onnx.load(write_model(graph, w=np.ones((4, 2)))))
+    specs = onnx_signature.inputs(onnx.load(write_model(graph, w=np.ones((4, 2)))))
     model_input = next(guesses(specs, Sizes(), {}))
     assert list(model_input) == ["ids"]
     assert model_input["ids"].shape == (1, 50)

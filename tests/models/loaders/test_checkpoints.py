@@ -10,7 +10,8 @@ import transformers
 from benchbook._core.errors import BadInput
 from benchbook._models.loaders import causal, onnx_model, pytorch, torch_model
 from benchbook._models.loaders.checkpoint import Checkpoint
-from benchbook._models.loaders.source import discover, identify
+from benchbook._models.loaders.discovery import discover
+from benchbook._models.loaders.source import identify
 
 CONFIG = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 20}
 

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from benchbook._core.errors import Failure
-from benchbook._measure.check.relative_error import Difference, largest_difference, typical_size
-from benchbook._measure.check.relative_error import fill_size as fill_size
+from benchbook._measure.check.relative_error import (
+    Difference,
+    largest_difference,
+    typical_size,
+)
 from benchbook._measure.check.snapshot import (
     LONGEST_PLAIN_LIST,
     PLAIN,

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from benchbook._core.arguments import quick
 from benchbook._core.errors import Failure, ResultWarning
 from benchbook._core.machine import Machine, installed, machine
-from benchbook._core.records import PointRecord, now, plain
+from benchbook._core.plain_values import plain
+from benchbook._core.records import PointRecord, now
 from benchbook._core.threads import default_threads
 from benchbook._measure import imports
 from benchbook._process.cleanup import scratch

@@ -15,7 +15,8 @@ from benchbook._core import progress
 from benchbook._core.arguments import require_seconds
 from benchbook._core.errors import ResultWarning
 from benchbook._core.log import stage
-from benchbook._core.records import PointRecord, SweepRecord, plain
+from benchbook._core.plain_values import plain
+from benchbook._core.records import POINT_COLUMNS, PointRecord, SweepRecord
 from benchbook._measure import pickling
 from benchbook._measure.sweep.fingerprint import fingerprint
 from benchbook._measure.sweep.point import Job, ThisMachine, Unfinished
@@ -24,8 +25,6 @@ from benchbook._report.results import Comparison, Sweep
 
 if TYPE_CHECKING:
     from benchbook._measure.sweep.cluster import Cluster
-
-_RESERVED_COLUMNS = ("status", "message", "machine", "measured_at", "reused")
 
 
 def grid(**axes: Iterable[Any]) -> list[dict[str, Any]]:
@@ -121,7 +120,7 @@ def _as_dicts(points: Any) -> list[dict[str, Any]]:
 
 def _require_parameters(study: Callable[..., Any], names: tuple[str, ...]) -> None:
     """Refuse names that the table already has, or that the study does not take."""
-    taken = [name for name in names if name in _RESERVED_COLUMNS]
+    taken = [name for name in names if name in POINT_COLUMNS]
     if taken:
         raise ValueError(f"the table has its own column {taken[0]!r}; rename that parameter")
     try:

@@ -11,7 +11,7 @@ from onnx import TensorProto, numpy_helper
 
 from benchbook._core.errors import Failure
 from benchbook._models.convert import rewrite
-from benchbook._models.loaders import onnx_file
+from benchbook._models.loaders import onnx_graph
 from benchbook._models.signature import ModelInput
 from benchbook._ort.session import quiet_session, taken
 
@@ -49,13 +49,13 @@ def _normalizations_with_statistics(model: onnx.ModelProto) -> list[str]:
     """The names of nodes whose further outputs must stay float32, which the converter ignores."""
     return [
         node.name
-        for node in onnx_file.nodes(model)
+        for node in onnx_graph.nodes(model)
         if "LayerNorm" in node.op_type and len(node.output) > 1 and node.name
     ]
 
 
 def _require_weights_in_range(model: onnx.ModelProto) -> None:
-    for tensor in onnx_file.constants(model):
+    for tensor in onnx_graph.constants(model):
         if tensor.data_type == TensorProto.FLOAT:
             _require_in_range(f"the weight {tensor.name!r}", numpy_helper.to_array(tensor))
 

@@ -55,11 +55,11 @@ def write(conversion: Conversion, original: Path, target: Path) -> list[str]:
 def _write_float16(original: Path, target: Path, samples_file: str) -> str:
     """Convert to float16, unless the result would be the same model under another name."""
     from benchbook._models.convert import float16
-    from benchbook._models.loaders import onnx_file
+    from benchbook._models.loaders import onnx_file, onnx_graph
 
-    if onnx_file.is_mostly_half(onnx_file.read(original)):
+    if onnx_graph.is_mostly_half(onnx_file.read(original)):
         raise Unavailable("the model is already in float16, so the engine ort runs it as that")
     note = float16.write(original, target, list(sample_file.inputs(samples_file)))
-    if not onnx_file.makes_half(onnx_file.read(target)):
+    if not onnx_graph.makes_half(onnx_file.read(target)):
         raise Unavailable("the model has no float32 to convert to float16")
     return note

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from benchbook._core.errors import Unavailable
 from benchbook._models.convert import rewrite
 from benchbook._models.convert.rewrite import attribute_of, bias_of
-from benchbook._models.loaders import onnx_file
+from benchbook._models.loaders import onnx_graph
 
 _BLOCK_SIZE = 32
 # At this level the kernel multiplies in int8. At any other it first expands the weights to floats.
@@ -30,7 +30,7 @@ def write(original: Path, target: Path) -> str:
     )
     quantizer.process()
 
-    nodes = onnx_file.nodes(quantizer.model.model)
+    nodes = onnx_graph.nodes(quantizer.model.model)
     count = sum(node.op_type == "MatMulNBits" for node in nodes)
     if count == 0:
         raise Unavailable(

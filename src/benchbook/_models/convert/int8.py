@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from benchbook._core.errors import BadInput, Unavailable
 from benchbook._models.convert import rewrite
 from benchbook._models.convert.rewrite import attribute_of, bias_of
-from benchbook._models.loaders import onnx_file
+from benchbook._models.loaders import onnx_file, onnx_graph
 from benchbook._models.signature import ModelInput
 from benchbook._ort.int8_probe import int8_overflows
 
@@ -41,7 +41,7 @@ def suits_calibration(model: onnx.ModelProto) -> bool:
 
     Dynamic convolutions are slow, and static ranges cost a transformer its answers.
     """
-    operators = [node.op_type for node in onnx_file.nodes(model)]
+    operators = [node.op_type for node in onnx_graph.nodes(model)]
     return operators.count("Conv") > operators.count("MatMul")
 
 
@@ -54,7 +54,7 @@ def load_quantizable(original: Path) -> onnx.ModelProto:
     model = _upgrade_opset(rewrite.load_for_conversion(original, "int8"))
     rewrite.require_float(model)
     used_names = set()
-    for node in onnx_file.nodes(model):
+    for node in onnx_graph.nodes(model):
         name = node.name or node.output[0]
         if node.op_type in _QUANTIZED_OPERATORS:
             name = module_names.get(node.name) or name
@@ -73,7 +73,7 @@ def write(
 ) -> str:
     """Quantize statically if there are samples to calibrate on, and return a note on the result."""
     model = load_quantizable(original)
-    if not any(node.op_type in _QUANTIZED_OPERATORS for node in onnx_file.nodes(model)):
+    if not any(node.op_type in _QUANTIZED_OPERATORS for node in onnx_graph.nodes(model)):
         listed = ", ".join(_QUANTIZED_OPERATORS)
         raise Unavailable(f"it has none of the operators that are quantized: {listed}")
 
@@ -148,7 +148,7 @@ def _quantize_dynamic(model: onnx.ModelProto, target: Path, float_layers: Collec
     extra_options = {
         "EnableSubgraph": True,
         "DefaultTensorType": TensorProto.FLOAT,
-        "MatMulConstBOnly": onnx_file.parameters(model) > 0,
+        "MatMulConstBOnly": onnx_graph.parameters(model) > 0,
     }
     common_options = _common_options(model, float_layers)
     quantization.quantize_dynamic(model, target, extra_options=extra_options, **common_options)
@@ -159,7 +159,7 @@ def _quantize_dynamic(model: onnx.ModelProto, target: Path, float_layers: Collec
 def _common_options(model: onnx.ModelProto, float_layers: Collection[str]) -> dict[str, Any]:
     """The arguments that the static and the dynamic quantizer share."""
     weights = _weights_of(model)
-    unsupported = [node.name for node in onnx_file.nodes(model) if _is_unsupported(node, weights)]
+    unsupported = [node.name for node in onnx_graph.nodes(model) if _is_unsupported(node, weights)]
     excluded = [*float_layers, *unsupported]
     # The quantizer turns a Gemm into a MatMul with this name.
     excluded_as_matmuls = [f"{name}_MatMul" for name in excluded]
@@ -174,7 +174,7 @@ def _calibration_reader(model: onnx.ModelProto, calibration: Sequence[ModelInput
     """The samples as the quantizer reads them, without inputs that the export has dropped."""
     from onnxruntime.quantization import CalibrationDataReader
 
-    input_names = [value.name for value in onnx_file.fed(model.graph)]
+    input_names = [value.name for value in onnx_graph.fed(model.graph)]
     remaining = iter(calibration)
 
     class Reader(CalibrationDataReader):  # type: ignore[misc]
@@ -189,7 +189,7 @@ def _calibration_reader(model: onnx.ModelProto, calibration: Sequence[ModelInput
 
 def _weights_of(model: onnx.ModelProto) -> _Weights:
     """The model's constants by name. That of a Constant node may have none."""
-    return {tensor.name: tensor for tensor in onnx_file.constants(model) if tensor.name}
+    return {tensor.name: tensor for tensor in onnx_graph.constants(model) if tensor.name}
 
 
 def _is_unsupported(node: onnx.NodeProto, weights: _Weights) -> bool:
@@ -209,7 +209,7 @@ def _is_unsupported(node: onnx.NodeProto, weights: _Weights) -> bool:
 def _stacked_weights(model: onnx.ModelProto) -> set[str]:
     """The names of the MatMul weights that are stacks of matrices."""
     weights = _weights_of(model)
-    factors = [node.input[1] for node in onnx_file.nodes(model) if node.op_type == "MatMul"]
+    factors = [node.input[1] for node in onnx_graph.nodes(model) if node.op_type == "MatMul"]
     return {name for name in factors if name in weights and len(weights[name].dims) > 2}
 
 
@@ -252,7 +252,7 @@ def _shield_float_layers(graph: onnx.GraphProto, float_layers: Collection[str]) 
 def _use_scalar_zero_points(path: Path, stacked_weights: set[str]) -> None:
     """Give each stack of matrices one zero point, as its kernel refuses a vector. All are 0."""
     model = onnx_file.read(path)
-    for tensor in onnx_file.constants(model):
+    for tensor in onnx_graph.constants(model):
         weight_name = tensor.name.removesuffix("_zero_point")
         if weight_name in stacked_weights and tensor.data_type in _BYTE_TYPES:
             tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, dims=[], vals=[0]))
@@ -260,7 +260,7 @@ def _use_scalar_zero_points(path: Path, stacked_weights: set[str]) -> None:
 
 
 def _require_int8(quantized: onnx.ModelProto) -> None:
-    precision = onnx_file.precision(quantized)
+    precision = onnx_graph.precision(quantized)
     if precision == "int8":
         return
     message = "the quantizer found no float32 weights to quantize"
@@ -271,10 +271,10 @@ def _require_int8(quantized: onnx.ModelProto) -> None:
 
 def _quantized_share(model: onnx.ModelProto) -> float:
     """The share of int8 among the weights that nodes read, without scales and zero points."""
-    used_names = {name for node in onnx_file.nodes(model) for name in node.input}
+    used_names = {name for node in onnx_graph.nodes(model) for name in node.input}
     total_count = 0
     quantized_count = 0
-    for tensor in onnx_file.constants(model):
+    for tensor in onnx_graph.constants(model):
         is_scalar_or_shape = not tensor.dims or tensor.data_type == TensorProto.INT64
         is_scale_or_zero_point = tensor.name.endswith(("_scale", "_zero_point"))
         if tensor.name not in used_names or is_scalar_or_shape or is_scale_or_zero_point:

@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 
 from benchbook._core.errors import BadInput, Unavailable
-from benchbook._models.loaders import onnx_file
+from benchbook._models.loaders import onnx_file, onnx_graph, onnx_signature
 from benchbook._models.signature import ModelInput
 from benchbook._ort.session import quiet_session
 
@@ -16,7 +16,7 @@ from benchbook._ort.session import quiet_session
 def write_fixed_sizes(original: Path, target: Path, model_input: ModelInput) -> None:
     """Write the model with this input's shapes, and with its weights as constants."""
     model = onnx_file.load(original)
-    onnx_file.fix_sizes(model, model_input)
+    onnx_signature.fix_sizes(model, model_input)
     onnx_file.save(model, target, original)
 
 
@@ -72,7 +72,7 @@ def load_for_conversion(original: Path, precision: str) -> onnx.ModelProto:
 
 
 def require_float(model: onnx.ModelProto) -> None:
-    if onnx_file.precision(model) in ("int8", "int4"):
+    if onnx_graph.precision(model) in ("int8", "int4"):
         raise Unavailable("the model is already quantized")
 
 
@@ -101,12 +101,12 @@ def _rename_folded_constants(original: Path, optimized: Path) -> None:
             new_name = f"folded/{tensor.name}"
             new_names[tensor.name] = new_name
             tensor.name = new_name
-    onnx_file.rename(model, new_names)
+    onnx_graph.rename(model, new_names)
     optimized.write_bytes(model.SerializeToString())
 
 
 def _computes_convolution_weights(model: onnx.ModelProto) -> bool:
-    nodes = onnx_file.nodes(model)
+    nodes = onnx_graph.nodes(model)
     computed = {name for node in nodes if node.op_type != "Constant" for name in node.output}
     weights = {name for node in nodes if node.op_type == "Conv" for name in node.input[1:]}
     return bool(computed & weights)

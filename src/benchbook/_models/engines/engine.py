@@ -1,16 +1,11 @@
 """What an engine is: the format that it takes, how it loads a model, and what it requires."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from benchbook._core.arguments import require_amount
 from benchbook._core.errors import BadInput
-from benchbook._core.threads import default_threads
-from benchbook._measure.stopwatch import Workload
-from benchbook._models.engines.loaded_engine import as_loaded_engine
-from benchbook._models.engines.recipe import Recipe as Recipe
-from benchbook._models.engines.sample_workload import workload_over_samples
 
 _FORMATS = ("onnx", "onnx-int8", "onnx-int4", "onnx-fp16", "onnx-fixed", "pytorch", "paddle")
 
@@ -57,15 +52,3 @@ class DefaultEngine(Engine):
     device: str = "cpu"
     #: Tells whether the machine has the real device, without which it is not a default.
     present: Callable[[], bool] = _always
-
-
-def workload(
-    engine: Engine, path: str, samples_file: str, names: Sequence[str], timed: Sequence[int] = (0,)
-) -> Workload:
-    """In an engine's worker: load the model, whose outputs have these ``names``.
-
-    The samples whose numbers are in ``timed`` are timed, and all are checked.
-    """
-    engine.require()
-    loaded = as_loaded_engine(engine.load(path, default_threads()))
-    return workload_over_samples(loaded, samples_file, names, timed)

@@ -6,12 +6,26 @@ from functools import partial
 from typing import Any
 
 from benchbook._core.errors import BadInput, Failure
+from benchbook._core.threads import default_threads
 from benchbook._measure.stopwatch import Workload
-from benchbook._models.engines.loaded_engine import LoadedEngine
+from benchbook._models.engines.engine import Engine
+from benchbook._models.engines.loaded_engine import LoadedEngine, as_loaded_engine
 from benchbook._models.inputs import sample_file
 
 #: Values by the output's name and the sample's number.
 _Outputs = dict[tuple[str, int], Any]
+
+
+def workload(
+    engine: Engine, path: str, samples_file: str, names: Sequence[str], timed: Sequence[int] = (0,)
+) -> Workload:
+    """In an engine's worker: load the model, whose outputs have these ``names``.
+
+    The samples whose numbers are in ``timed`` are timed, and all are checked.
+    """
+    engine.require()
+    loaded = as_loaded_engine(engine.load(path, default_threads()))
+    return workload_over_samples(loaded, samples_file, names, timed)
 
 
 def workload_over_samples(

@@ -20,7 +20,9 @@ from benchbook._core.records import PointRecord
 from benchbook._measure.sweep.sweep import run_points
 from benchbook._models.funnel.columns import NOT_REACHED, REPORT_VERSION, STAGES
 from benchbook._models.funnel.row import model_stages
-from benchbook._models.loaders.source import GENERIC, IGNORE, Source, discover, short_names
+from benchbook._models.loaders.discovery import IGNORE, discover
+from benchbook._models.loaders.naming import GENERIC, short_names
+from benchbook._models.loaders.source import Source
 from benchbook._models.options import require_limits, sizes_to_try
 from benchbook._models.signature import Sizes
 from benchbook._ort.providers import PROVIDERS, advice

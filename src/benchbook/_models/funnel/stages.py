@@ -10,7 +10,7 @@ from benchbook._core.errors import Failure
 from benchbook._measure.check.snapshot import snapshot
 from benchbook._models.convert import float16, rewrite
 from benchbook._models.inputs import sample_file
-from benchbook._models.loaders import onnx_file
+from benchbook._models.loaders import onnx_file, onnx_graph
 from benchbook._models.loaders.source import Source
 from benchbook._models.prepare.input_options import InputOptions
 from benchbook._models.prepare.preparer import Preparer
@@ -75,7 +75,7 @@ class Stages:
     def onnx_converted(self) -> Path:
         original = self._file
         self._file = self._artefacts / "fp16.onnx"
-        if onnx_file.is_mostly_half(onnx_file.read(self._fixed_file)):
+        if onnx_graph.is_mostly_half(onnx_file.read(self._fixed_file)):
             # There is nothing to convert, and optimizing has added this CPU's casts to float32.
             onnx_file.save(onnx_file.load(self._fixed_file), self._file, self._fixed_file)
         else:
@@ -119,5 +119,5 @@ class Stages:
 
 def _custom_operators(path: Path) -> set[str]:
     """The model's operators that are not in the ONNX standard."""
-    nodes = onnx_file.nodes(onnx_file.read(path))
+    nodes = onnx_graph.nodes(onnx_file.read(path))
     return {node.op_type for node in nodes if not onnx.defs.has(node.op_type, node.domain)}

@@ -8,17 +8,11 @@ from onnx import TensorProto
 
 from benchbook._core.errors import BadInput
 from benchbook._models.loaders.lfs import refuse_pointer
-from benchbook._models.loaders.onnx_graph import constants as constants
-from benchbook._models.loaders.onnx_graph import fed as fed
-from benchbook._models.loaders.onnx_graph import graphs as graphs
-from benchbook._models.loaders.onnx_graph import is_mostly_half as is_mostly_half
-from benchbook._models.loaders.onnx_graph import makes_half as makes_half
-from benchbook._models.loaders.onnx_graph import nodes as nodes
-from benchbook._models.loaders.onnx_graph import parameters as parameters
-from benchbook._models.loaders.onnx_graph import precision as precision
-from benchbook._models.loaders.onnx_graph import rename as rename
-from benchbook._models.loaders.onnx_signature import fix_sizes as fix_sizes
-from benchbook._models.loaders.onnx_signature import inputs as inputs
+from benchbook._models.loaders.onnx_graph import (
+    constants,
+    fed,
+    nodes,
+)
 
 #: Protobuf's limit for one message, and so for a model that holds its own weights.
 MAX_BYTES = 2**31

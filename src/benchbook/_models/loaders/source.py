@@ -3,25 +3,17 @@
 import hashlib
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchbook._core.errors import BadInput
-from benchbook._core.privacy import redacted
 from benchbook._models.loaders import checkpoint_files
 from benchbook._models.loaders.paddle_files import (
     PADDLE_SUFFIXES,
     paddle_program,
     paddle_programs_in,
+    paddle_weights,
 )
-from benchbook._models.loaders.paddle_files import paddle_weights as paddle_weights
-
-#: A folder that holds this file is not searched for models.
-IGNORE = ".benchbook-ignore"
-#: Names of files that say nothing of the model.
-GENERIC = ("model", "inference")
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 # Files that users may take for a model, though they cannot be run as they are.
@@ -144,81 +136,3 @@ def _refuse_unrunnable_file(path: Path, given: str) -> None:
         raise BadInput(f"name the function that returns the model: {given}:function")
     if path.suffix in _UNRUNNABLE_SUFFIXES:
         raise BadInput(f"{given} is not a kind of model that can be run; give {_KINDS}")
-
-
-def discover(model: str | os.PathLike[str]) -> list[Source]:
-    """The model that is named, or else every model in a folder and below it."""
-    if not os.path.isdir(model):
-        return [identify(model)]
-    top = os.fspath(model)
-    sources: list[Source] = []
-    for folder, file_names in _folders_to_search(top):
-        sources += _models_in(folder, file_names)
-    if not sources:
-        raise BadInput(f"{top} holds no .onnx file, and no Paddle or Hugging Face model")
-    return sources
-
-
-def _folders_to_search(top: str) -> Iterator[tuple[str, list[str]]]:
-    """Each folder that may hold models, with its files' names. Links are followed only once."""
-    visited = set()
-    for folder, subfolders, file_names in os.walk(top, followlinks=True):
-        real_path = os.path.realpath(folder)
-        if IGNORE in file_names or real_path in visited:
-            subfolders.clear()
-            continue
-        visited.add(real_path)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        if "modules.json" in file_names and checkpoint_files.holds_checkpoint(Path(folder)):
-            # The numbered folders of a sentence-transformers model hold its own steps.
-            subfolders[:] = [name for name in subfolders if not re.match(r"\d+_", name)]
-        yield folder, file_names
-
-
-def _models_in(folder: str, file_names: list[str]) -> Iterator[Source]:
-    if checkpoint_files.holds_checkpoint(Path(folder)):
-        yield identify(folder)
-    for program in paddle_programs_in(Path(folder)):
-        yield Source("paddle", os.path.abspath(program), os.path.join(folder, program.name))
-    for name in sorted(file_names):
-        if name.lower().endswith(".onnx") and not name.startswith("."):
-            path = os.path.join(folder, name)
-            yield Source("onnx", os.path.abspath(path), path)
-
-
-def short_names(sources: Sequence[Source], suffixes: bool = False) -> dict[Source, str]:
-    """A name for each model, with as many of its folders as it takes to tell it from the others.
-
-    With ``suffixes``, a file's name keeps its suffix.
-    """
-    parts = {source: _name_parts(source, suffixes) for source in sources}
-    depths = {}
-    for source in sources:
-        last_part = parts[source][-1]
-        stem = Path(last_part).stem if suffixes else last_part
-        depths[source] = 2 if stem in GENERIC else 1
-
-    while True:
-        names = {source: "/".join(parts[source][-depth:]) for source, depth in depths.items()}
-        counts = Counter(names.values())
-        to_lengthen = [
-            source
-            for source, name in names.items()
-            if counts[name] > 1 and depths[source] < len(parts[source])
-        ]
-        if not to_lengthen:
-            return names
-        for source in to_lengthen:
-            depths[source] += 1
-
-
-def _name_parts(source: Source, keeps_suffix: bool) -> list[str]:
-    """The parts of a model's longest name: its folders, its file and its function."""
-    path = Path(redacted(source.location))
-    is_file = source.kind not in ("hub", "folder")
-    if is_file and not keeps_suffix:
-        path = path.with_suffix("")
-    parts = list(path.parts)
-    if source.function:
-        parts.append(source.function)
-    return parts

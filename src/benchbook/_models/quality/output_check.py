@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchbook._core.errors import Failure
+from benchbook._measure.check.relative_error import fill_size
 from benchbook._measure.check.snapshot import Array, leaves
-from benchbook._measure.check.values import check, fill_size
+from benchbook._measure.check.values import check
 from benchbook._models.quality.allowed import AllowedDifferences, Key, NamedOutputs, Outputs, keyed
 
 #: The tolerance of an exact engine. A whole network in float32 gathers more rounding than one

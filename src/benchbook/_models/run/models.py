@@ -8,7 +8,8 @@ from typing import Any
 from benchbook._core.errors import BadInput
 from benchbook._models.engines.engine import Engine
 from benchbook._models.engines.plugins import Broken
-from benchbook._models.loaders.source import Source, identify, short_names
+from benchbook._models.loaders.naming import short_names
+from benchbook._models.loaders.source import Source, identify
 from benchbook._models.prepare.input_options import InputOptions, SharedInput
 from benchbook._models.prepare.prepare import prepare
 from benchbook._models.prepared import PreparedModel

@@ -12,7 +12,8 @@ from benchbook._core.log import stage
 from benchbook._core.privacy import redacted
 from benchbook._models.engines import RECIPES
 from benchbook._models.inputs import sample_file
-from benchbook._models.loaders.source import Source, paddle_weights
+from benchbook._models.loaders.paddle_files import paddle_weights
+from benchbook._models.loaders.source import Source
 from benchbook._models.quality.task import Task
 from benchbook._models.signature import ModelInput
 from benchbook._models.tune.destination import RESULT, SCRIPT
@@ -119,10 +120,10 @@ def _copy_onnx(original: Path, target: Path) -> None:
 
 def _remove_local_paths(path: Path) -> None:
     """PyTorch's exporter notes on every node the files and lines of code that it came from."""
-    from benchbook._models.loaders import onnx_file
+    from benchbook._models.loaders import onnx_file, onnx_graph
 
     model = onnx_file.read(path)
-    parts: list[Any] = [model, *onnx_file.graphs(model.graph), *onnx_file.nodes(model)]
+    parts: list[Any] = [model, *onnx_graph.graphs(model.graph), *onnx_graph.nodes(model)]
     for function in model.functions:
         parts += [function, *function.node]
 

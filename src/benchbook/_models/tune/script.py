@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 
 from benchbook._measure.check.snapshot import Array
-from benchbook._models.engines.engine import Recipe
+from benchbook._models.engines.recipe import Recipe
 from benchbook._models.inputs import sample_file
 from benchbook._models.inputs.pictures import open_picture
 from benchbook._models.prepared import PreparedModel

@@ -16,7 +16,8 @@ from benchbook._measure.timing import Timing
 from benchbook._models.benchmark import benchmark
 from benchbook._models.convert.cache import ModelFile
 from benchbook._models.convert.formats import Conversion
-from benchbook._models.engines.engine import Engine, workload
+from benchbook._models.engines.engine import Engine
+from benchbook._models.engines.sample_workload import workload
 from benchbook._models.inference import Inference
 from benchbook._models.inputs import sample_file
 from benchbook._models.inputs.mix import mix
