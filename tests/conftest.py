@@ -83,12 +83,12 @@ def gone():
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    from benchbook._ort.providers import is_real
+    from benchbook._ort.providers import is_real_device
 
     if request.param == "cuda" and not os.environ.get("BENCHBOOK_REQUIRE_CUDA"):
         import torch
 
-        if not (torch.cuda.is_available() and is_real("cuda")):
+        if not (torch.cuda.is_available() and is_real_device("cuda")):
             pytest.skip("needs an NVIDIA GPU")
     return request.param
 

@@ -5,7 +5,7 @@ import pytest
 
 import benchbook as bb
 from benchbook._core.errors import BadInput
-from benchbook._ort.session import quiet_session
+from benchbook._ort.session import user_model_session
 
 MODEL = onnx.parser.parse_model(
     '<ir_version: 10, opset_import: ["" : 21]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
@@ -44,4 +44,4 @@ def test_a_model_that_does_not_load_is_bad_input_with_a_short_cause(tmp_path):
     path = tmp_path / "model.onnx"
     path.write_text("This is no model.")
     with pytest.raises(BadInput, match=r"^ONNX Runtime \S+ cannot load it: Protobuf parsing"):
-        quiet_session(path)
+        user_model_session(path)

@@ -11,13 +11,13 @@ import pytest
 
 from benchbook._backend import partition, plan, segment
 from benchbook._ort.providers import PROVIDERS
-from benchbook._ort.session import start
+from benchbook._ort.session import start_session
 
 
 def run_on_the_card(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = start(model, "cuda", options)
+    session = start_session(model, "cuda", options)
     graph = onnx.load_from_string(model).graph
     if any(node.op_type.startswith("Conv") for node in graph.node):
         return  # The stand-in cannot make cuDNN's plans.

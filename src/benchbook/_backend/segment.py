@@ -14,7 +14,7 @@ from benchbook._backend.lowering.builder import Builder, label_of
 from benchbook._backend.lowering.values import ONNX_TYPES, Spec, Value
 from benchbook._ort.profile import kernel_events
 from benchbook._ort.providers import FATAL_ONLY
-from benchbook._ort.session import start
+from benchbook._ort.session import start_session
 
 
 @dataclass(frozen=True)
@@ -111,14 +111,14 @@ class Segment(torch.nn.Module):
         if self._device.type == "cpu":
             _register_shared_arena()
             options.add_session_config_entry("session.use_env_allocators", "1")
-            return start(self._model, "cpu", options)
+            return start_session(self._model, "cpu", options)
         cuda_options = {
             "device_id": self._device.index,
             "user_compute_stream": str(_session_stream(self._device).cuda_stream),
             "use_tf32": int(self._tf32),
             "arena_extend_strategy": "kSameAsRequested",
         }
-        return start(self._model, "cuda", options, cuda_options)
+        return start_session(self._model, "cuda", options, cuda_options)
 
     def _run(
         self, session: onnxruntime.InferenceSession, tensors: Sequence[torch.Tensor]

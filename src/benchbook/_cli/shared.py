@@ -120,9 +120,9 @@ def require_free_output(output: str | None, models: Iterable[str], options: dict
 
 
 def save_and_print(result: Any, output: str | None, as_json: bool) -> None:
-    from benchbook._core.files import sparing_results
+    from benchbook._core.files import warn_if_not_written
 
     if output is not None:
-        with sparing_results(output):
+        with warn_if_not_written(output):
             result.save(output)
     print(json.dumps(result._rows(), indent=1) if as_json else result)

@@ -59,7 +59,7 @@ def replace(path: str | os.PathLike[str], content: bytes) -> None:
 
 
 @contextlib.contextmanager
-def sparing_results(path: str | os.PathLike[str]) -> Iterator[None]:
+def warn_if_not_written(path: str | os.PathLike[str]) -> Iterator[None]:
     """Turn a failure to write ``path`` into a warning, so that it costs no measurement."""
     try:
         yield

@@ -27,7 +27,8 @@ def _plain_object(value: Any) -> Any:
         listed = value.tolist()
         is_long_double = type(listed) is type(value)  # Python has no type to convert that to.
         return float(listed) if is_long_double else plain(listed)
-    has_own_text = type(value).__str__ is not object.__str__
+    kind: Any = type(value)
+    has_own_text = kind.__str__ is not object.__str__
     if isinstance(value, numbers.Real) and not has_own_text:
         return float(value)
     name = getattr(value, "__name__", None)

@@ -69,7 +69,7 @@ class CandidateRecord:
 
     def rounds(self) -> list[list[float]]:
         """Each round's median, by process."""
-        return [[stats.of_turn(turn, self.mix) for turn in process] for process in self.samples]
+        return [[stats.turn_time(turn, self.mix) for turn in process] for process in self.samples]
 
     def validate(self) -> None:
         """Raise ValueError if the samples of a record that was read are not whole rounds."""
@@ -162,7 +162,7 @@ class ComparisonRecord:
         timed_rows = [row for row in rows if row["status"] == "ok"]
         for row, figures in zip(timed_rows, self._timed_figures(), strict=True):
             row.update(figures)
-        return joined(rows, self.columns)
+        return with_own_columns(rows, self.columns)
 
     def _timed_figures(self) -> list[Row]:
         """For each candidate that was timed, the cells that follow from the timing."""
@@ -287,7 +287,7 @@ class SweepRecord:
 
     def rows(self) -> list[Row]:
         rows = [row for point in self.points for row in point.rows()]
-        return joined(rows, self.columns)
+        return with_own_columns(rows, self.columns)
 
 
 def validate_columns(columns: dict[str, list[Any]], rows: int) -> None:
@@ -297,7 +297,7 @@ def validate_columns(columns: dict[str, list[Any]], rows: int) -> None:
             raise ValueError(f"columns.{name} must have a value for each row")
 
 
-def joined(rows: list[Row], columns: dict[str, list[Any]]) -> list[Row]:
+def with_own_columns(rows: list[Row], columns: dict[str, list[Any]]) -> list[Row]:
     """The rows, with their values from a study's own columns."""
     for name, values in columns.items():
         rows = [row | {name: value} for row, value in zip(rows, values, strict=True)]

@@ -213,6 +213,8 @@ def decoded(path: object, content: bytes, encoding: str | None) -> str:
     except UnicodeDecodeError as error:
         line = _line_count(content[: error.start].decode(encoding, "replace"))
         raise BadInput(f"{path}, line {line} is not {encoding} text; {fix}") from None
+    except UnicodeError:  # Codecs that are not meant for files, such as idna, give no place.
+        raise BadInput(f"{path} is not {encoding} text; {fix}") from None
     if "\0" in text:
         line = _line_count(text.partition("\0")[0])
         raise BadInput(f"{path}, line {line} is not text, as it has a zero byte; if it is, {fix}")

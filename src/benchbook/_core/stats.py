@@ -71,7 +71,7 @@ def typical(by_process: Rounds, risk: float = RISK) -> Interval:
     return Interval(math.exp(value), math.exp(low), math.exp(high))
 
 
-def of_turn(samples: Sequence[float], mix: int) -> float:
+def turn_time(samples: Sequence[float], mix: int) -> float:
     """A turn's typical time. Where each pass holds a mix of calls, a pass counts by its mean."""
     if mix == 1:
         return statistics.median(samples)

@@ -88,7 +88,7 @@ def in_use(sessions: Iterable[int], alone: bool) -> int | None:
     return counts.pop() if len(counts) == 1 else None
 
 
-def of_session(session: Any) -> int:
+def session_threads(session: Any) -> int:
     """ONNX Runtime's count for a session. With none in its options, it reads its variable."""
     chosen = session.get_session_options().intra_op_num_threads
     return int(chosen or os.environ.get(_ORT_VARIABLE) or default_threads())
@@ -120,7 +120,7 @@ def _onnxruntime_counts() -> set[int]:
         # isinstance would read __class__, which a proxy object can answer with any code.
         is_session = issubclass(type(value), onnxruntime.InferenceSession)
         if is_session and getattr(value, "_sess", None):  # One that failed to start has none.
-            counts.append(of_session(value))
+            counts.append(session_threads(value))
     return {max(counts)} if counts else set()
 
 

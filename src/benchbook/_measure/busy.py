@@ -37,7 +37,7 @@ class _Reading:
     usable_cpus: float
 
 
-class Load:
+class OtherWork:
     """Adds up the CPU time of other work, over the spans that it watches."""
 
     def __init__(self) -> None:

@@ -88,7 +88,7 @@ class OutputChecker:
     def check_new_process(self, candidate: Candidate) -> None:
         """Check a candidate's first call in a further process."""
         if candidate.lazy_types:
-            candidate.runner.ask(Stopwatch.compute, candidate.lazy_types)
+            candidate.runner.ask(Stopwatch.read_lazy_results, candidate.lazy_types)
         output = self._call(candidate)
         try:
             self._compare(candidate, output)
@@ -136,7 +136,7 @@ class OutputChecker:
             return
         candidate.lazy_types = list(reading_s_by_type)
         candidate.first_call_s = first_call_s + sum(reading_s_by_type.values())
-        candidate.runner.ask(Stopwatch.compute, candidate.lazy_types)
+        candidate.runner.ask(Stopwatch.read_lazy_results, candidate.lazy_types)
         types = " and ".join(candidate.lazy_types)
         self._note(candidate, f"it returns a lazy {types}, so computing that is timed")
 

@@ -10,7 +10,7 @@ from benchbook._core.errors import STATUSES, ResultWarning
 from benchbook._core.threads import default_threads
 from benchbook._measure.candidate import NO_REFERENCE, Candidate, OutputCheck
 from benchbook._measure.check import distance
-from benchbook._measure.check.lazy import collected
+from benchbook._measure.check.lazy import with_dask_computed
 from benchbook._measure.check.snapshot import snapshot
 from benchbook._measure.check.values import check as check_values
 from benchbook._measure.checker import OutputChecker
@@ -75,8 +75,10 @@ def compare(
         )
         compared.append(candidate)
 
-    copy = distance.frozen if check else snapshot
-    right_output = NO_REFERENCE if reference is None else copy(collected(reference), "reference")
+    copy = distance.pickled_output if check else snapshot
+    right_output = (
+        NO_REFERENCE if reference is None else copy(with_dask_computed(reference), "reference")
+    )
     budget, processes = shortened(budget, processes)
     checker = OutputChecker(compared, right_output, copy=copy)
     record = measure(checker, Timing(budget, timeout, processes))
@@ -90,7 +92,7 @@ def _output_check(
     if own_distance is None:
         return partial(check_values, tolerance=tolerance)
     return partial(
-        distance.check, distance=own_distance, tolerance=tolerance or 0.0, baseline=is_baseline
+        distance.check, distance=own_distance, tolerance=tolerance or 0.0, is_baseline=is_baseline
     )
 
 

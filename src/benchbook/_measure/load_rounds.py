@@ -9,7 +9,7 @@ import numpy as np
 
 from benchbook._core import stats
 from benchbook._core.arguments import quick
-from benchbook._measure.busy import Load
+from benchbook._measure.busy import OtherWork
 from benchbook._measure.checker import OutputChecker
 from benchbook._measure.request_queue import Layout, Round
 
@@ -42,7 +42,7 @@ class LoadTest:
         self._checker = checker
         self._folder = folder
         self.requests_per_round = math.ceil(requests / _ROUNDS)
-        self.other_work = Load()
+        self.other_work = OtherWork()
 
     def at_full_load(self) -> dict[str, list[float]]:
         """Each round's length over its requests, when they all arrive at once."""

@@ -11,7 +11,7 @@ from benchbook._core.log import stage
 from benchbook._core.machine import machine
 from benchbook._core.records import ComparisonRecord, now
 from benchbook._measure import imports
-from benchbook._measure.busy import Load
+from benchbook._measure.busy import OtherWork
 from benchbook._measure.candidate import Candidate
 from benchbook._measure.checker import OutputChecker
 from benchbook._measure.runners import IsolatedRunner
@@ -57,7 +57,7 @@ class _Measurement:
         self._checker = checker
         self._timing = timing
         self._stopping: FixedBudget | UntilSettled = FixedBudget(timing.seconds, processes=1)
-        self._load = Load()
+        self._load = OtherWork()
         self._measured_at = now()
 
     def run(self) -> None:
@@ -205,7 +205,7 @@ class _Measurement:
         with self._checker.attempt(candidate):
             samples = candidate.runner.ask(Stopwatch.turn, candidate.loops, turn_s, lead_in_s)
             candidate.samples[-1].append(samples)
-            candidate.rounds[-1].append(stats.of_turn(samples, candidate.mix))
+            candidate.rounds[-1].append(stats.turn_time(samples, candidate.mix))
 
     def _finish_process(self, candidate: Candidate) -> None:
         """Read what only the candidate's process knows, and check its output once more."""

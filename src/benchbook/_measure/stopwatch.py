@@ -42,7 +42,7 @@ class Workload:
         return self.call()
 
 
-class Checked(NamedTuple):
+class CheckedCall(NamedTuple):
     """One call's seconds, a copy of its output, and where its nodes ran."""
 
     seconds: float
@@ -90,7 +90,7 @@ class Stopwatch:
         self._saved_inputs = None
         return saved_inputs.audit(self._function)
 
-    def checked_call(self, copy: Callable[[Any], Any] = snapshot) -> Checked:
+    def checked_call(self, copy: Callable[[Any], Any] = snapshot) -> CheckedCall:
         """Time one call, and copy its output for the check."""
         placement.used.clear()
         for wait in _device_waits():
@@ -109,8 +109,8 @@ class Stopwatch:
             output = self._workload.outputs(output)
         elif is_first_call and lazy.may_be_lazy(output):
             self._may_be_lazy = True
-            output = lazy.collected(output)
-        return Checked(seconds, copy(output), placement.combined(placement.used))
+            output = lazy.with_dask_computed(output)
+        return CheckedCall(seconds, copy(output), placement.combined(placement.used))
 
     def find_lazy(self) -> dict[str, float]:
         """The lazy types in the function's output, with the seconds that reading them takes."""
@@ -118,7 +118,7 @@ class Stopwatch:
             return {}
         return lazy.find_lazy_types(self._function)
 
-    def compute(self, lazy_types: Iterable[str]) -> None:
+    def read_lazy_results(self, lazy_types: Iterable[str]) -> None:
         """From now on, a call includes reading its results of these types."""
         self._function = lazy.made_eager(self._function, lazy_types)
 

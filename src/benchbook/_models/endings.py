@@ -16,5 +16,5 @@ def warn_of(surprises: Iterable[str | None]) -> None:
 
 def write_page(path: str | os.PathLike[str], page: str) -> None:
     """Write a page. If that fails it only warns, so that the result is not lost."""
-    with files.sparing_results(path):
+    with files.warn_if_not_written(path):
         files.replace(path, page.encode())

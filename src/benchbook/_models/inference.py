@@ -13,7 +13,7 @@ from benchbook._measure.runners import Isolated
 from benchbook._models.engines import BUILT_IN
 from benchbook._models.engines.sample_workload import workload
 from benchbook._models.inputs import sample_file
-from benchbook._models.inputs.mix import mix, size_range
+from benchbook._models.inputs.mix import samples_to_time, size_range
 from benchbook._models.prepared import PreparedModel
 from benchbook._models.quality import output_check
 from benchbook._models.quality.allowed import Outputs
@@ -105,7 +105,7 @@ class Inference:
                 losses.append(max(output_check.LOSS[precision], output_check.COARSE))
 
         if not losses:
-            return Tolerance(*output_check.strictest(model.precision, self.tolerance))
+            return Tolerance(*output_check.exact_engine_tolerance(model.precision, self.tolerance))
         if self.passes_any_loss:
             return Tolerance(sys.float_info.max, is_lossy=True)
         limit = max(losses) if self.tolerance is None else self.tolerance
@@ -122,8 +122,8 @@ class Inference:
             return None
         if model.inputs_origin != first.inputs_origin or model.shapes != first.shapes:
             return "inputs"
-        own_outline = output_check.outline(model.reference.outputs)
-        if own_outline != output_check.outline(first.reference.outputs):
+        own_outline = output_check.output_shapes(model.reference.outputs)
+        if own_outline != output_check.output_shapes(first.reference.outputs):
             return "outputs"
         return None
 
@@ -132,7 +132,9 @@ class Inference:
         if self.timed is not None:
             return list(self.timed)
         first = self.models[0]
-        return mix(first.shapes if len(model.shapes) == len(first.shapes) else model.shapes)
+        return samples_to_time(
+            first.shapes if len(model.shapes) == len(first.shapes) else model.shapes
+        )
 
     def describe_timed(self, model: PreparedModel) -> str:
         """The shapes of the samples that are timed."""

@@ -15,7 +15,7 @@ ModelInput = dict[str, Any]
 Dimension = int | str | None
 
 #: The name of an input that holds another input's length without padding, as ``seq_lens`` does.
-LENGTH = re.compile(
+LENGTH_INPUT_NAME = re.compile(
     r"^(?!.*(max|min|past|total|new|cache))(|.*[_.]|seq)len(gth)?s?$", re.IGNORECASE
 )
 _MAX_NAMES_LISTED = 3
@@ -34,9 +34,9 @@ class InputSpec:
     containers: tuple[str, ...] = ()
     optional: bool = False
     #: The number of rows in the embedding table that this input indexes.
-    rows: int | None = None
+    embedding_rows: int | None = None
     #: The token that must end a text.
-    last: int | None = None
+    end_token: int | None = None
     #: The value that came with a PyTorch function.
     example: np.ndarray | None = None
 
@@ -59,7 +59,7 @@ class Sizes:
                 shapes[spec.name] = shape
         return Sizes(dims, shapes)
 
-    def hold_in(self, model_input: ModelInput, specs: Sequence[InputSpec]) -> bool:
+    def are_met_by(self, model_input: ModelInput, specs: Sequence[InputSpec]) -> bool:
         """Whether an input has all of these sizes."""
         for name, shape in self.shapes.items():
             if np.shape(model_input.get(name, ())) != tuple(shape):

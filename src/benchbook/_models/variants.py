@@ -11,7 +11,7 @@ from benchbook._models.convert import formats
 from benchbook._models.convert.cache import ModelFile, fetch_or_write
 from benchbook._models.convert.formats import Conversion
 from benchbook._models.engines.engine import Engine
-from benchbook._models.engines.plugins import Broken
+from benchbook._models.engines.plugins import BrokenPlugin
 from benchbook._models.prepared import PreparedModel
 from benchbook._models.workspace import Workspace
 
@@ -40,7 +40,7 @@ def variant_for(
     name: str, model: PreparedModel, engine: Engine, workspace: Workspace
 ) -> Variant[PreparedModel]:
     """The model on an engine, converted to that engine's format if it is not in it."""
-    if isinstance(engine, Broken) and engine.failure:
+    if isinstance(engine, BrokenPlugin) and engine.failure:
         return Variant(name, model, engine, engine.failure, workspace.threads)
     conversion = Conversion(engine.form, model.samples_file, model.calibration_file)
     try:

@@ -61,7 +61,7 @@ def require_provider(device: str) -> str:
     return PROVIDERS[device]
 
 
-def is_real(device: str) -> bool:
+def is_real_device(device: str) -> bool:
     """Whether the device is here, as hardware and not as a simulator."""
     try:
         require_provider(device)
@@ -70,7 +70,7 @@ def is_real(device: str) -> bool:
     return device != "qnn" or _has_npu()
 
 
-def advice(device: str, provider_options: dict[str, str] | None = None) -> str:
+def refusal_advice(device: str, provider_options: dict[str, str] | None = None) -> str:
     """The end of a sentence that says the device refused a model, if the cause is the device.
 
     It is empty otherwise. It raises ``Unavailable`` if the device would take no model at all.
@@ -83,7 +83,7 @@ def advice(device: str, provider_options: dict[str, str] | None = None) -> str:
     raise Unavailable("the QNN provider is installed, but its back end takes no node here")
 
 
-def one_line(error: BaseException) -> str:
+def short_ort_message(error: BaseException) -> str:
     """The runtime's message, without its error codes and the C++ that raised it."""
     text = " ".join(str(error).split())
     for pattern in _ERROR_NOISE:
@@ -108,7 +108,7 @@ def add_qnn(session_options: Any, provider_options: dict[str, str]) -> None:
     session_options.add_provider_for_devices([_qnn_device()], defaults | provider_options)
 
 
-def qnn_uncompiled(folder: Path) -> dict[str, str]:
+def qnn_options_without_compiling(folder: Path) -> dict[str, str]:
     """Options with which the NPU's back end accepts or refuses each node, but compiles none."""
     npu_library = Path(_qnn_plugin().get_qnn_htp_path())
     ir_library = npu_library.with_name(npu_library.name.replace("Htp", "Ir"))
@@ -153,7 +153,7 @@ def _qnn_device() -> Any:
             library = plugin.get_library_path()
             onnxruntime.register_execution_provider_library(plugin.EP_NAME, library)
     except Exception as error:  # The runtime's errors share no narrower base class.
-        raise Unavailable(f"the QNN provider cannot start: {one_line(error)}") from None
+        raise Unavailable(f"the QNN provider cannot start: {short_ort_message(error)}") from None
     devices = _registered_qnn_devices()
     if not devices:
         raise Unavailable("the QNN provider finds no device")
@@ -231,7 +231,7 @@ def _why_cuda_cannot_start() -> str | None:
         (answer,) = output
     except Exception as error:  # The runtime's errors share no narrower base class.
         # The cause stands between the node's description and the machine's.
-        _, _, status = one_line(error).rpartition("Status Message: ")
+        _, _, status = short_ort_message(error).rpartition("Status Message: ")
         cause, _, _ = status.partition(" ; GPU=")
         return explain("onnxruntime-gpu", cause)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchbook._core import placement
 from benchbook._core.errors import BadInput, Failure, Unavailable
-from benchbook._core.threads import default_threads, of_session
+from benchbook._core.threads import default_threads, session_threads
 from benchbook._ort import providers
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def ort_session(
 
     options = options or onnxruntime.SessionOptions()
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    session = start(
+    session = start_session(
         model,
         device,
         options,
@@ -69,7 +69,7 @@ def ort_session(
     return session
 
 
-def quiet_session(
+def user_model_session(
     model: Model,
     device: str = "cpu",
     options: onnxruntime.SessionOptions | None = None,
@@ -104,13 +104,13 @@ def quiet_session(
         raise _load_error(error, model) from None
 
 
-def taken(session: Any, model_input: dict[str, Any]) -> dict[str, Any]:
+def inputs_taken_by(session: Any, model_input: dict[str, Any]) -> dict[str, Any]:
     """The arrays that the session takes. An export drops the inputs that its model does not use."""
     names = [declared.name for declared in session.get_inputs()]
     return {name: model_input[name] for name in names if name in model_input}
 
 
-def start(
+def start_session(
     model: Model,
     device: str,
     options: onnxruntime.SessionOptions,
@@ -159,7 +159,7 @@ def _raise_with_advice(error: Exception, device: str, provider_options: dict[str
     """If the error is a refusal of nodes that the device explains, raise it with that advice."""
     if not any(refusal in str(error) for refusal in _REFUSALS):
         return
-    advice = providers.advice(device, provider_options)
+    advice = providers.refusal_advice(device, provider_options)
     if advice:
         first_sentence, _, _ = str(error).partition(". ")
         raise type(error)(first_sentence.rstrip(". ") + advice) from None
@@ -170,7 +170,9 @@ def _load_error(error: Exception, model: Model) -> BadInput:
     import onnxruntime
 
     path = model if isinstance(model, str) else ""
-    cause = providers.one_line(error).replace(f"Load model from {path} failed:", "").strip()
+    cause = (
+        providers.short_ort_message(error).replace(f"Load model from {path} failed:", "").strip()
+    )
     message = f"ONNX Runtime {onnxruntime.__version__} cannot load it: {cause}"
     if _QNN_COMPILE_FAILURE in str(error):
         return QnnCompileError(message)
@@ -182,7 +184,7 @@ def _require_useful_placement(
 ) -> None:
     """Refuse a model of which the device takes nothing, or which is in a type that it lacks."""
     # An NPU with no float16 may still take a few of a float model's integer nodes.
-    advice = providers.advice(device, provider_options)
+    advice = providers.refusal_advice(device, provider_options)
     if where.nodes[device] == 0:
         message = f"the {device} provider takes none of the nodes: {where.leftovers()}{advice}"
     elif advice:
@@ -213,8 +215,8 @@ def _qnn_takes_quantized_nodes(session: Any) -> bool:
 
 
 def _placement(session: Any, device: str) -> placement.Placement:
-    simulated = not providers.is_real(device)
-    threads = of_session(session)
+    simulated = not providers.is_real_device(device)
+    threads = session_threads(session)
     if not _reports_placement():
         return placement.Placement(simulated=simulated, threads=threads)
 

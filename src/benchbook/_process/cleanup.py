@@ -65,7 +65,7 @@ def orderly_exit() -> Iterator[None]:
         yield
 
 
-def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def run_interruptibly(command: Sequence[str], environment: Mapping[str, str]) -> int:
     """Run a command, and return its exit status.
 
     If this process is told to stop, the command is interrupted, and gets a moment to tidy up.
@@ -80,7 +80,7 @@ def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> in
             raise
 
 
-def heed_interrupt() -> None:
+def raise_on_interrupt() -> None:
     """In a command of ``run_to_its_end``, raise its interrupt as ``KeyboardInterrupt``."""
     signal.signal(system.INTERRUPT, signal.default_int_handler)
 

@@ -19,7 +19,7 @@ from benchbook._report.result import _Result
 _LINE_WIDTH = 100
 
 
-class Outlet(ABC):
+class Display(ABC):
     """A place that shows what a study gives to ``page``."""
 
     #: Whether the study has given its answer.
@@ -66,7 +66,7 @@ def answer_markup(text: str) -> str:
     return f'<p class="bb-finding tex2jax_ignore"><strong>{first_sentence}{stop}</strong>{rest}</p>'
 
 
-class Terminal(Outlet):
+class Terminal(Display):
     """Prints, and keeps files in a new temporary folder, away from the study's source."""
 
     _figure_count = 0
@@ -91,7 +91,7 @@ class Terminal(Outlet):
         print(f"Results: {path}", flush=True)
 
 
-class Notebook(Outlet):
+class Notebook(Display):
     """Displays in the cell's output, where a link holds each file's content."""
 
     def block(self, text: str, markup: str) -> None:
@@ -110,10 +110,10 @@ class Notebook(Outlet):
 
 _terminal = Terminal()
 #: Set by the Sphinx extension while it runs a study.
-gallery: Outlet | None = None
+gallery: Display | None = None
 
 
-def current() -> Outlet:
+def current() -> Display:
     """The gallery's page while a site is built, a notebook's cell in one, or else the terminal."""
     if gallery is not None:
         return gallery

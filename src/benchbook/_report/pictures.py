@@ -64,7 +64,7 @@ def description(figure: Figure) -> str:
     return textwrap.shorten(f"Plot: {text}.", _DESCRIPTION_LETTERS)
 
 
-def opening(small: bytes | None, width: int) -> str:
+def picture_start_tags(small: bytes | None, width: int) -> str:
     """The HTML that comes before the ``img`` in a ``picture``.
 
     ``small`` is the image for a phone, and ``width`` is that of the wide image, in pixels.
@@ -81,7 +81,7 @@ def image(ax: Axes) -> str:
     figure = cast(Figure, ax.figure)
     tag = f'<img alt="{html.escape(description(figure))}" src="{_data_url(wide(figure))}">'
     width = int(figure.get_figwidth() * DPI)
-    return f"{opening(narrow(figure), width)}{tag}</picture>"
+    return f"{picture_start_tags(narrow(figure), width)}{tag}</picture>"
 
 
 def _data_url(png: bytes) -> str:

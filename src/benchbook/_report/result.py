@@ -233,7 +233,7 @@ class _Result(ABC):
         return f'{markup}<p class="bb-caption"><small>{caption}</small></p>'
 
 
-class _Extensible(_Result):
+class _ResultWithOwnColumns(_Result):
     """A result that takes a study's own columns."""
 
     def with_columns(self, **columns: Any) -> Self:

@@ -14,14 +14,14 @@ from benchbook._core.plain_values import plain
 from benchbook._core.records import CandidateRecord, ComparisonRecord, Row, SweepRecord
 from benchbook._report import captions, kinds, units
 from benchbook._report.estimate import Estimate
-from benchbook._report.result import HIDDEN, _Extensible
+from benchbook._report.result import HIDDEN, _ResultWithOwnColumns
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
 
-class Comparison(_Extensible):
+class Comparison(_ResultWithOwnColumns):
     """What :func:`compare` returns. It renders itself in a notebook and on a terminal."""
 
     _record: ComparisonRecord
@@ -168,7 +168,7 @@ class Comparison(_Extensible):
         return " ".join(sentences)
 
 
-class Sweep(_Extensible):
+class Sweep(_ResultWithOwnColumns):
     """What :func:`sweep` returns. It renders itself in a notebook and on a terminal."""
 
     _record: SweepRecord

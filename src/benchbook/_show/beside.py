@@ -9,7 +9,7 @@ from benchbook._report import displays, units
 from benchbook._show import matching, merging
 from benchbook._show.blocks import Block, Words
 from benchbook._show.matching import Chapter, TableGroup
-from benchbook._show.sources import Source
+from benchbook._show.sources import ResultSource
 
 QUICK_CAVEAT = "From a quick run, at small sizes."
 _METHOD = (
@@ -20,20 +20,20 @@ _METHOD = (
 _OTHER_SIZES = "A quick run has other sizes, so these are not compared."
 
 
-def legend(sources: Sequence[Source], shown: Sequence[Chapter]) -> Iterator[Words]:
+def legend(sources: Sequence[ResultSource], shown: Sequence[Chapter]) -> Iterator[Words]:
     """A line for each source in these chapters, with its letter, machine, date and versions."""
     for letter, source in matching.by_letter(sources).items():
         studies = [chapter[letter] for chapter in shown if letter in chapter]
         if not studies:
             continue
-        origin = measured(studies, named=True)
+        origin = origin_sentence(studies, named=True)
         if len(sources) == 1:
             yield Words(origin or source.name)
         else:
             yield Words(f"{letter} is {source.name}. {origin}".strip())
 
 
-def measured(studies: Sequence[StudyRecord], named: bool = False) -> str:
+def origin_sentence(studies: Sequence[StudyRecord], named: bool = False) -> str:
     """A sentence on when and where the studies were measured. ``named`` adds machines' names."""
     machines = [machine for study in studies for machine in study.machines]
     dates = [units.moment(study.measured_at) for study in studies if study.measured_at]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchbook._core.records import Row
 from benchbook._core.site_records import StudyRecord, TableRecord
 from benchbook._report import tables
-from benchbook._show.sources import Source
+from benchbook._show.sources import ResultSource
 
 #: One study as each source has it, by the source's letter.
 Chapter = dict[str, StudyRecord]
@@ -34,12 +34,12 @@ class MatchedRow(NamedTuple):
     by_letter: dict[str, Row | None]
 
 
-def by_letter(sources: Sequence[Source]) -> dict[str, Source]:
+def by_letter(sources: Sequence[ResultSource]) -> dict[str, ResultSource]:
     """The sources, as A, B, C and so on."""
     return dict(zip(ascii_uppercase, sources, strict=False))
 
 
-def chapters(sources: Sequence[Source]) -> list[Chapter]:
+def chapters(sources: Sequence[ResultSource]) -> list[Chapter]:
     """The sources' studies, matched by name.
 
     A result that was saved alone has no name. It joins a study that has the same model and

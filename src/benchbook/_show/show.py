@@ -9,7 +9,7 @@ from benchbook._report.document import document
 from benchbook._report.result import _Result
 from benchbook._show import beside, blocks, matching
 from benchbook._show.blocks import Block, Words
-from benchbook._show.sources import Source, read_all
+from benchbook._show.sources import ResultSource, read_all
 
 
 def show(
@@ -35,12 +35,12 @@ def show(
     return blocks.as_text(content)
 
 
-def _only_result(sources: Sequence[Source]) -> _Result | None:
+def _only_result(sources: Sequence[ResultSource]) -> _Result | None:
     """The result, if all that is shown is one saved result."""
     return sources[0].result if len(sources) == 1 else None
 
 
-def _content(sources: Sequence[Source]) -> list[Block]:
+def _content(sources: Sequence[ResultSource]) -> list[Block]:
     chapters = matching.chapters(sources)
     content: list[Block] = []
     if not _only_result(sources):  # A result's own caption says where it was measured.
@@ -73,7 +73,7 @@ def _chapter_body(chapter: matching.Chapter, has_several_sources: bool) -> list[
     return [*beside.findings(chapter), *beside.side_by_side(chapter)]
 
 
-def _page(sources: Sequence[Source], content: list[Block]) -> str:
+def _page(sources: Sequence[ResultSource], content: list[Block]) -> str:
     result = _only_result(sources)
     if result:
         kind = kinds.KINDS[result._kind]

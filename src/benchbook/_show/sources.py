@@ -31,7 +31,7 @@ _LOCAL_FOLDERS = re.compile(r"(?<![^\s])(/|\w:\\)\S*[/\\]")
 
 
 @dataclass(frozen=True)
-class Source:
+class ResultSource:
     """What one path on the command line holds."""
 
     name: str
@@ -42,14 +42,14 @@ class Source:
 
 def read_all(
     paths: list[str], own: int = 0, encoding: str | None = None, sheet: str | None = None
-) -> list[Source]:
+) -> list[ResultSource]:
     """Read each path. ``own`` counts the sources that the caller will set beside these."""
     if len(paths) + own > MAX_SOURCES:
         raise BadInput(f"at most {MAX_SOURCES} sets of results can stand side by side")
     return [read(path, encoding, sheet) for path in paths]
 
 
-def read(given: str, encoding: str | None = None, sheet: str | None = None) -> Source:
+def read(given: str, encoding: str | None = None, sheet: str | None = None) -> ResultSource:
     """Read a site or its results, a saved result, tune's folder, a sweep's store or a report."""
     path = Path(given)
     if not path.exists():
@@ -63,11 +63,11 @@ def read(given: str, encoding: str | None = None, sheet: str | None = None) -> S
         return _source_of_result(name, _read_store(path))
     if path.suffix.lower() in _SPREADSHEET_SUFFIXES:
         read_report = kinds.imported(kinds.FUNNEL_REPORT_READER)
-        return Source(name, [read_report(path, encoding, sheet)])
+        return ResultSource(name, [read_report(path, encoding, sheet)])
     return _read_json(name, path)
 
 
-def tabulated(shown: _Result | pd.DataFrame) -> TableRecord:
+def as_table_record(shown: _Result | pd.DataFrame) -> TableRecord:
     """The record of a result's table or of a DataFrame, as a site's ``results.json`` keeps it."""
     if isinstance(shown, pd.DataFrame):
         return TableRecord(_plain_rows(shown), _key_columns(shown))
@@ -110,11 +110,11 @@ def _source_name(path: Path) -> str:
     return shareable.name
 
 
-def _read_json(name: str, path: Path) -> Source:
+def _read_json(name: str, path: Path) -> ResultSource:
     record_types = kinds.record_types() | {"site": SiteRecord, "point": Outcome}
     record: object = files.read(path, record_types)
     if isinstance(record, SiteRecord):
-        return Source(name, record.studies)
+        return ResultSource(name, record.studies)
     if isinstance(record, Outcome):
         record = SweepRecord([record.record])
     return _source_of_result(name, kinds.as_result(record))
@@ -132,9 +132,9 @@ def _read_store(folder: Path) -> Sweep:
     return Sweep(SweepRecord(points))
 
 
-def _source_of_result(name: str, result: _Result) -> Source:
+def _source_of_result(name: str, result: _Result) -> ResultSource:
     """A result that was saved alone becomes a study with no name."""
-    table = tabulated(result)
+    table = as_table_record(result)
     machines, measured_at = origin([result])
     study = StudyRecord(
         name="",
@@ -144,7 +144,7 @@ def _source_of_result(name: str, result: _Result) -> Source:
         measured_at=measured_at,
         tables=[table],
     )
-    return Source(name, [study], result)
+    return ResultSource(name, [study], result)
 
 
 def _key_columns(table: pd.DataFrame) -> list[str]:

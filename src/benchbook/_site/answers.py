@@ -18,7 +18,7 @@ from benchbook._core import files
 from benchbook._core.site_records import SiteRecord, StudyRecord
 from benchbook._report import displays, pictures
 from benchbook._show import beside, blocks, matching
-from benchbook._show.sources import RESULTS, Source, read_all
+from benchbook._show.sources import RESULTS, ResultSource, read_all
 from benchbook._site import findings
 from benchbook._site.findings import Finding
 
@@ -28,7 +28,7 @@ _OTHERS_TITLE = "On other machines"
 _NOT_RUN = Finding("It has not been run for this site.", plot=0)  # No plot has that number.
 
 #: The results that ``--with`` names.
-_other_sources: list[Source] = []
+_other_sources: list[ResultSource] = []
 
 
 def read_others() -> None:
@@ -86,7 +86,7 @@ def _below_the_cards(env: BuildEnvironment) -> list[blocks.Block]:
     own_studies = sources[0].studies
     content: list[blocks.Block] = []
     if own_studies:
-        content.append(blocks.Words(beside.measured(own_studies)))
+        content.append(blocks.Words(beside.origin_sentence(own_studies)))
     for chapter in matching.chapters(sources):
         if _THIS_SITE in chapter:
             continue
@@ -130,7 +130,7 @@ def _answer(env: BuildEnvironment, finding: Finding, study: StudyRecord | None) 
     if image:
         answer += _picture(env, image, finding.alt or "Plot")
     if study:
-        answer += _raw(blocks.as_html([blocks.Words(beside.measured([study]))]))
+        answer += _raw(blocks.as_html([blocks.Words(beside.origin_sentence([study]))]))
     return answer
 
 
@@ -167,12 +167,12 @@ def _studies_by_page(env: BuildEnvironment) -> list[tuple[str, StudyRecord]]:
     return studies
 
 
-def _sources(env: BuildEnvironment) -> list[Source]:
+def _sources(env: BuildEnvironment) -> list[ResultSource]:
     own_studies = [study for _, study in _studies_by_page(env)]
-    return [Source("this site", own_studies), *_other_sources]
+    return [ResultSource("this site", own_studies), *_other_sources]
 
 
-def _side_by_side(sources: Sequence[Source], chapter: matching.Chapter) -> list[blocks.Block]:
+def _side_by_side(sources: Sequence[ResultSource], chapter: matching.Chapter) -> list[blocks.Block]:
     legend = beside.legend(sources, [chapter])
     return [*beside.findings(chapter), *legend, *beside.side_by_side(chapter)]
 
@@ -190,7 +190,7 @@ def _picture(env: BuildEnvironment, image: PurePosixPath, description: str) -> l
     phone_path = path.with_suffix(".phone.png")
     phone_picture = phone_path.read_bytes() if phone_path.exists() else None
     with Image.open(path) as wide_picture:
-        opening_tag = pictures.opening(phone_picture, wide_picture.width)
+        opening_tag = pictures.picture_start_tags(phone_picture, wide_picture.width)
     return [_raw(opening_tag), nodes.image(uri=f"/{image}", alt=description), _raw("</picture>")]
 
 

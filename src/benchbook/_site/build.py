@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchbook._core.arguments import require_writable
 from benchbook._core.errors import BadInput, require_extra
-from benchbook._process.cleanup import run_to_its_end, scratch, temporary_files_in
+from benchbook._process.cleanup import run_interruptibly, scratch, temporary_files_in
 from benchbook._show.sources import read_all
 from benchbook._site import log_relay, order
 from benchbook._site.mirror import mirrored
@@ -180,7 +180,7 @@ def _run_sphinx(folders: _Folders, settings: dict[str, str]) -> bool:
         command = [sys.executable, "-m", "benchbook._site.run_sphinx", *map(str, paths)]
         environment = os.environ | settings | temporary_files_in(temporary)
         with log_relay.receiving(log_file):
-            status = run_to_its_end(command, environment)
+            status = run_interruptibly(command, environment)
     shutil.rmtree(folders.doctrees, ignore_errors=True)  # Sphinx's pickles hold local paths.
     return status == 0 and (folders.new_pages / "index.html").exists()
 

@@ -14,11 +14,11 @@ from benchbook._core.records import now
 from benchbook._core.site_records import StudyRecord, TableRecord
 from benchbook._report import displays, pictures
 from benchbook._report.result import _Result
-from benchbook._show.sources import origin, tabulated
+from benchbook._show.sources import as_table_record, origin
 from benchbook._site import findings
 
 
-class Collector(displays.Outlet):
+class Collector(displays.Display):
     """The output of one study, on its way to the study's page."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Collector(displays.Outlet):
 
     def table(self, shown: _Result | pd.DataFrame) -> None:
         super().table(shown)
-        self._tables.append(tabulated(shown))
+        self._tables.append(as_table_record(shown))
         if isinstance(shown, _Result):
             self._results.append(shown)
 

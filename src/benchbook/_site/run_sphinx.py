@@ -9,7 +9,7 @@ from sphinx.errors import SphinxError
 from sphinx.util.console import nocolor
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
-from benchbook._process.cleanup import heed_interrupt
+from benchbook._process.cleanup import raise_on_interrupt
 from benchbook._site import log_relay
 
 _FAILED = 1
@@ -18,7 +18,7 @@ _INTERRUPTED = 130
 
 def main(project: str, output: str, doctrees: str, log_file: str) -> int:
     """Build a Sphinx project as HTML, and return the exit status."""
-    heed_interrupt()
+    raise_on_interrupt()
     log_relay.send_to(Path(log_file))
     if not sys.stderr.isatty():
         nocolor()

@@ -6,7 +6,7 @@ import pytest
 from benchbook._core.errors import Unavailable
 from benchbook._models.convert import int8
 from benchbook._models.convert.sensitivity import layer_sensitivity
-from benchbook._ort.session import quiet_session
+from benchbook._ort.session import user_model_session
 
 RANDOM = np.random.default_rng(0)
 INPUTS = [{"x": RANDOM.uniform(-1, 1, (4, 32)).astype("f")} for _ in range(30)]
@@ -20,7 +20,9 @@ def quantize(model, calibration=(), float_layers=()):
 
 
 def relative_error(quantized, model):
-    output, reference = (quiet_session(path).run(None, INPUTS[0])[0] for path in (quantized, model))
+    output, reference = (
+        user_model_session(path).run(None, INPUTS[0])[0] for path in (quantized, model)
+    )
     return np.linalg.norm(output - reference) / np.linalg.norm(reference)
 
 

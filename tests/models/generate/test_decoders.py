@@ -128,7 +128,7 @@ def test_a_token_reads_only_its_own_experts(language_model):
         causal.load(language_model("mixtral", num_local_experts=n, **GROUPED)) for n in (4, 8)
     )
     routers = 2 * 4 * 64 * 4
-    assert causal.read_for_a_token(many) - causal.read_for_a_token(few) == routers
+    assert causal.bytes_read_per_token(many) - causal.bytes_read_per_token(few) == routers
 
 
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt2", "falcon"])

@@ -294,7 +294,7 @@ def test_a_much_slower_engine_is_written_as_a_multiple_of_the_time():
 
 
 def test_a_file_with_no_sliding_window_is_unavailable_beyond_it(language_model, monkeypatch):
-    monkeypatch.setitem(DECODINGS, "ort", DECODINGS["ort"]._replace(slides=False))
+    monkeypatch.setitem(DECODINGS, "ort", DECODINGS["ort"]._replace(has_sliding_window=False))
     model = language_model("mistral", num_key_value_heads=2, sliding_window=16)
     row = bb.generate(model, "ort", prompt_tokens=8).row()
     assert (row["status"], "beyond 16 tokens" in row["message"]) == ("unavailable", True)

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 from benchbook._core.errors import BadInput
-from benchbook._models.inputs.arrays import ArraySample, by_row, read_arrays, refitted, split
+from benchbook._models.inputs.arrays import (
+    ArraySample,
+    by_row,
+    read_arrays,
+    refitted,
+    split_for_calibration,
+)
 from benchbook._models.signature import InputSpec
 
 SPECS = [
@@ -79,7 +85,9 @@ def test_an_input_of_any_shape_is_unstacked_with_its_like(tmp_path):
 
 
 def test_one_batch_is_split_into_rows_that_do_not_overlap():
-    (checked,), (calibration,) = split([ArraySample({"x": np.arange(5)}, [])], BATCH_SPECS)
+    (checked,), (calibration,) = split_for_calibration(
+        [ArraySample({"x": np.arange(5)}, [])], BATCH_SPECS
+    )
     assert checked.inputs["x"].tolist() == [0, 2, 4]
     assert calibration["x"].tolist() == [1, 3]
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from benchbook._core.errors import BadInput
 from benchbook._models.inputs import sample_file
-from benchbook._models.inputs.generated import guesses
+from benchbook._models.inputs.generated import generated_inputs
 from benchbook._models.loaders import onnx_signature
 from benchbook._models.signature import InputSpec, Sizes, fits
 
@@ -19,7 +19,7 @@ DTYPES = st.sampled_from(["bool", "int8", "int64", "f2", "O"])
 @given(st.lists(DIMS, min_size=1, max_size=3), DTYPES)
 def test_a_guess_fits_and_gives_a_name_one_size(all_dims, dtype):
     specs = [InputSpec(f"i{n}", np.dtype(dtype), tuple(dims)) for n, dims in enumerate(all_dims)]
-    model_input = next(guesses(specs, Sizes(), {"past": 2, "seq": 3, "other": 4}))
+    model_input = next(generated_inputs(specs, Sizes(), {"past": 2, "seq": 3, "other": 4}))
     sizes = {"past + seq": 5}
     for spec in specs:
         array = model_input[spec.name]
@@ -32,7 +32,7 @@ def test_a_guess_fits_and_gives_a_name_one_size(all_dims, dtype):
 def test_weights_are_not_inputs_negative_sizes_are_free_and_ids_fit_their_table(write_model):
     graph = "(int64[-1, 50] ids, float[4, 2] w) => (float[?, 50, 2] y) { y = Gather(w, ids) }"
     specs = onnx_signature.inputs(onnx.load(write_model(graph, w=np.ones((4, 2)))))
-    model_input = next(guesses(specs, Sizes(), {}))
+    model_input = next(generated_inputs(specs, Sizes(), {}))
     assert list(model_input) == ["ids"]
     assert model_input["ids"].shape == (1, 50)
     assert set(model_input["ids"].flat) == {0, 1, 2, 3}
@@ -44,18 +44,20 @@ def test_a_length_covers_its_input_as_far_as_its_type_can_say(dtype, length):
         InputSpec("audio", np.dtype("float32"), ("batch", "time")),
         InputSpec("audio_lengths", np.dtype(dtype), ("batch",)),
     ]
-    assert next(guesses(specs, Sizes(), {}))["audio_lengths"].tolist() == [length]
+    assert next(generated_inputs(specs, Sizes(), {}))["audio_lengths"].tolist() == [length]
 
 
 def test_generated_values_keep_the_digest_that_saved_results_hold():
     specs = [
-        InputSpec("input_ids", np.dtype("int64"), ("batch", "sequence"), rows=1000, last=2),
+        InputSpec(
+            "input_ids", np.dtype("int64"), ("batch", "sequence"), embedding_rows=1000, end_token=2
+        ),
         InputSpec("attention_mask", np.dtype("int64"), ("batch", "total_sequence")),
         InputSpec("pixel_values", np.dtype("float32"), (None, None, None, None)),
         InputSpec("input_lengths", np.dtype("int32"), ("batch",)),
         InputSpec("words", np.dtype(object), (2,), containers=("sequence",)),
     ]
-    first = next(guesses(specs, Sizes(), {}))
+    first = next(generated_inputs(specs, Sizes(), {}))
     assert sample_file.digest([first]).startswith("5bc8974752820b45")
 
 
@@ -70,4 +72,4 @@ def test_generated_values_keep_the_digest_that_saved_results_hold():
 )
 def test_sizes_that_the_model_cannot_take_are_refused(sizes, said):
     with pytest.raises(BadInput, match=said):
-        next(guesses([InputSpec("x", np.dtype("float32"), ("n",))], sizes, {}))
+        next(generated_inputs([InputSpec("x", np.dtype("float32"), ("n",))], sizes, {}))

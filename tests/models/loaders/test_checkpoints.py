@@ -122,12 +122,14 @@ def test_odd_settings_of_sentence_transformers_are_refused(modules, settings, sa
 
 
 def test_the_copy_of_an_exports_settings_stays_in_its_folder(dense, tmp_path):
-    from benchbook._models.loaders.sentence_export import with_its_library
+    from benchbook._models.loaders.sentence_export import with_sentence_transformers
 
     write(dense.parent, "modules.json", [{"type": "Transformer", "path": "../elsewhere"}])
     source = identify(dense)
     work = tmp_path / "work"
     encoder = onnx_model.open_model(source, work)
     with pytest.raises(BadInput, match="a step outside its folder"):
-        with_its_library(encoder, source, Checkpoint(str(dense.parent), "net"), work, whole=False)
+        with_sentence_transformers(
+            encoder, source, Checkpoint(str(dense.parent), "net"), work, whole=False
+        )
     assert not (work / "elsewhere").exists()

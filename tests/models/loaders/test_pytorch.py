@@ -9,7 +9,7 @@ import transformers
 
 from benchbook._core.errors import BadInput
 from benchbook._models.engines import BUILT_IN
-from benchbook._models.inputs.generated import guesses
+from benchbook._models.inputs.generated import generated_inputs
 from benchbook._models.loaders import pytorch, torch_model
 from benchbook._models.loaders.source import identify
 from benchbook._models.signature import Sizes
@@ -71,7 +71,7 @@ def test_a_folder_is_loaded_and_exported_without_its_own_code(tmp_path):
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
 
     model = pytorch.open_model(identify(tmp_path), tmp_path)
-    sample = next(guesses(model.inputs, Sizes(), model.usual))
+    sample = next(generated_inputs(model.inputs, Sizes(), model.usual_sizes))
     expected = list(model.run(sample).values())
     model.export([sample], tmp_path / "model.onnx")
     for engine, path in [("ort", tmp_path / "model.onnx"), ("eager", model.path)]:
@@ -101,7 +101,7 @@ def test_a_config_implies_inputs_that_its_model_accepts(kind, sizes, modality, t
     config = transformers.AutoConfig.for_model(kind, **sizes)
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
     model = pytorch.load(identify(tmp_path))
-    sample = torch_model.tensors(next(guesses(model.inputs, Sizes(), model.usual_sizes)))
+    sample = torch_model.tensors(next(generated_inputs(model.inputs, Sizes(), model.usual_sizes)))
     assert model.modality == modality
     assert all(
         x.isfinite().all() for x in torch_model.flatten(model.call(model.module, sample)).values()

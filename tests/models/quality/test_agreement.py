@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from benchbook._core.stats import share_interval
 from benchbook._measure.check.snapshot import snapshot
-from benchbook._models.inputs.mix import mix
+from benchbook._models.inputs.mix import samples_to_time
 from benchbook._models.inputs.processor import Samples
-from benchbook._models.loaders.purpose import Purpose, declared, single_pass_note
+from benchbook._models.loaders.purpose import Purpose, declared_purpose, single_pass_note
 from benchbook._models.quality.allowed import AllowedDifferences
 from benchbook._models.quality.reference import Reference
 from benchbook._models.quality.tally import Count, Tally, samples_to_prove
@@ -77,7 +77,7 @@ def test_names_and_values_tell_no_task(name, row, option):
     ],
 )
 def test_a_checkpoint_declares_its_task_or_none(architecture, config, kind, axis):
-    purpose = declared(architecture, config)
+    purpose = declared_purpose(architecture, config)
     assert (purpose.task, purpose.class_axis) == (kind, axis)
 
 
@@ -121,7 +121,10 @@ def test_classes_count_along_their_axis_and_an_unknown_axis_fails_closed():
 def test_a_span_stays_only_if_both_of_its_ends_do():
     right = {"start_logits": np.eye(4), "end_logits": np.eye(4)}
     got = {"start_logits": np.eye(4)[[1, 1, 2, 3]], "end_logits": np.eye(4)[[0, 1, 2, 2]]}
-    assert tally(None, got, right, purpose=declared("BertForQuestionAnswering", {})).share == 0.5
+    assert (
+        tally(None, got, right, purpose=declared_purpose("BertForQuestionAnswering", {})).share
+        == 0.5
+    )
 
 
 def test_tags_count_at_their_own_threshold_and_only_where_there_are_any():
@@ -240,7 +243,7 @@ def test_the_samples_that_would_prove_a_goal_do():
 
 @given(st.lists(st.integers(1, 512), min_size=1, max_size=300))
 def test_the_timed_samples_have_the_mean_size_of_all(lengths):
-    timed = mix([{"ids": (1, length)} for length in lengths])
+    timed = samples_to_time([{"ids": (1, length)} for length in lengths])
     gap = abs(np.mean([lengths[n] for n in timed]) - np.mean(lengths))
     assert len(timed) <= 8
     assert gap <= np.ptp(lengths) / 16

@@ -6,7 +6,7 @@ import torch
 
 from benchbook._core.errors import Failure
 from benchbook._measure.check.snapshot import snapshot
-from benchbook._models.inputs.generated import guesses
+from benchbook._models.inputs.generated import generated_inputs
 from benchbook._models.loaders.source import identify
 from benchbook._models.prepare.input_options import InputOptions
 from benchbook._models.prepare.preparer import Preparer
@@ -162,4 +162,4 @@ def test_finding_nothing_is_not_an_error_of_zero(write_model, rows):
 )
 def test_a_generated_length_is_that_of_its_input(main, dims, name, length):
     inputs = [InputSpec(main, np.dtype("f"), dims), InputSpec(name, np.dtype("int64"), dims[:1])]
-    assert next(guesses(inputs, Sizes(), {}))[name].tolist() == [length]
+    assert next(generated_inputs(inputs, Sizes(), {}))[name].tolist() == [length]

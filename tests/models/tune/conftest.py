@@ -17,7 +17,7 @@ sys.stdout.buffer.write(pickle.dumps(predict(pickle.load(sys.stdin.buffer))))
 @pytest.fixture(autouse=True)
 def quiet(monkeypatch):
     """Other tests keep the machine busy, for which every screening run would be repeated."""
-    monkeypatch.setattr("benchbook._measure.busy.Load.matters", lambda *_: False)
+    monkeypatch.setattr("benchbook._measure.busy.OtherWork.matters", lambda *_: False)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from benchbook._models.prepare.preparer import Preparer
 from benchbook._models.prepared import Preprocessing
 from benchbook._models.tune.script import script
 from benchbook._ort.int8_probe import int8_overflows
-from benchbook._ort.providers import is_real
+from benchbook._ort.providers import is_real_device
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_int8_for_vnni_refuses_to_load_where_it_would_overflow(load):
 
 
 def test_a_cuda_script_does_not_run_on_the_cpu(load):
-    assert (b"CUDA did not start" in load("ort-cuda")) != is_real("cuda")
+    assert (b"CUDA did not start" in load("ort-cuda")) != is_real_device("cuda")
 
 
 @pytest.mark.parametrize("method", ["arrays", "strings", "text", "text by transformers", "image"])
@@ -52,7 +52,16 @@ def test_every_branch_of_the_template_defines_the_names_that_it_uses(method, den
 
     model = Preparer(identify(dense), InputOptions(), tmp_path).prepared()
     if method != "arrays":
-        names = "PROMPT MAX_TOKENS CHECKED_TOKENS CUT_FROM PADDING MODE PIXELS TENSORS".split()
+        names = [
+            "PROMPT",
+            "MAX_TOKENS",
+            "CHECKED_TOKENS",
+            "CUT_FROM",
+            "PADDING",
+            "MODE",
+            "PIXELS",
+            "TENSORS",
+        ]
         preprocessing = Preprocessing(method, dict.fromkeys(names), "", tmp_path, model.reference)
         model = replace(model, preprocessing=preprocessing)
     for engine, recipe in RECIPES.items():

@@ -28,7 +28,7 @@ class _OutputPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def frozen(output: Any, where: str = "output") -> bytes:
+def pickled_output(output: Any, where: str = "output") -> bytes:
     """A pickled copy of the output, whose tensors need no framework or device to be read."""
     buffer = io.BytesIO()
     try:
@@ -43,10 +43,11 @@ def check(
     reference: bytes,
     distance: Callable[[Any, Any], Any],
     tolerance: float,
-    baseline: bool,
+    is_baseline: bool,
 ) -> float:
     """Return the distance between two pickled outputs, or raise a mismatch."""
-    if baseline and got == reference:  # Its distance from itself may be a rounding error.
+    # The baseline's distance from itself may be a rounding error.
+    if is_baseline and got == reference:
         return 0.0
     try:
         returned = np.asarray(distance(pickle.loads(got), pickle.loads(reference)))

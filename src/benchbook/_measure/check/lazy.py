@@ -91,12 +91,12 @@ def made_eager(function: Callable[[], object], type_names: Iterable[str]) -> Cal
         for value in _possibly_lazy_values(output):
             if _type_name(value) in lazy_types and not _is_dask(value):
                 _read(value)
-        return collected(output)
+        return with_dask_computed(output)
 
     return call
 
 
-def collected(output: Any) -> Any:
+def with_dask_computed(output: Any) -> Any:
     """The output with its Dask collections computed, and together, so shared work is done once."""
     if not _dask_collections(output):
         return output

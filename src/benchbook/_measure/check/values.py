@@ -42,13 +42,13 @@ def check(
     reference: Any,
     tolerance: float | None = None,
     where: str = "output",
-    gaps: bool = True,
+    allow_nan_gaps: bool = True,
 ) -> float:
     """Return the largest relative error, or raise a mismatch that names the output.
 
-    With ``gaps``, NaN passes where the reference has it among other values.
+    With ``allow_nan_gaps``, NaN passes where the reference has it among other values.
     """
-    value_check = _ValueCheck(tolerance, allows_gaps=gaps, whole_reference=reference)
+    value_check = _ValueCheck(tolerance, allows_gaps=allow_nan_gaps, whole_reference=reference)
     return value_check.compare(got, reference, where, among_numbers=False)
 
 

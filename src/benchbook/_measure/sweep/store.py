@@ -62,7 +62,7 @@ class Store:
     def put(self, key: str, environment: Environment, outcome: Outcome) -> None:
         """Save a finished point. If that fails it only warns, so that the sweep goes on."""
         path = self._path(key, environment)
-        with files.sparing_results(path):
+        with files.warn_if_not_written(path):
             files.write(path, "point", outcome, hide=lambda text: without_home(text, _HOME_MARK))
 
     def _are_unchanged(self, stored_digests: dict[str, str], environment: Environment) -> bool:

@@ -13,7 +13,7 @@ from benchbook._core.errors import Failure
 from benchbook._models.convert import rewrite
 from benchbook._models.loaders import onnx_graph
 from benchbook._models.signature import ModelInput
-from benchbook._ort.session import quiet_session, taken
+from benchbook._ort.session import inputs_taken_by, user_model_session
 
 _FLOAT16_MAX = 65504.0
 # From here down a value is a mask's filling, which does its job just as well when clamped.
@@ -69,7 +69,7 @@ def _require_activations_in_range(
     for model_input in model_inputs:
         values = dict(model_input)
         if names:  # The runtime takes an empty list to mean all outputs.
-            activations = session.run(names, taken(session, model_input))
+            activations = session.run(names, inputs_taken_by(session, model_input))
             values.update(zip(names, activations, strict=True))
         for name, value in values.items():
             if isinstance(value, np.ndarray) and value.dtype == np.float32:
@@ -87,7 +87,7 @@ def _session_with_every_value(model: onnx.ModelProto) -> Any:
                 graph.output.add(name=name)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = quiet_session(model, options=options)
+    session = user_model_session(model, options=options)
     del graph.output[output_count:]
     return session
 

@@ -174,7 +174,7 @@ def _calibration_reader(model: onnx.ModelProto, calibration: Sequence[ModelInput
     """The samples as the quantizer reads them, without inputs that the export has dropped."""
     from onnxruntime.quantization import CalibrationDataReader
 
-    input_names = [value.name for value in onnx_graph.fed(model.graph)]
+    input_names = [value.name for value in onnx_graph.graph_inputs(model.graph)]
     remaining = iter(calibration)
 
     class Reader(CalibrationDataReader):  # type: ignore[misc]

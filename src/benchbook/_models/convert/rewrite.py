@@ -10,7 +10,7 @@ import onnxruntime
 from benchbook._core.errors import BadInput, Unavailable
 from benchbook._models.loaders import onnx_file, onnx_graph, onnx_signature
 from benchbook._models.signature import ModelInput
-from benchbook._ort.session import quiet_session
+from benchbook._ort.session import user_model_session
 
 
 def write_fixed_sizes(original: Path, target: Path, model_input: ModelInput) -> None:
@@ -34,7 +34,7 @@ def write_portable(original: Path, target: Path, fold_constants: bool = True) ->
     options.add_session_config_entry(
         "optimization.disable_specified_optimizers", ";".join(disabled)
     )
-    quiet_session(original, options=options)
+    user_model_session(original, options=options)
     _rename_folded_constants(original, target)
 
 

@@ -16,7 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 from benchbook._models.convert import int8
 from benchbook._models.convert.rewrite import attribute_of
 from benchbook._models.signature import ModelInput
-from benchbook._ort.session import quiet_session, taken
+from benchbook._ort.session import inputs_taken_by, user_model_session
 
 # The input that holds the number of the layer to round.
 _SWITCH = "benchbook/layer"
@@ -43,7 +43,7 @@ def layer_sensitivity(
     layers = _find_layers(model, static)
     names = [layer.node.name for layer in layers]
     _add_switch(model.graph, layers, static)
-    session = quiet_session(model)
+    session = user_model_session(model)
 
     errors_by_input = []
     deadline = time.monotonic() + seconds
@@ -198,7 +198,7 @@ def _add_rounded_linear(branch: _NodeList, layer: _Layer, rounds_output: bool) -
 
 def _run(session: Any, model_input: ModelInput, rounded_layer: int) -> list[Any]:
     with_switch = model_input | {_SWITCH: np.array(rounded_layer)}
-    return list(session.run(None, taken(session, with_switch)))
+    return list(session.run(None, inputs_taken_by(session, with_switch)))
 
 
 def _squared_error(output: Any, reference: Any) -> float:

@@ -36,7 +36,7 @@ RECIPES: dict[str, Recipe] = (
 #: The engines that ``generate`` can run.
 DECODINGS: dict[str, Decoding] = pytorch.DECODINGS | onnxruntime.DECODINGS
 #: The float32 engine that is the baseline of ``tune``.
-FLOAT = "ort"
+FLOAT_ENGINE = "ort"
 
 
 def defaults(*own_formats: str) -> dict[str, DefaultEngine]:

@@ -50,7 +50,7 @@ def absences(engines: dict[str, Engine]) -> dict[str, str]:
 
 def _plugin_row(name: str, reference: str) -> _Row:
     engine = plugins.stand_in(reference, _TIMEOUT_S)
-    if isinstance(engine, plugins.Broken) and engine.failure:
+    if isinstance(engine, plugins.BrokenPlugin) and engine.failure:
         return _row(name, engine.failure.message)
     (row,) = _runtime_rows({name: engine})
     return row

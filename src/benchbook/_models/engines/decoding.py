@@ -33,11 +33,11 @@ class Decoding(NamedTuple):
     format: str
     load: Callable[[str], Decoder]
     #: The bytes that each weight takes in memory, roughly.
-    weight_width: float = 4
+    bytes_per_weight: float = 4
     #: The bytes of each value in the KV cache.
-    cache_width: int = 4
+    bytes_per_cached_value: int = 4
     on_cpu: bool = True
     #: Whether it runs when no engine is named. One that is off the CPU also needs a GPU for that.
-    usual: bool = True
+    is_default: bool = True
     #: Whether its attention keeps to a model's sliding window.
-    slides: bool = True
+    has_sliding_window: bool = True

@@ -17,8 +17,8 @@ from benchbook._models.quality.output_check import LOSS
 from benchbook._models.signature import ModelInput
 from benchbook._ort.binding import OrtBinding
 from benchbook._ort.profile import kernel_events
-from benchbook._ort.providers import is_real, require_provider
-from benchbook._ort.session import quiet_session, taken
+from benchbook._ort.providers import is_real_device, require_provider
+from benchbook._ort.session import inputs_taken_by, user_model_session
 
 # These nodes' times include those of the nodes within them.
 _CONTROL_FLOW = ("If", "Loop", "Scan")
@@ -31,19 +31,19 @@ def load(
 
     With ``bound``, the timed call computes on buffers that are already on the device.
     """
-    session = quiet_session(path, device, cpu_fallback=cpu_fallback)
+    session = user_model_session(path, device, cpu_fallback=cpu_fallback)
     if bound:
         return LoadedEngine(OrtBinding.compute, prepare=partial(_bind, session), read=_to_arrays)
     # CUDA's profile has the time to launch each kernel, not to run it.
     profile = None if device == "cuda" else partial(_profile, path, device)
     return LoadedEngine(
-        partial(session.run, None), prepare=partial(taken, session), profile=profile
+        partial(session.run, None), prepare=partial(inputs_taken_by, session), profile=profile
     )
 
 
 def _bind(session: Any, model_input: ModelInput) -> OrtBinding:
     try:
-        return OrtBinding(session, taken(session, model_input))
+        return OrtBinding(session, inputs_taken_by(session, model_input))
     except TypeError as error:
         raise Unavailable(str(error)) from None
 
@@ -61,7 +61,7 @@ def _profile(path: str, device: str, model_input: ModelInput) -> dict[str, float
         options = onnxruntime.SessionOptions()
         options.enable_profiling = True
         options.profile_file_prefix = f"{folder}/profile"
-        session = quiet_session(path, device, options, cpu_fallback=True)
+        session = user_model_session(path, device, options, cpu_fallback=True)
         for _ in range(calls):
             session.run(None, model_input)
         events = kernel_events(session)
@@ -78,7 +78,7 @@ def _profile(path: str, device: str, model_input: ModelInput) -> dict[str, float
 def _has_device(device: str) -> bool:
     if find_spec("onnxruntime") is None:  # A Paddle model runs without it.
         return False
-    return is_real(device)
+    return is_real_device(device)
 
 
 def _has_npu() -> bool:
@@ -124,11 +124,14 @@ def _load_decoder(path: str, device: str = "cpu") -> Decoder:
 
 
 DECODINGS = {
-    "ort": Decoding("decoder", _load_decoder, weight_width=5),
-    "ort-int8": Decoding("decoder-int8", _load_decoder, weight_width=2),
-    "ort-int4": Decoding("decoder-int4", _load_decoder, weight_width=1.5),
+    "ort": Decoding("decoder", _load_decoder, bytes_per_weight=5),
+    "ort-int8": Decoding("decoder-int8", _load_decoder, bytes_per_weight=2),
+    "ort-int4": Decoding("decoder-int4", _load_decoder, bytes_per_weight=1.5),
     "ort-cuda": Decoding(
-        "decoder-cuda", partial(_load_decoder, device="cuda"), on_cpu=False, slides=False
+        "decoder-cuda",
+        partial(_load_decoder, device="cuda"),
+        on_cpu=False,
+        has_sliding_window=False,
     ),
 }
 

@@ -12,7 +12,7 @@ from onnx.external_data_helper import ExternalDataInfo
 from onnxruntime import OrtValue
 
 from benchbook._core.errors import Unavailable
-from benchbook._ort.session import quiet_session
+from benchbook._ort.session import user_model_session
 
 _TOKEN_INPUTS = {"input_ids", "attention_mask", "position_ids"}
 
@@ -34,7 +34,7 @@ class OrtDecoder:
         # This attention writes into one buffer, as both past and present. The other appends.
         self._in_place = any(node.op_type == "GroupQueryAttention" for node in graph.node)
 
-        self._session = quiet_session(path, device, cpu_fallback=True)
+        self._session = user_model_session(path, device, cpu_fallback=True)
         self._shapes = {value.name: value.shape for value in self._session.get_inputs()}
         self._token_inputs = _TOKEN_INPUTS & self._shapes.keys()
         self._present_by_past = {

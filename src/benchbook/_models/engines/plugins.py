@@ -18,7 +18,7 @@ _GROUP = "benchbook.engines"
 
 
 @dataclass(frozen=True)
-class Broken(Engine):
+class BrokenPlugin(Engine):
     """Stands in for a plug-in that could not be imported, whatever the model."""
 
     failure: Failure | None = None
@@ -44,7 +44,7 @@ def stand_in(reference: str, timeout: float) -> Engine:
     except Failure as failure:
         failure.message = f"the plug-in {reference} did not load: {failure.message}"
         failure.unexpected = False  # Whatever its code raised is no error of benchbook's.
-        return Broken("onnx", load, failure=failure)
+        return BrokenPlugin("onnx", load, failure=failure)
     return Engine(model_format, load, tolerance=tolerance, require=partial(_require, reference))
 
 

@@ -154,12 +154,15 @@ DECODINGS = {
     "eager": Decoding("pytorch", _load_eager_decoder),
     # The weights themselves are cast: decoding gains from their size, more than from arithmetic.
     "eager-bf16": Decoding(
-        "pytorch", partial(_load_eager_decoder, dtype="bfloat16"), weight_width=2, cache_width=2
+        "pytorch",
+        partial(_load_eager_decoder, dtype="bfloat16"),
+        bytes_per_weight=2,
+        bytes_per_cached_value=2,
     ),
     "eager-cuda": Decoding("pytorch", partial(_load_eager_decoder, device="cuda"), on_cpu=False),
-    "inductor": Decoding("pytorch", _load_compiled_decoder, usual=False),
+    "inductor": Decoding("pytorch", _load_compiled_decoder, is_default=False),
     "inductor-cuda": Decoding(
-        "pytorch", partial(_load_compiled_decoder, device="cuda"), on_cpu=False, usual=False
+        "pytorch", partial(_load_compiled_decoder, device="cuda"), on_cpu=False, is_default=False
     ),
 }
 

@@ -26,7 +26,7 @@ class EagerDecoder:
             torch_guards.forbid_tf32()
         self._model = causal.load(path, dtype).to(device)
         self._device = device
-        self.weights_bytes = causal.read_for_a_token(self._model)
+        self.weights_bytes = causal.bytes_read_per_token(self._model)
 
         self._cache_argument = causal.cache_argument(self._model)
         self._options: dict[str, Any] = {}

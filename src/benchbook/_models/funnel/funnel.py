@@ -20,12 +20,12 @@ from benchbook._core.records import PointRecord
 from benchbook._measure.sweep.sweep import run_points
 from benchbook._models.funnel.columns import NOT_REACHED, REPORT_VERSION, STAGES
 from benchbook._models.funnel.row import model_stages
-from benchbook._models.loaders.discovery import IGNORE, discover
-from benchbook._models.loaders.naming import GENERIC, short_names
+from benchbook._models.loaders.discovery import IGNORE_FILE, discover
+from benchbook._models.loaders.naming import GENERIC_FILE_NAMES, short_names
 from benchbook._models.loaders.source import Source
 from benchbook._models.options import require_limits, sizes_to_try
 from benchbook._models.signature import Sizes
-from benchbook._ort.providers import PROVIDERS, advice
+from benchbook._ort.providers import PROVIDERS, refusal_advice
 from benchbook._process.worker import call_once
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def funnel(
 
     rows = _rows(points, records, short_names(sources), sizes)
     table = _table(rows)
-    with files.sparing_results(report):
+    with files.warn_if_not_written(report):
         files.replace(report, as_csv(_with_shareable_paths(table, report), missing="-"))
     _require_sizes_taken(rows, sizes[0])
     return table
@@ -117,8 +117,8 @@ def _make_artefacts_folder(
     folder = (
         Path(store, "artefacts") if store else Path(f"{Path(report).with_suffix('')}_artefacts")
     )
-    require_writable(folder / IGNORE)
-    files.replace(folder / IGNORE, b"")
+    require_writable(folder / IGNORE_FILE)
+    files.replace(folder / IGNORE_FILE, b"")
     return folder
 
 
@@ -178,7 +178,7 @@ def _require_target(target: str, here: bool) -> None:
         raise BadInput(f"there is no target {target!r}; choose from {', '.join(PROVIDERS)}")
     if here:
         try:
-            call_once(advice, target, timeout=120)
+            call_once(refusal_advice, target, timeout=120)
         except Failure as failure:
             raise Lacking(f"the target {target} is unavailable: {failure.message}") from None
 
@@ -197,6 +197,6 @@ def _author(source: Source) -> str | None:
     path = Path(redacted(source.location))
     if source.kind == "function":
         return path.stem
-    if path.suffix and path.stem in GENERIC:  # Its folder is the model's name.
+    if path.suffix and path.stem in GENERIC_FILE_NAMES:  # Its folder is the model's name.
         path = path.parent
     return path.parent.name or None

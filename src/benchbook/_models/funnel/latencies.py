@@ -17,7 +17,7 @@ from benchbook._models.engines import defaults
 from benchbook._models.engines.engine import DefaultEngine
 from benchbook._models.inference import Inference
 from benchbook._models.prepared import PreparedModel
-from benchbook._models.quality.output_check import strictest
+from benchbook._models.quality.output_check import exact_engine_tolerance
 from benchbook._models.variants import Variant
 
 
@@ -26,7 +26,7 @@ def time_on_devices(
 ) -> tuple[dict[str, Any], list[Failure]]:
     """Return the report's columns of times, and the failure of each device that has none."""
     if model.precision:  # As in the stages, the user's tolerance can only loosen this check.
-        tolerance, _ = strictest(model.precision, tolerance)
+        tolerance, _ = exact_engine_tolerance(model.precision, tolerance)
     engines = defaults(model.source.format).values()
     onnx_first = sorted(engines, key=lambda engine: not engine.form.startswith("onnx"))
     variants = []

@@ -16,8 +16,8 @@ from benchbook._models.prepare.input_options import InputOptions
 from benchbook._models.prepare.preparer import Preparer
 from benchbook._models.prepared import PreparedModel
 from benchbook._models.quality import output_check
-from benchbook._ort.providers import is_real, qnn_uncompiled
-from benchbook._ort.session import QnnCompileError, quiet_session, taken
+from benchbook._ort.providers import is_real_device, qnn_options_without_compiling
+from benchbook._ort.session import QnnCompileError, inputs_taken_by, user_model_session
 
 
 class Stages:
@@ -45,7 +45,7 @@ class Stages:
         else:
             self._file = self._folder / "exported.onnx"
             self._preparer.export(self._file)
-        self._check(quiet_session(self._file), is_float16=False)
+        self._check(user_model_session(self._file), is_float16=False)
         return self._file
 
     def onnx_optimized(self) -> Path:
@@ -56,16 +56,16 @@ class Stages:
         added = sorted(_custom_operators(self._file) - _custom_operators(fixed))
         if added:
             raise Failure("failed", f"it is no longer portable: it gained {', '.join(added)}")
-        self._check(quiet_session(self._file), is_float16=False)
+        self._check(user_model_session(self._file), is_float16=False)
         return self._file
 
     def all_ops_supported(self) -> None:
         try:
-            session = quiet_session(self._file, self._target, cpu_fallback=True)
+            session = user_model_session(self._file, self._target, cpu_fallback=True)
         except QnnCompileError:
             # QNN compiles as it places the nodes, but whether it can is a later stage's question.
-            options = qnn_uncompiled(self._folder)
-            session = quiet_session(
+            options = qnn_options_without_compiling(self._folder)
+            session = user_model_session(
                 self._file, self._target, cpu_fallback=True, provider_options=options
             )
         if session.placement.left:
@@ -80,11 +80,11 @@ class Stages:
             onnx_file.save(onnx_file.load(self._fixed_file), self._file, self._fixed_file)
         else:
             float16.write(original, self._file, [self._input])
-        self._check(quiet_session(self._file), is_float16=True)
+        self._check(user_model_session(self._file), is_float16=True)
         return self._file
 
     def compiles(self) -> None:
-        quiet_session(self._file, self._target)
+        user_model_session(self._file, self._target)
 
     def assembles(self) -> None:
         artefact = self._artefacts / f"{self._target}.onnx"
@@ -95,21 +95,23 @@ class Stages:
         else:
             level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
             options = rewrite.options_that_save(self._file, artefact, level)
-        quiet_session(self._file, self._target, options=options)
+        user_model_session(self._file, self._target, options=options)
         if self._target == "qnn" and not any(self._artefacts.glob("*.bin")):
             raise Failure("failed", "the provider wrote no context binary")
-        session = quiet_session(artefact, self._target)
-        if is_real(self._target):
+        session = user_model_session(artefact, self._target)
+        if is_real_device(self._target):
             self._check(session, is_float16=True)
 
     def _check(self, session: Any, is_float16: bool) -> None:
         """Raise a mismatch unless the session gives the reference's outputs."""
         reference = self._model.reference
-        values = session.run(None, taken(session, self._input))
+        values = session.run(None, inputs_taken_by(session, self._input))
         named = zip(reference.names, values, strict=True)
         got = snapshot({(name, 0): value for name, value in named})
         if self._model.precision:  # As in ``run``, the user's tolerance can only loosen this.
-            limit, is_lossy = output_check.strictest(self._model.precision, self._float16_tolerance)
+            limit, is_lossy = output_check.exact_engine_tolerance(
+                self._model.precision, self._float16_tolerance
+            )
         elif is_float16:
             limit, is_lossy = self._float16_tolerance, True
         else:

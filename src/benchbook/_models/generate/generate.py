@@ -132,7 +132,7 @@ def _token_count(new_tokens: int, longest_prompt: int) -> int:
 
 
 def _usual_engines() -> list[str]:
-    usual = {name: decoding for name, decoding in DECODINGS.items() if decoding.usual}
+    usual = {name: decoding for name, decoding in DECODINGS.items() if decoding.is_default}
     return [name for name, decoding in usual.items() if decoding.on_cpu or gpus()]
 
 
@@ -160,7 +160,7 @@ def _decoder_records(
     records = {}
     for name, scored in scenario.scores.items():
         decoding = DECODINGS[name]
-        cache_bytes = [values * decoding.cache_width for values in plan.cached]
+        cache_bytes = [values * decoding.bytes_per_cached_value for values in plan.cached]
         records[name] = DecoderRecord(
             lossy=name not in scenario.exact,
             quality=scored.quality,

@@ -78,7 +78,7 @@ def _bytes_needed(plan: Plan, decodings: Collection[Decoding]) -> float:
     for decoding in decodings:
         for_timing += _WORKER_BYTES
         if decoding.on_cpu:
-            for_timing += plan.parameters * decoding.weight_width + cache_bytes
+            for_timing += plan.parameters * decoding.bytes_per_weight + cache_bytes
 
     # The reference holds the weights in float32, and the builder of ONNX files holds them twice.
     builds_onnx = any(decoding.format != "pytorch" for decoding in decodings)

@@ -29,11 +29,11 @@ class ReferenceModel:
             self._folder = self._checkpoint.fetch_settings()
             self._config = causal.read_config(self._folder)
             causal.require_decoder(self._config, source.given)
-            self._weightless = causal.outline(self._config)
+            self._weightless = causal.without_weights(self._config)
 
     def plan(self, text: str, title: str, prompts: Sequence[int], new_tokens: int) -> Plan:
         """Choose the tokens of the text to score, and those to time after each length of prompt."""
-        context = causal.context(self._config)
+        context = causal.context_length(self._config)
         rescaling_length = causal.rescaling_length(self._config)
         for prompt in sorted(prompts, reverse=True):
             self._require_room(prompt, new_tokens, context, rescaling_length)

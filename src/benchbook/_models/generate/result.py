@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from benchbook._core import stats
 from benchbook._core.machine import Machine
-from benchbook._core.records import ComparisonRecord, Row, joined
+from benchbook._core.records import ComparisonRecord, Row, with_own_columns
 from benchbook._models.generate import advice, continuations
 from benchbook._models.generate.record import DecoderRecord, GenerationRecord, phases
 from benchbook._report import units
-from benchbook._report.result import _Extensible
+from benchbook._report.result import _ResultWithOwnColumns
 from benchbook._report.results import Comparison
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class _Phases(NamedTuple):
     decoding: ComparisonRecord
 
 
-class Generation(_Extensible):
+class Generation(_ResultWithOwnColumns):
     """What :func:`generate` returns. Its table has a row for each engine and length of prompt."""
 
     _record: GenerationRecord
@@ -134,7 +134,7 @@ class Generation(_Extensible):
         for prompt_number, (prefill, decoding) in enumerate(self._phases):
             for prefill_row, decoding_row in zip(prefill.rows(), decoding.rows(), strict=True):
                 rows.append(self._row(prompt_number, prefill_row, decoding_row))
-        return joined(rows, self._record.columns)
+        return with_own_columns(rows, self._record.columns)
 
     def _row(self, prompt_number: int, prefill: Row, decoding: Row) -> Row:
         """One engine's row for one prompt, from its rows in that prompt's two phases."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from benchbook._core import sheets
 from benchbook._core.errors import BadInput
 from benchbook._models.inputs.arrays import holds_arrays
-from benchbook._models.inputs.samples import TABLES, read_samples
+from benchbook._models.inputs.samples import TABLE_SUFFIXES, read_samples
 
 _DEFAULT_TEXT = Path(__file__).with_name("prose.txt")
 # Far more than the scored tokens take, and little enough to tokenize at once.
@@ -25,7 +25,7 @@ def read_text(
     path = _DEFAULT_TEXT if inputs is None else Path(inputs)
     if not path.exists():
         raise BadInput(f"cannot read {path}: there is no such file")
-    is_table = column or sheet or path.suffix.lower() in TABLES
+    is_table = column or sheet or path.suffix.lower() in TABLE_SUFFIXES
     if is_table or path.is_dir() or holds_arrays(path):
         samples = read_samples(inputs, column, encoding, sheet)
         if samples is None or samples.kind != "text":

@@ -8,7 +8,7 @@ from benchbook._core.errors import Failure
 from benchbook._core.log import stage
 from benchbook._models.convert import decoders
 from benchbook._models.convert.cache import ModelFile, fetch_or_write
-from benchbook._models.engines import DECODINGS, FLOAT
+from benchbook._models.engines import DECODINGS, FLOAT_ENGINE
 from benchbook._models.engines.availability import absences
 from benchbook._models.engines.engine import Engine
 from benchbook._models.generate.language_model import LanguageModel
@@ -27,7 +27,7 @@ def unavailable_engines(engines: Mapping[str, Engine], plan: Plan) -> dict[str, 
         if name not in decoding:
             able = ", ".join(DECODINGS)
             reasons[name] = f"it has no loop that decodes with a cache; these do: {able}"
-        elif plan.window and not DECODINGS[name].slides:
+        elif plan.window and not DECODINGS[name].has_sliding_window:
             reason = f"its file has no sliding window, and a text is beyond {plan.window:,} tokens"
             reasons.setdefault(name, reason)
     return reasons
@@ -100,7 +100,7 @@ class _Builder:
     @cached_property
     def _float_fault(self) -> str | None:
         """Why a quantized file's error would not be the cost of quantizing, if it would not."""
-        decoding = DECODINGS[FLOAT]
+        decoding = DECODINGS[FLOAT_ENGINE]
         model = self._model
         try:
             path = self.file(decoding.format).path

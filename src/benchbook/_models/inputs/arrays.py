@@ -98,7 +98,7 @@ def by_row(samples: list[ArraySample], specs: Sequence[InputSpec]) -> list[Array
     return rows
 
 
-def split(
+def split_for_calibration(
     samples: list[ArraySample], specs: Sequence[InputSpec]
 ) -> tuple[list[ArraySample], list[ModelInput]]:
     """Return the samples to check, and the others to calibrate on. A lone batch is cut in two."""

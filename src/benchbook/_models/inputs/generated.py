@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchbook._models.inputs.generated_shapes import Shape, shapes_to_try
-from benchbook._models.signature import LENGTH, InputSpec, ModelInput, Sizes
+from benchbook._models.signature import LENGTH_INPUT_NAME, InputSpec, ModelInput, Sizes
 
 _WORDS = ("the", "model", "runs", "a", "good", "test", "every", "day")
 _SAMPLING_RATE_HZ = 16000
@@ -19,7 +19,7 @@ _SMALL_VOCABULARY = 100
 _MAP_KEYS = 3
 
 
-def guesses(
+def generated_inputs(
     specs: Sequence[InputSpec], sizes: Sizes, usual: Mapping[str, int]
 ) -> Iterator[ModelInput]:
     """Yield inputs to try in turn: each length with varied values, and then with cautious ones."""
@@ -64,9 +64,9 @@ def _tensor(
         values = _integers(spec, shape, cautious, random)
 
     tensor = np.array(values, spec.dtype, order="C")
-    if spec.last is not None:  # The token that ends a text comes once, at the end.
-        tensor[tensor == spec.last] = 0
-        tensor[..., -1:] = spec.last
+    if spec.end_token is not None:  # The token that ends a text comes once, at the end.
+        tensor[tensor == spec.end_token] = 0
+        tensor[..., -1:] = spec.end_token
     return tensor
 
 
@@ -83,18 +83,18 @@ def _integers(
 ) -> np.ndarray:
     assert spec.dtype is not None
     name = spec.name.lower()
-    is_index = bool(spec.rows) or "ids" in name
+    is_index = bool(spec.embedding_rows) or "ids" in name
     if re.fullmatch(r"sr|sampl\w*rate", name):
         return np.full(shape, _SAMPLING_RATE_HZ)
     if re.search("type|segment", name) or (cautious and is_index):
         return np.zeros(shape)
     if "position" in name and len(shape) > 0:
         positions = np.arange(shape[-1])
-        if spec.rows:
-            positions %= spec.rows
+        if spec.embedding_rows:
+            positions %= spec.embedding_rows
         return np.broadcast_to(positions, shape)
-    if spec.rows:
-        return random.integers(0, min(spec.rows, np.iinfo(spec.dtype).max), shape)
+    if spec.embedding_rows:
+        return random.integers(0, min(spec.embedding_rows, np.iinfo(spec.dtype).max), shape)
     if spec.dtype.itemsize == 1 and not cautious:  # Bytes are pixels or quantized values.
         limits = np.iinfo(spec.dtype)
         return random.integers(limits.min, limits.max + 1, shape)
@@ -124,7 +124,7 @@ def _full_lengths(specs: Sequence[InputSpec], model_input: ModelInput) -> ModelI
         if spec.containers:
             continue
         tensor = model_input[spec.name]
-        if LENGTH.search(spec.name) and tensor.dtype.kind in "iuf":
+        if LENGTH_INPUT_NAME.search(spec.name) and tensor.dtype.kind in "iuf":
             length_specs.append(spec)
         elif tensor.ndim > 0:
             data_specs.append(spec)

@@ -11,7 +11,7 @@ _MAX_TIMED = 8
 SampleShapes = dict[str, object]
 
 
-def sizes(shapes: Sequence[SampleShapes]) -> list[int]:
+def value_counts(shapes: Sequence[SampleShapes]) -> list[int]:
     """The number of values in each sample."""
     return [
         sum(math.prod(shape) for shape in sample.values() if isinstance(shape, tuple))
@@ -19,7 +19,9 @@ def sizes(shapes: Sequence[SampleShapes]) -> list[int]:
     ]
 
 
-def mix(shapes: Sequence[SampleShapes], among: Sequence[int] | None = None) -> list[int]:
+def samples_to_time(
+    shapes: Sequence[SampleShapes], among: Sequence[int] | None = None
+) -> list[int]:
     """The numbers of the samples to time, from the smallest to the largest.
 
     That is a typical sample from each eighth by size, or the first if all have the same shapes.
@@ -29,7 +31,7 @@ def mix(shapes: Sequence[SampleShapes], among: Sequence[int] | None = None) -> l
     if all(shapes[number] == shapes[first] for number in numbers):
         return [first]
 
-    size_of = np.array(sizes(shapes))
+    size_of = np.array(value_counts(shapes))
     by_size = sorted(numbers, key=lambda number: size_of[number])
     part_count = min(len(by_size), _MAX_TIMED)
     # Repeating each sample makes the parts equal, however many samples there are.

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchbook._core.errors import BadInput
 from benchbook._models.inputs.fitting import fitted_to
-from benchbook._models.loaders.checkpoint import beside
+from benchbook._models.loaders.checkpoint import checkpoint_beside
 from benchbook._models.loaders.loaded import LoadedModel
 from benchbook._models.loaders.source import Source
 from benchbook._models.signature import ModelInput
@@ -94,7 +94,9 @@ class Processor(ABC):
 
     def _find_settings(self, component: str, file_names: Sequence[str]) -> str:
         """The folder of a component such as the tokenizer, which must hold one of these files."""
-        folder = self._model.settings_folder or beside(self._source.location, "").location
+        folder = (
+            self._model.settings_folder or checkpoint_beside(self._source.location, "").location
+        )
         if not any(Path(folder, name).is_file() for name in file_names):
             raise self._missing_error(component, file_names[0])
         return folder

@@ -16,7 +16,7 @@ from benchbook._models.inputs.text_table import Table
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _DELIMITED_SUFFIXES = (".csv", ".tsv")
 #: The suffixes of the files whose texts lie in columns or fields.
-TABLES = (*_JSON_SUFFIXES, *_DELIMITED_SUFFIXES, ".xlsx")
+TABLE_SUFFIXES = (*_JSON_SUFFIXES, *_DELIMITED_SUFFIXES, ".xlsx")
 
 
 def read_samples(

@@ -132,7 +132,7 @@ class TextProcessor(Processor):
         """Where texts are cut: at a fixed length, or at the tokenizer's or the config's limit."""
         if self._fixed_length is not None:
             return self._fixed_length
-        limit = min(self._tokenizer.model_max_length, self._model.purpose.longest or _NO_LIMIT)
+        limit = min(self._tokenizer.model_max_length, self._model.purpose.max_tokens or _NO_LIMIT)
         return int(limit) if limit < _NO_LIMIT else None
 
     def _padding_settings(self) -> dict[str, Any] | None:

@@ -40,7 +40,7 @@ def require_decoder(config: Any, given: str) -> None:
     )
 
 
-def outline(config: Any) -> Any:
+def without_weights(config: Any) -> Any:
     """The model with no weights, which costs no memory."""
     import torch
     import transformers
@@ -73,7 +73,7 @@ def load(location: str, dtype: str = "float32") -> Any:
     return model
 
 
-def context(config: Any) -> int | None:
+def context_length(config: Any) -> int | None:
     """The most tokens that the model can hold, if it has a limit."""
     text_config = config.get_text_config(decoder=True)
     for name in _CONTEXT_SETTINGS:
@@ -121,7 +121,7 @@ def _tokens_held_by_all_layers(config: Any, tokens: int) -> int:
     return sum(held.get(layer_type, 0) for layer_type in layer_types)
 
 
-def read_for_a_token(model: Any) -> int:
+def bytes_read_per_token(model: Any) -> int:
     """The bytes of the weights, less embedding tables and the experts that are not chosen.
 
     A table that is tied to the output layer is read whole there, and so counts once.

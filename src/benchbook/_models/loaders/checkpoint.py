@@ -246,7 +246,7 @@ class Checkpoint:
         return False
 
 
-def beside(model_file: str, given: str) -> Checkpoint:
+def checkpoint_beside(model_file: str, given: str) -> Checkpoint:
     """The settings that lie beside a model's file. A repository keeps exports one folder below."""
     folder = Path(model_file).parent
     if folder.name == "onnx":

@@ -13,7 +13,7 @@ from benchbook._models.loaders.paddle_files import (
 from benchbook._models.loaders.source import Source, identify
 
 #: A folder that holds this file is not searched for models.
-IGNORE = ".benchbook-ignore"
+IGNORE_FILE = ".benchbook-ignore"
 
 
 def discover(model: str | os.PathLike[str]) -> list[Source]:
@@ -34,7 +34,7 @@ def _folders_to_search(top: str) -> Iterator[tuple[str, list[str]]]:
     visited = set()
     for folder, subfolders, file_names in os.walk(top, followlinks=True):
         real_path = os.path.realpath(folder)
-        if IGNORE in file_names or real_path in visited:
+        if IGNORE_FILE in file_names or real_path in visited:
             subfolders.clear()
             continue
         visited.add(real_path)

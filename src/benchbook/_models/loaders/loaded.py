@@ -23,7 +23,7 @@ class Traits(NamedTuple):
     #: Whether it selects values by a condition, so that rounding can change how many it keeps.
     thresholds: bool = False
     #: If it ranks scores, this runs it with their ties broken at random.
-    untied: RunModel | None = None
+    run_with_random_ties: RunModel | None = None
 
 
 class TextPipeline(Protocol):
@@ -61,7 +61,7 @@ class LoadedModel:
     #: The precision that it already has, if that is less than float32.
     precision: str | None = None
     #: The usual size of each named dimension, for generated inputs.
-    usual: dict[str, int] = field(default_factory=dict)
+    usual_sizes: dict[str, int] = field(default_factory=dict)
     #: The kind of data that it works on, such as ``text``, if it says.
     modality: str | None = None
     notes: list[str] = field(default_factory=list)

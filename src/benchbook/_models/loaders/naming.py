@@ -8,7 +8,7 @@ from benchbook._core.privacy import redacted
 from benchbook._models.loaders.source import Source
 
 #: Names of files that say nothing of the model.
-GENERIC = ("model", "inference")
+GENERIC_FILE_NAMES = ("model", "inference")
 
 
 def short_names(sources: Sequence[Source], suffixes: bool = False) -> dict[Source, str]:
@@ -21,7 +21,7 @@ def short_names(sources: Sequence[Source], suffixes: bool = False) -> dict[Sourc
     for source in sources:
         last_part = parts[source][-1]
         stem = Path(last_part).stem if suffixes else last_part
-        depths[source] = 2 if stem in GENERIC else 1
+        depths[source] = 2 if stem in GENERIC_FILE_NAMES else 1
 
     while True:
         names = {source: "/".join(parts[source][-depth:]) for source, depth in depths.items()}

@@ -10,7 +10,7 @@ from benchbook._core.errors import BadInput
 from benchbook._models.loaders.lfs import refuse_pointer
 from benchbook._models.loaders.onnx_graph import (
     constants,
-    fed,
+    graph_inputs,
     nodes,
 )
 
@@ -45,7 +45,7 @@ def read(path: Path) -> onnx.ModelProto:
 def _has_garbled_names(model: onnx.ModelProto) -> bool:
     """Whether a name that must be read is not UTF-8. Protobuf gives such a text as bytes."""
     names = [node.op_type for node in nodes(model)]
-    for value in [*fed(model.graph), *model.graph.output]:
+    for value in [*graph_inputs(model.graph), *model.graph.output]:
         names.append(value.name)
         names += [dim.dim_param for dim in value.type.tensor_type.shape.dim]
     for tensor in constants(model):

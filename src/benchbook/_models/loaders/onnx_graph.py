@@ -34,7 +34,7 @@ def constants(model: onnx.ModelProto) -> list[TensorProto]:
     return tensors
 
 
-def fed(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+def graph_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """The graph's inputs, without the weights that older files list among them."""
     weights = {tensor.name for tensor in graph.initializer}
     weights |= {tensor.values.name for tensor in graph.sparse_initializer}

@@ -10,12 +10,12 @@ from onnx import TensorProto, helper
 
 from benchbook._core.errors import BadInput
 from benchbook._models.loaders import onnx_file, onnx_graph, onnx_signature
-from benchbook._models.loaders.checkpoint import beside
+from benchbook._models.loaders.checkpoint import checkpoint_beside
 from benchbook._models.loaders.loaded import JITTER, LoadedModel, RunModel, Traits
-from benchbook._models.loaders.purpose import declared, single_pass_note
+from benchbook._models.loaders.purpose import declared_purpose, single_pass_note
 from benchbook._models.loaders.source import Source
 from benchbook._models.signature import ModelInput
-from benchbook._ort.session import quiet_session
+from benchbook._ort.session import user_model_session
 
 # Patterns in the names of operators.
 _RANDOM = "Random|Bernoulli|Multinomial"
@@ -39,7 +39,7 @@ def open_model(source: Source, folder: Path) -> LoadedModel:
         notes.append("Inputs and outputs of types that NumPy lacks pass as float32.")
     session = _start_session(path, source.given)
 
-    checkpoint = beside(source.location, source.given)
+    checkpoint = checkpoint_beside(source.location, source.given)
     notes += single_pass_note(checkpoint.architecture, checkpoint.config)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     return LoadedModel(
@@ -54,14 +54,14 @@ def open_model(source: Source, folder: Path) -> LoadedModel:
         modality=metadata.get("task"),
         notes=notes,
         traits=partial(_traits, _operators(model), path, folder),
-        purpose=declared(checkpoint.architecture, checkpoint.config),
+        purpose=declared_purpose(checkpoint.architecture, checkpoint.config),
         free_axes=_free_axes(session),
     )
 
 
 def _start_session(path: Path, given: str) -> Any:
     try:
-        return quiet_session(path)
+        return user_model_session(path)
     except BadInput as error:
         cause = str(error)
         # These words are the runtime's own.
@@ -105,7 +105,7 @@ def _traits(operators: set[str], path: Path, folder: Path, _model_input: ModelIn
     return Traits(
         random=onnx_graph.any_matches(_RANDOM, operators),
         thresholds=onnx_graph.any_matches(_SELECTING, operators),
-        untied=_with_random_ties(path, folder) if ranks else None,
+        run_with_random_ties=_with_random_ties(path, folder) if ranks else None,
     )
 
 
@@ -122,7 +122,7 @@ def _with_random_ties(path: Path, folder: Path) -> RunModel | None:
     model.graph.node.extend(nodes)
     copy = onnx_file.save(model, folder / "untied.onnx", like=path)
     try:
-        return _runner(quiet_session(copy))
+        return _runner(user_model_session(copy))
     except BadInput:  # Engines are then held to the model's own order.
         return None
 

@@ -34,7 +34,9 @@ _TYPES_IN_NUMPY = {
 def inputs(model: onnx.ModelProto) -> list[InputSpec]:
     """The inputs that a caller gives the model."""
     rows = _table_rows(model)
-    return [_input_spec(value, rows.get(value.name)) for value in onnx_graph.fed(model.graph)]
+    return [
+        _input_spec(value, rows.get(value.name)) for value in onnx_graph.graph_inputs(model.graph)
+    ]
 
 
 def _input_spec(value: onnx.ValueInfoProto, rows: int | None) -> InputSpec:
@@ -65,7 +67,12 @@ def _input_spec(value: onnx.ValueInfoProto, rows: int | None) -> InputSpec:
         dims = tuple(_dimension(dim) for dim in tensor_type.shape.dim)
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor_type.elem_type))
     return InputSpec(
-        value.name, dtype, dims, containers=tuple(containers), optional=optional, rows=rows
+        value.name,
+        dtype,
+        dims,
+        containers=tuple(containers),
+        optional=optional,
+        embedding_rows=rows,
     )
 
 
@@ -95,7 +102,7 @@ def _table_rows(model: onnx.ModelProto) -> dict[str, int]:
 
 def has_types_numpy_lacks(model: onnx.ModelProto) -> bool:
     """Whether an input or an output is of such a type as bfloat16, float8 or int4."""
-    values = [*onnx_graph.fed(model.graph), *model.graph.output]
+    values = [*onnx_graph.graph_inputs(model.graph), *model.graph.output]
     return any(_numpy_lacks_type_of(value) for value in values)
 
 
@@ -107,7 +114,7 @@ def _numpy_lacks_type_of(value: onnx.ValueInfoProto) -> bool:
 def cast_types_numpy_lacks(model: onnx.ModelProto) -> None:
     """Make such inputs and outputs float32, with a Cast between each and the graph."""
     graph = model.graph
-    for value in filter(_numpy_lacks_type_of, onnx_graph.fed(graph)):
+    for value in filter(_numpy_lacks_type_of, onnx_graph.graph_inputs(graph)):
         own_type = value.type.tensor_type.elem_type
         inner_name = _detach_as_float32(model, value)
         graph.node.insert(0, helper.make_node("Cast", [value.name], [inner_name], to=own_type))
@@ -129,7 +136,7 @@ def _detach_as_float32(model: onnx.ModelProto, value: onnx.ValueInfoProto) -> st
 def fix_sizes(model: onnx.ModelProto, model_input: ModelInput) -> None:
     """Give every input the sample's shape, and make the weights constants, as an NPU needs."""
     graph = model.graph
-    true_inputs = onnx_graph.fed(graph)
+    true_inputs = onnx_graph.graph_inputs(graph)
     for value in true_inputs:
         if value.type.HasField("tensor_type") and value.name in model_input:
             shape = value.type.tensor_type.shape

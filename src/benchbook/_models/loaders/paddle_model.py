@@ -145,7 +145,7 @@ def _input_specs(operations: list[Any]) -> list[InputSpec]:
         value = operation.result(0)
         dims = tuple(_dimension(axis, size) for axis, size in enumerate(value.shape))
         dtype = np.dtype(value.dtype.name.lower())
-        specs.append(InputSpec(name, dtype, dims, rows=rows.get(name)))
+        specs.append(InputSpec(name, dtype, dims, embedding_rows=rows.get(name)))
     return specs
 
 

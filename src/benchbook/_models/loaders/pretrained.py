@@ -11,7 +11,7 @@ import transformers
 from benchbook._core.errors import require_extra
 from benchbook._models.loaders.checkpoint import OWN_FUNCTION, Checkpoint
 from benchbook._models.loaders.pretrained_inputs import implied_inputs
-from benchbook._models.loaders.purpose import declared, single_pass_note
+from benchbook._models.loaders.purpose import declared_purpose, single_pass_note
 from benchbook._models.loaders.source import Source
 from benchbook._models.loaders.torch_model import TorchModel
 
@@ -49,7 +49,7 @@ def _transformers_model(folder: str, given: str) -> TorchModel:
             *loading_notes,
             *single_pass_note(class_name, config),
         ],
-        purpose=replace(declared(class_name, config), longest=_max_tokens(module)),
+        purpose=replace(declared_purpose(class_name, config), max_tokens=_max_tokens(module)),
     )
 
 
@@ -69,7 +69,7 @@ def _sentence_model(checkpoint: Checkpoint, folder: str) -> TorchModel:
         usual_sizes=inputs.usual_sizes,
         modality=inputs.modality,
         notes=notes,
-        purpose=replace(model.purpose(), longest=_max_tokens(model.encoder)),
+        purpose=replace(model.purpose(), max_tokens=_max_tokens(model.encoder)),
         pipeline=model,
     )
 

@@ -95,7 +95,7 @@ def _add_text(inputs: ImpliedInputs, config: Any, arguments: list[str]) -> None:
         end_token = None
 
     dims = ("batch", "sequence")
-    ids = InputSpec("input_ids", _INT, dims, rows=vocabulary_size, last=end_token)
+    ids = InputSpec("input_ids", _INT, dims, embedding_rows=vocabulary_size, end_token=end_token)
     inputs.add(ids, sequence=length)
     if "attention_mask" in arguments:
         inputs.add(InputSpec("attention_mask", _INT, dims, optional=True))
@@ -134,4 +134,6 @@ def _add_decoder_text(inputs: ImpliedInputs, module: Any) -> None:
         return
     decoder_config = getattr(module.config, "decoder", module.config)
     rows = getattr(decoder_config, "vocab_size", 2)
-    inputs.add(InputSpec("decoder_input_ids", _INT, ("batch", "decoder_sequence"), rows=rows))
+    inputs.add(
+        InputSpec("decoder_input_ids", _INT, ("batch", "decoder_sequence"), embedding_rows=rows)
+    )

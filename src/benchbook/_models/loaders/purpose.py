@@ -26,15 +26,15 @@ class Purpose:
     #: The name of each class.
     labels: dict[int, str] = field(default_factory=dict)
     #: The most tokens that the model takes.
-    longest: int | None = None
+    max_tokens: int | None = None
 
 
-def declared(architecture: str, config: Mapping[str, Any]) -> Purpose:
+def declared_purpose(architecture: str, config: Mapping[str, Any]) -> Purpose:
     """The purpose of a model of this transformers class, with this config."""
     positions = config.get("max_position_embeddings")
     longest = positions if isinstance(positions, int) and positions > 0 else None
-    unknown = Purpose(longest=longest)
-    classifier = Purpose("labels", outputs=("logits",), class_axis=-1, longest=longest)
+    unknown = Purpose(max_tokens=longest)
+    classifier = Purpose("labels", outputs=("logits",), class_axis=-1, max_tokens=longest)
     labels = _class_names(config)
 
     if "ForQuestionAnswering" in architecture:

@@ -62,7 +62,7 @@ def open_model(source: Source, folder: Path) -> LoadedModel:
         digest=partial(_digest, source, model),
         export=partial(torch_model.export, model),
         precision=_precision(weights),
-        usual=model.usual_sizes,
+        usual_sizes=model.usual_sizes,
         modality=model.modality,
         notes=model.notes,
         traits=partial(torch_traits.traits, run),

@@ -25,7 +25,7 @@ _SETTINGS_SUFFIXES = (".json", ".txt", ".model", ".jinja", ".spm", ".codes")
 _USE_ALONE = "to use the file alone, copy it and its tokenizer to another folder"
 
 
-def with_its_library(
+def with_sentence_transformers(
     encoder: LoadedModel, source: Source, checkpoint: Checkpoint, folder: Path, whole: bool
 ) -> LoadedModel:
     """The ONNX file, with its texts prepared by sentence-transformers.
@@ -48,7 +48,7 @@ def with_its_library(
         whole_model,
         whose="sentence-transformers', with this file as its encoder",
         notes=[*encoder.notes, model.describe()],
-        purpose=replace(model.purpose(), longest=encoder.purpose.longest),
+        purpose=replace(model.purpose(), max_tokens=encoder.purpose.max_tokens),
         pipeline=model,
     )
 

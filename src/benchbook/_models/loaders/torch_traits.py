@@ -27,7 +27,7 @@ def traits(run: RunModel, model_input: ModelInput) -> Traits:
     return Traits(
         random=not torch.equal(random_state, torch.get_rng_state()),
         thresholds=watch.selects,
-        untied=partial(_run_with_random_ties, run) if watch.ranks else None,
+        run_with_random_ties=partial(_run_with_random_ties, run) if watch.ranks else None,
     )
 
 

@@ -11,7 +11,7 @@ from benchbook._core.log import stage
 from benchbook._core.records import joint_digest
 from benchbook._models.convert.cache import ModelFile
 from benchbook._models.inputs import sample_file
-from benchbook._models.loaders.checkpoint import beside
+from benchbook._models.loaders.checkpoint import checkpoint_beside
 from benchbook._models.loaders.loaded import LoadedModel
 from benchbook._models.loaders.source import Source
 from benchbook._models.prepare.input_options import InputOptions
@@ -125,7 +125,7 @@ def _load(source: Source, options: InputOptions, folder: Path) -> LoadedModel:
     kind = options.samples.kind if options.samples else None
     gets_stock_samples = options.for_shipping and not options.path
     may_get_texts = kind == "text" or (gets_stock_samples and find_spec("sentence_transformers"))
-    checkpoint = beside(source.location, source.given)
+    checkpoint = checkpoint_beside(source.location, source.given)
     is_sentence_export = source.format == "onnx" and may_get_texts and checkpoint.sentence_class
     has_image_processor = source.format == "onnx" and kind == "image"
     if not (source.format == "pytorch" or is_sentence_export or has_image_processor):
@@ -136,9 +136,11 @@ def _load(source: Source, options: InputOptions, folder: Path) -> LoadedModel:
     model: LoadedModel = loader.open_model(source, folder)
     if is_sentence_export and any(spec.name == "input_ids" for spec in model.inputs):
         require_extra("sentence_transformers", "onnxscript")
-        from benchbook._models.loaders.sentence_export import with_its_library
+        from benchbook._models.loaders.sentence_export import with_sentence_transformers
 
-        return with_its_library(model, source, checkpoint, folder, whole=options.for_shipping)
+        return with_sentence_transformers(
+            model, source, checkpoint, folder, whole=options.for_shipping
+        )
     return model
 
 

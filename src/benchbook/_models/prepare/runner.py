@@ -12,7 +12,7 @@ from benchbook._measure.check.snapshot import snapshot
 from benchbook._models.inputs.processor import Item, Processor
 from benchbook._models.loaders.loaded import LoadedModel
 from benchbook._models.signature import ModelInput
-from benchbook._ort.providers import one_line
+from benchbook._ort.providers import short_ort_message
 
 #: A copy of each of one call's outputs, by name.
 NamedOutputs = dict[str, Any]
@@ -42,8 +42,8 @@ class ReferenceRunner:
             outputs = call()
         except BadInput:
             raise
-        except Exception as error:  # A user's model may raise anything.
-            raise ModelFails(one_line(error) or type(error).__name__) from None
+        except (Exception, SystemExit) as error:  # A user's model may raise anything.
+            raise ModelFails(short_ort_message(error) or type(error).__name__) from None
         self.quickest_s = min(self.quickest_s, time.perf_counter() - started)
         if any(map(_has_nan, outputs.values())):
             raise ModelFails("an output has NaN, so it cannot be checked")

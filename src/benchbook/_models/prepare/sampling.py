@@ -14,7 +14,7 @@ from benchbook._core.errors import BadInput, require_extra
 from benchbook._measure.check.snapshot import Array, leaves, snapshot
 from benchbook._models.inputs import arrays, sample_file
 from benchbook._models.inputs.arrays import ArraySample
-from benchbook._models.inputs.generated import guesses
+from benchbook._models.inputs.generated import generated_inputs
 from benchbook._models.inputs.image_processor import ImageProcessor, takes_pictures
 from benchbook._models.inputs.processor import Processor, Samples, StringProcessor
 from benchbook._models.inputs.text_processor import STOCK_TEXT, TextProcessor
@@ -99,7 +99,7 @@ class Sampler:
                     processor, self._model, samples, self._folder
                 )
         if self._options.calibrate:
-            given, chosen.calibration = arrays.split(given, self._model.inputs)
+            given, chosen.calibration = arrays.split_for_calibration(given, self._model.inputs)
             chosen.samples = chosen.samples.only(range(0, chosen.samples.count, 2))
 
         chosen.inputs = [sample.inputs for sample in given]
@@ -172,7 +172,7 @@ class Sampler:
         runner = ReferenceRunner(self._model)
         try:
             model_input = arrays.refitted(sample_file.first(shared.file), self._model.inputs)
-            if not self.sizes.hold_in(model_input, self._model.inputs):
+            if not self.sizes.are_met_by(model_input, self._model.inputs):
                 return None
             outputs = runner.run(model_input)
         except (BadInput, ModelFails):
@@ -185,7 +185,9 @@ class Sampler:
         """The first of the generated inputs that the model runs on."""
         runner = ReferenceRunner(self._model)
         failures = []
-        for model_input in guesses(self._model.inputs, self.sizes, self._model.usual):
+        for model_input in generated_inputs(
+            self._model.inputs, self.sizes, self._model.usual_sizes
+        ):
             try:
                 outputs = runner.run(model_input)
             except ModelFails as error:

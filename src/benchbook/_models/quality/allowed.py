@@ -78,7 +78,7 @@ class AllowedDifferences:
     #: True at padded positions and at tied ranks. A mask covers its output's leading axes.
     unchecked: dict[Key, np.ndarray] = field(default_factory=dict)
     #: By name, the axis along which an output lists detections: whatever passed a threshold.
-    finds: dict[str, int] = field(default_factory=dict)
+    detection_axes: dict[str, int] = field(default_factory=dict)
     #: Why an error of 0 would prove nothing, if it would not.
     caveat: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -100,7 +100,7 @@ class AllowedDifferences:
         got = {key: output for key, output in got.items() if key not in self.noise}
         reference = {key: reference[key] for key in got}
         self._zero_unchecked(got, reference)
-        if not self.finds:
+        if not self.detection_axes:
             return Aligned(got, reference, unpaired=0.0)
 
         total = 0
@@ -135,7 +135,11 @@ class AllowedDifferences:
         self, got: Outputs, reference: Outputs, number: int, tolerance: float, reorder: bool
     ) -> _DetectionCount:
         """Leave in both dicts only the sample's detections that both have, in the same order."""
-        axes = {(name, number): axis for name, axis in self.finds.items() if (name, number) in got}
+        axes = {
+            (name, number): axis
+            for name, axis in self.detection_axes.items()
+            if (name, number) in got
+        }
         got_arrays = _detections_first(got, axes)
         expected_arrays = _detections_first(reference, axes)
         if not got_arrays or not expected_arrays or not can_pair(got_arrays, expected_arrays):

@@ -38,7 +38,7 @@ class _Error(NamedTuple):
     description: str
 
 
-def strictest(coarse: object, tolerance: float | None) -> tuple[float, bool]:
+def exact_engine_tolerance(coarse: object, tolerance: float | None) -> tuple[float, bool]:
     """The tolerance of an exact engine, and whether to check that engine as a lossy one.
 
     ``coarse`` is true for a model that is already below float32. The user's ``tolerance`` can
@@ -71,14 +71,14 @@ def check_outputs(
         )
         raise Failure("mismatch", message, known={"error": unpaired})
 
-    error_of = lossy if is_lossy else exact
+    error_of = lossy_error if is_lossy else exact_error
     error = max(unpaired, error_of(got, reference, tolerance, name_sample=name_sample))
     if allowed.caveat and not error:
         return None
     return error
 
 
-def exact(
+def exact_error(
     got: Outputs, reference: Outputs, tolerance: float = EXACT, *, name_sample: bool = True
 ) -> float:
     """The largest relative error of any value. Integers and strings must be equal."""
@@ -88,11 +88,13 @@ def exact(
         is_all_floats = all(_is_float(leaf) for leaf in leaves(expected))
         own_tolerance = tolerance if is_all_floats else None
         where = _where(key, reference, name_sample)
-        largest = max(largest, check(output, expected, own_tolerance, where, gaps=False))
+        largest = max(largest, check(output, expected, own_tolerance, where, allow_nan_gaps=False))
     return largest
 
 
-def lossy(got: Outputs, reference: Outputs, tolerance: float, *, name_sample: bool = True) -> float:
+def lossy_error(
+    got: Outputs, reference: Outputs, tolerance: float, *, name_sample: bool = True
+) -> float:
     """The worst output's error as a share of its norm or, for labels, the share that changed."""
     errors = [_Error(0.0, "")]
     changed_labels = Counter[str]()
@@ -133,7 +135,7 @@ def check_every_value(
     for key, output in got.items():
         where = _where(key, reference, name_sample=False)
         if not _holds_quantities(reference[key]):
-            check(output, reference[key], None, where, gaps=False)
+            check(output, reference[key], None, where, allow_nan_gaps=False)
             continue
         for values, expected in _comparable_parts(output, reference[key], where):
             typical_size = np.sqrt(np.mean(expected**2)) or 1.0
@@ -147,13 +149,13 @@ def check_every_value(
 def are_same(got: NamedOutputs, expected: NamedOutputs) -> bool:
     """Whether two calls of the reference gave the same outputs, apart from rounding."""
     try:
-        exact(keyed([got]), keyed([expected]), _REPEATED)
+        exact_error(keyed([got]), keyed([expected]), _REPEATED)
     except (Failure, KeyError):
         return False
     return True
 
 
-def outline(values: dict[Any, Any]) -> dict[Any, list[object]]:
+def output_shapes(values: dict[Any, Any]) -> dict[Any, list[object]]:
     """The shapes in some snapshots, and which of them hold floats. Precision does not count."""
     return {key: [_outline_of(leaf) for leaf in leaves(value)] for key, value in values.items()}
 
@@ -168,7 +170,7 @@ def _check_structure(output: Any, expected: Any, where: str) -> None:
     is_all_numbers = all(isinstance(leaf, Array) for leaf in expected_leaves)
     # Strings would fail this check by differing, and a lossy engine may change some.
     if is_all_numbers or len(list(leaves(output))) != len(expected_leaves):
-        check(output, expected, math.inf, where, gaps=False)
+        check(output, expected, math.inf, where, allow_nan_gaps=False)
 
 
 def _count_changes(output: Any, expected: Any) -> tuple[int, int]:

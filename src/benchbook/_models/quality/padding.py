@@ -9,7 +9,7 @@ import numpy as np
 from benchbook._measure.check.snapshot import Array, snapshot
 from benchbook._models.quality.allowed import Key, NamedOutputs
 from benchbook._models.quality.output_check import are_same
-from benchbook._models.signature import LENGTH, ModelInput
+from benchbook._models.signature import LENGTH_INPUT_NAME, ModelInput
 
 #: Runs the reference on an input, and returns snapshots of its outputs.
 Run = Callable[[ModelInput], NamedOutputs]
@@ -75,7 +75,7 @@ def _guesses(model_input: ModelInput) -> Iterator[_Guess]:
     }
     widths = {values.shape[1] for values in arrays.values() if values.ndim > 1}
     for name, values in arrays.items():
-        if LENGTH.search(name) and values.ndim == 1 and values.dtype.kind in "iu":
+        if LENGTH_INPUT_NAME.search(name) and values.ndim == 1 and values.dtype.kind in "iu":
             yield from _guesses_from_lengths(name, values, widths)
         elif _MASK_NAME.search(name) and values.ndim == 2 and values.dtype.kind in "biuf":
             yield from _guesses_from_mask(name, values)

@@ -30,8 +30,8 @@ def probe(
     prober = _Prober(model, inputs, outputs)
     if traits.random or not prober.repeats_itself():
         prober.allow_noise()
-    if traits.untied:
-        prober.allow_ties(traits.untied)
+    if traits.run_with_random_ties:
+        prober.allow_ties(traits.run_with_random_ties)
     prober.allow_padding()
     if traits.thresholds:
         prober.allow_detections()
@@ -142,11 +142,12 @@ class _Prober:
                 continue
             axes = _varying_axes([named[name].values.shape for named in seen])
             if len(axes) == 1:
-                self.allowed.finds[name] = axes[0]
-        if self.allowed.finds:
+                self.allowed.detection_axes[name] = axes[0]
+        if self.allowed.detection_axes:
             self.allowed.notes.append(
-                f"How many entries {_listed(self.allowed.finds)} has depends on a threshold. They "
-                "are paired with the reference's, and the share with no partner counts as an error."
+                f"How many entries {_listed(self.allowed.detection_axes)} has depends on a "
+                "threshold. They are paired with the reference's, and the share with no partner "
+                "counts as an error."
             )
 
     def note_empty_outputs(self) -> None:

@@ -16,7 +16,7 @@ _MEANINGS = {
 
 def fits(kind: str, reference: Reference, name: str) -> bool:
     """Whether the output has the type and the shape that the task needs."""
-    if reference.allowed.noise or reference.allowed.finds:
+    if reference.allowed.noise or reference.allowed.detection_axes:
         return False
     first = reference.outputs[name, 0]
     if not isinstance(first, Array | list):

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from benchbook._core.errors import BadInput
+from benchbook._core.errors import BadInput, require_extra
 from benchbook._models.engines.engine import Engine
-from benchbook._models.engines.plugins import Broken
+from benchbook._models.engines.plugins import BrokenPlugin
 from benchbook._models.loaders.naming import short_names
 from benchbook._models.loaders.source import Source, identify
 from benchbook._models.prepare.input_options import InputOptions, SharedInput
@@ -22,6 +22,8 @@ def named_sources(models: Any) -> dict[str, Source]:
     sources = [identify(model) for model in listed]
     if not sources:
         raise BadInput("there are no models to run")
+    for source in sources:
+        require_extra(*source.needs())
     distinct = {(source.location, source.function): source for source in sources}
     short = short_names(list(distinct.values()), suffixes=True)
     names = [short[distinct[source.location, source.function]] for source in sources]
@@ -40,7 +42,7 @@ def prepare_together(
     workspace: Workspace,
 ) -> dict[str, PreparedModel]:
     """Prepare each model. An input that is generated for one is offered to the rest."""
-    working = [engine for engine in engines if not isinstance(engine, Broken)]
+    working = [engine for engine in engines if not isinstance(engine, BrokenPlugin)]
 
     def prepare_one(source: Source, shared: SharedInput | None) -> PreparedModel:
         formats = [engine.form for engine in working if engine.takes(source.format)]

@@ -85,7 +85,9 @@ def _agreement(
     if scenario.reference_model(variant.model) is not first:
         return None
     numbers = sorted({number for _, number in outputs})
-    same_shapes = output_check.outline(outputs) == output_check.outline(first.reference.outputs)
+    same_shapes = output_check.output_shapes(outputs) == output_check.output_shapes(
+        first.reference.outputs
+    )
     if len(numbers) < MIN_SAMPLES or not same_shapes:
         return None
     task = task_of(first.reference, TaskOptions())

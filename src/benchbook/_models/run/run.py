@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchbook._core import arguments, stats
-from benchbook._core.errors import BadInput, refusing, require_extra
+from benchbook._core.errors import BadInput, refusing
 from benchbook._core.progress import reporting_if_watched
 from benchbook._core.records import ComparisonRecord, PointRecord, SweepRecord
 from benchbook._core.threads import default_threads
@@ -61,8 +61,6 @@ def run(
     after the measurement is such a warning too.
     """
     sources = named_sources(model)
-    for source in sources.values():
-        require_extra(*source.needs())
     options.require_limits(timeout, budget, tolerance, processes)
     named = None
     if engines is not None:

@@ -18,7 +18,7 @@ from benchbook._models.inputs import sample_file
 from benchbook._models.inputs.processor import Item
 from benchbook._models.prepared import PreparedModel
 from benchbook._models.quality.allowed import Outputs
-from benchbook._models.quality.output_check import check_outputs, strictest
+from benchbook._models.quality.output_check import check_outputs, exact_engine_tolerance
 from benchbook._models.quality.reference import Reference
 from benchbook._models.tune.script import has_batch_axis, packages
 from benchbook._models.tune.trials import Trial
@@ -59,7 +59,9 @@ class FolderCheck:
         got = self._as_outputs(answers[:sample_count])
         # A lossy file's agreement was measured on its trial's outputs, so those are what is right.
         right = self.trial.outputs if self.trial.lossy else reference.outputs
-        limit, is_lossy = strictest(self.model.precision or self.trial.lossy, self.tolerance)
+        limit, is_lossy = exact_engine_tolerance(
+            self.model.precision or self.trial.lossy, self.tolerance
+        )
         check_outputs(got, right, limit, is_lossy, reference.allowed)
         if not self.model.preprocessing:
             return

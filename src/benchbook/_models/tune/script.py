@@ -73,7 +73,7 @@ def packages(recipe: Recipe, model: PreparedModel) -> list[str]:
 
 def has_batch_axis(reference: Reference, name: str) -> bool:
     """Whether the output is a batch of one for every sample."""
-    if reference.allowed.finds.get(name) == 0:  # That axis lists detections, however many.
+    if reference.allowed.detection_axes.get(name) == 0:  # That axis lists detections, however many.
         return False
     outputs = (reference.outputs[name, number] for number in range(reference.count))
     return all(map(_is_batch_of_one, outputs))

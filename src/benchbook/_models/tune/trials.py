@@ -20,7 +20,7 @@ from benchbook._models.engines.engine import Engine
 from benchbook._models.engines.sample_workload import workload
 from benchbook._models.inference import Inference
 from benchbook._models.inputs import sample_file
-from benchbook._models.inputs.mix import mix
+from benchbook._models.inputs.mix import samples_to_time
 from benchbook._models.prepared import PreparedModel
 from benchbook._models.quality.allowed import Outputs
 from benchbook._models.quality.tally import Tally
@@ -91,7 +91,7 @@ class TrialRunner:
         self.workspace = workspace
         #: The numbers of the samples that the search may see, and of those that are timed.
         self.search_samples = search_samples
-        self.timed_samples = mix(model.shapes, search_samples)
+        self.timed_samples = samples_to_time(model.shapes, search_samples)
         #: Whether int8 is static, and so calibrated.
         self.calibrates = False
         self._tolerance = tolerance

@@ -14,11 +14,11 @@ from benchbook._core.records import ComparisonRecord
 from benchbook._core.threads import default_threads
 from benchbook._models import options
 from benchbook._models.endings import warn_of, write_page
-from benchbook._models.engines import BUILT_IN, FLOAT, RECIPES
+from benchbook._models.engines import BUILT_IN, FLOAT_ENGINE, RECIPES
 from benchbook._models.engines.availability import absences
 from benchbook._models.engines.engine import Engine
-from benchbook._models.engines.plugins import Broken
-from benchbook._models.inputs.mix import sizes
+from benchbook._models.engines.plugins import BrokenPlugin
+from benchbook._models.inputs.mix import value_counts
 from benchbook._models.inputs.samples import read_samples
 from benchbook._models.loaders.source import Source, identify
 from benchbook._models.prepare.input_options import InputOptions
@@ -136,9 +136,15 @@ def _new_search(
     search_samples = list(range(model.reference.count))
     held_out: list[int] = []
     if not exact_only:
-        search_samples, held_out = halves(sizes(model.shapes), task.queries)
+        search_samples, held_out = halves(value_counts(model.shapes), task.queries)
     runner = TrialRunner(model, search_samples, asked.tolerance, budget, workspace)
-    baseline = Trial(FLOAT, FLOAT, BUILT_IN[FLOAT], workspace.threads, file=model.file("onnx"))
+    baseline = Trial(
+        FLOAT_ENGINE,
+        FLOAT_ENGINE,
+        BUILT_IN[FLOAT_ENGINE],
+        workspace.threads,
+        file=model.file("onnx"),
+    )
     return Search(runner, task, baseline, held_out, float(agree) / 100, exact_only)
 
 
@@ -204,13 +210,13 @@ def _default_engines(search: Search) -> dict[str, Engine]:
 
 def _first_trials(engines: dict[str, Engine], threads: int) -> list[Trial]:
     """A trial for each engine but the float model's. One that cannot run here has failed."""
-    others = {name: engine for name, engine in engines.items() if name != FLOAT}
+    others = {name: engine for name, engine in engines.items() if name != FLOAT_ENGINE}
     with stage("finding the engines that can run here"):
         absent = absences(others)
     trials = []
     for name, engine in others.items():
         trial = Trial(name, name, engine, threads)
-        if isinstance(engine, Broken) and engine.failure:
+        if isinstance(engine, BrokenPlugin) and engine.failure:
             trial.fail(engine.failure)
         elif name in absent:
             trial.fail(Failure("unavailable", absent[name]))
@@ -227,7 +233,7 @@ def _ship(
     """
     ranked = ranking(final, [search.baseline, *search.other_floats], search.finalists)
     chosen = ranked[0]
-    with files.sparing_results(destination.given), destination.staging() as folder:
+    with files.warn_if_not_written(destination.given), destination.staging() as folder:
         chosen, names = writer.write_first_that_passes(ranked, folder)
         record = tuning_record(search, final, chosen, destination.given, names)
         samples = search.runner.model.reference.samples
