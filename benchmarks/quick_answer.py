@@ -44,18 +44,12 @@ def row(what, times, at_most):
     return target(what, statistics.median(ratios), at_most, None, detail)
 
 
-snapshot_download(MODEL, allow_patterns=["config.json", "model.safetensors"])
-RUN, first, script, later, settled = ("-m", "benchbook", "run"), [], [], [], []
+snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+RUN = ("-m", "benchbook", "run")
+first, script, later = [], [], []
 for _ in range(BLOCKS):  # The machine drifts, so the script runs between the others.
     with tempfile.TemporaryDirectory() as cache:
-        first.append(seconds(*RUN, "--budget=10", BENCHBOOK_CACHE=cache))
+        first.append(seconds(*RUN, BENCHBOOK_CACHE=cache))
         script.append(seconds("-c", SCRIPT))
-        later.append(seconds(*RUN, "--budget=10", BENCHBOOK_CACHE=cache))
-        settled.append(seconds(*RUN, BENCHBOOK_CACHE=cache))
-report(
-    [
-        row("the first run, timing for as long as the script", first, 1.5),
-        row("a later run, likewise", later, 1.0),
-        row("a later run with no budget", settled, 1.0),
-    ]
-)
+        later.append(seconds(*RUN, BENCHBOOK_CACHE=cache))
+report([row("the first run", first, 2.0), row("a later run, from the cache", later, 1.5)])

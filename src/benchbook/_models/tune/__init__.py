@@ -1,1 +1,1 @@
-"""``tune``: search for the fastest form of a model that keeps its answers, and ship it."""
+"""``tune``: search for the fastest variant of a model that keeps its answers, and ship it."""
