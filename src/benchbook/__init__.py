@@ -76,7 +76,7 @@ _MODULES = {
     "tune": "_models.tune.tune",
     "under_load": "_measure.under_load",
 }
-__all__ = [*_MODULES, "page"]
+__all__ = sorted([*_MODULES, "page"])
 
 
 def __getattr__(name: str) -> object:

@@ -94,7 +94,7 @@ def test_the_snippets_run(page, tmp_path, monkeypatch):
         torch.compiler.reset()
 
 
-@pytest.mark.usefixtures("readers_folder")
+@pytest.mark.usefixtures("readers_folder", "steps_in_process")
 @pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda p: p.name)
 def test_the_commands_run(page, command):
     for arguments in commands(page):

@@ -51,7 +51,10 @@ class Question:
         return not any(low <= edge <= high for edge in self.edges)
 
     def shows_a_difference(self) -> bool:
-        """Whether the estimate, sure or not, lies beyond all that counts as the same."""
+        """Whether the estimate, sure or not, lies beyond all that counts as the same.
+
+        A gate has a single edge, and so nothing that counts as the same.
+        """
         ends = [*self.edges]
         if self.same_within:
             ends += [1 / (1 + self.same_within), 1 + self.same_within]
@@ -136,7 +139,8 @@ class UntilSettled:
     def _time_until_settled(self, run_rounds: RunRounds, start_s: float) -> bool:
         """Time and look in turn. Return True at the end, or False to ask for new processes."""
         while questions := self.questions():
-            left_s = self._left_s(questions)
+            self._raise_cap_if_due(questions)
+            left_s = self.cap_s - self.clock()
             if left_s <= 0:
                 break
             rounds = questions[0].rounds
@@ -174,8 +178,8 @@ class UntilSettled:
         round_s = self.spent_s / rounds
         return self.may_add_processes and left_s > wanted * (start_s + 2 * round_s)
 
-    def _left_s(self, questions: list[Question]) -> float:
-        """Seconds to the cap, which is tripled once if a difference is likely but unproven."""
+    def _raise_cap_if_due(self, questions: list[Question]) -> None:
+        """At the cap, take a look, and triple it once if a difference is likely but unproven."""
         may_raise = not self._cap_was_raised and self.cap_s < _LONGEST_CAP_S
         has_enough_rounds = questions[0].rounds >= stats.rounds_needed(self.risk / 2)
         if self.clock() >= self.cap_s and may_raise and has_enough_rounds:
@@ -184,7 +188,6 @@ class UntilSettled:
             if any(question.shows_a_difference() for question in unsettled):
                 self.cap_s = min(3 * self.cap_s, _LONGEST_CAP_S)
                 self._cap_was_raised = True
-        return self.cap_s - self.clock()
 
     def _look(self, questions: list[Question], process_spread: float) -> bool:
         """Spend some risk on a look at the verdicts, if one is due, and say if all are settled."""
@@ -201,8 +204,10 @@ class UntilSettled:
     def _worth_s(self, start_s: float, here_s: float) -> float:
         """The seconds in one process past which a new process would tell more than more rounds."""
         worth_s = 0.0
-        if self.may_add_processes and self._next_look_s:
-            # A burst in a short stay can pass for spread, and so make the next stays short too.
+        has_looked = self._next_look_s > 0
+        if self.may_add_processes and has_looked:
+            # Without this floor, a burst of noise in a briefly timed process would pass for spread
+            # between processes, and the next ones would be timed just as briefly.
             worth_s = start_s / 2
         for question in self.questions():
             worth_s = max(worth_s, self._worth_to(question, start_s))
@@ -218,7 +223,9 @@ class UntilSettled:
         round_variance = stats.scatter(steps) ** 2 / 2
         one_second_variance = round_variance * self.spent_s / question.rounds
 
-        # A wide gap needs little precision. A set number of processes needs more from each.
+        # Each process is timed until its standard error is a small part of the question's room.
+        # A set number of processes needs a smaller part. The factors are rules of thumb, whose
+        # effect the simulations in the tests check.
         fineness = 10 if self.may_add_processes else 20 * max(5 - self.processes, 1)
         precision = max(question.room() / fineness, _MIN_PROCESS_SPREAD / 3)
         enough_s = one_second_variance / precision**2

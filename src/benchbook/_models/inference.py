@@ -59,15 +59,15 @@ class Inference:
             timed=timed,
         )
         reference = self.reference_model(model).reference
-        runs_others_code = (
-            model.source.kind == "function" or variant.engine not in BUILT_IN.values()
-        )
+        # A checkpoint's engines spend seconds on imports, and run no code of the user's.
+        is_checkpoint = model.source.kind in ("hub", "folder")
+        builds_concurrently = is_checkpoint and variant.engine in BUILT_IN.values()
         return Candidate(
             variant.name,
             work,
             partial(self.check, variant),
             reference=reference.outputs,
-            builds_concurrently=not runs_others_code,
+            builds_concurrently=builds_concurrently,
             mix=len(timed),
             message=reference.allowed.caveat,
         )

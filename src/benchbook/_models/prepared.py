@@ -33,7 +33,7 @@ class PreparedModel:
     #: The model in its own format and, once that was tried, in ONNX or why it failed.
     files: dict[str, ModelFile | Failure]
     reference: Reference
-    #: A hash of the model's content and of its inputs, if all of the model can be seen.
+    #: A hash of the model's content and of its inputs' values, which ``show`` compares runs by.
     digest: str | None
     parameters: int
     #: The kind of data that it works on, such as ``text``, if it says.
@@ -58,7 +58,7 @@ class PreparedModel:
     sizes_taken: list[str]
     #: The samples that were set aside to calibrate int8.
     calibration_file: str | None = None
-    #: Stands for the model and its inputs' shapes in the cache. None keeps it out.
+    #: A hash of the model and of its inputs' shapes, which keys the cache. None keeps it out.
     fingerprint: str | None = None
 
     # The rest is found only for a model that is to be shipped.

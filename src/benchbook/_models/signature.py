@@ -88,25 +88,28 @@ def outline(model_input: ModelInput) -> dict[str, object]:
     }
 
 
-def describe(model_input: ModelInput) -> str:
-    """An input's shapes and types for people to read: ``input_ids, attention_mask 1×128 int64``."""
+def describe(model_input: ModelInput, is_private: bool = False) -> str:
+    """An input's shapes and types for people to read: ``input_ids, attention_mask 1×128 int64``.
+
+    A scalar is given by its value, unless the input ``is_private``, as a user's sample is.
+    """
     names_by_description: dict[str, list[str]] = {}
     for name, value in model_input.items():
-        names_by_description.setdefault(_describe_value(value), []).append(name)
+        names_by_description.setdefault(_describe_value(value, is_private), []).append(name)
     groups = [
         f"{_list_names(names)} {description}" for description, names in names_by_description.items()
     ]
     return "; ".join(groups) or "none"
 
 
-def _describe_value(value: Any) -> str:
+def _describe_value(value: Any, is_private: bool) -> str:
     if isinstance(value, dict):
         return f"(map of {len(value)})"
     if not isinstance(value, np.ndarray):
         return f"(sequence of {len(value)})"
-    if value.ndim == 0:
+    if value.ndim == 0 and not is_private:
         return f"= {value}"
-    shape = "×".join(map(str, value.shape))
+    shape = "×".join(map(str, value.shape)) or "scalar"
     type_name = "string" if value.dtype.kind == "O" else value.dtype.name
     return f"{shape} {type_name}"
 

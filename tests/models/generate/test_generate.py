@@ -133,10 +133,23 @@ def test_decoding_across_a_rescaling_of_positions_is_refused(language_model):
         reference.plan(TEXT, "text", [21], 4)
 
 
-def test_with_no_budget_it_times_until_the_verdicts_settle(llama):
-    result = bb.generate(
-        llama, "ort,ort-int8", prompt_tokens=8, new_tokens=2, processes=1, timeout=200
-    )
+SLOW_INT8 = """
+import time, onnxruntime
+run = onnxruntime.InferenceSession.run_with_iobinding
+
+def slowly(session, binding):
+    if "int8" in session._model_path:
+        time.sleep(0.002)
+    return run(session, binding)
+
+onnxruntime.InferenceSession.run_with_iobinding = slowly
+"""
+
+
+def test_with_no_budget_it_times_until_the_verdicts_settle(llama, in_workers):
+    in_workers(SLOW_INT8)
+    result = bb.generate(llama, "ort,ort-int8", prompt_tokens=8, new_tokens=2, processes=1)
+    assert result.table["verdict"][1] == "slower"
     assert result.table["rounds"].min() >= 16
     assert "the first 96 tokens of benchbook's own" in " ".join(str(result).split())
 

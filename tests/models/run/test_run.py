@@ -13,7 +13,16 @@ import pytest
 
 import benchbook as bb
 from benchbook._core.records import CandidateRecord, ComparisonRecord
+from benchbook._measure.check.snapshot import snapshot
+from benchbook._models.engines import BUILT_IN
+from benchbook._models.engines.sample_workload import workload
+from benchbook._models.inference import Inference
+from benchbook._models.loaders.source import identify
+from benchbook._models.prepare.input_options import InputOptions
+from benchbook._models.prepare.prepare import prepare
 from benchbook._models.run.gate import doubts, slower
+from benchbook._models.variants import variant_for
+from benchbook._models.workspace import temporary_workspace
 
 QUICK = ("--budget", "0.02", "--processes", "1")
 
@@ -300,15 +309,27 @@ def test_expected_outputs_are_the_reference_and_are_not_broadcast(write_model, r
     )
 
 
+def check_without_timing(path):
+    """Prepare a model and run it on the engine ort. A mismatch is raised."""
+    with temporary_workspace(timeout=60) as workspace:
+        model = prepare(identify(path), InputOptions(), ["onnx"], workspace)
+        work = workload(
+            BUILT_IN["ort"], model.file("onnx").path, model.samples_file, model.reference.names
+        )
+        outputs = snapshot(work.outputs(work()))
+        variant = variant_for("ort", model, BUILT_IN["ort"], workspace)
+        Inference([model]).check(variant, outputs, model.reference.outputs)
+
+
 @pytest.mark.usefixtures("steps_in_process")
-def test_every_real_model_runs_or_gets_its_message(corpus, rows, refusal, tmp_path):
+def test_every_real_model_passes_its_check_or_gets_its_message(corpus, rows, refusal, tmp_path):
     folder = shutil.copytree(corpus / "models", tmp_path / "models")
     before = sorted(folder.rglob("*"))
     for path in folder.rglob("*.onnx"):
         if "needs_extensions" in path.name:
             assert "cannot load it" in refusal(path)
         else:
-            assert rows(path, "--engines", "ort")[0]["status"] == "ok", path
+            check_without_timing(path)
     for data in folder.glob("*/test_data_set_0"):
         rows(data.parent, "--inputs", data, status=int("forest" in data.parent.name))
     assert "--inputs" in refusal(folder / "silero_vad_if.onnx", "--shape", "input=1,1")

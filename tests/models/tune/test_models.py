@@ -110,6 +110,14 @@ def test_the_folder_gives_every_output_and_holds_no_samples_text(write_model, pr
     assert np.allclose(answer["logits"], table[3] @ w[:, :8], atol=1e-4)
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_folder_holds_no_value_of_a_scalar_sample(write_model, tmp_path, count):
+    model = write_model("(float salary) => (float y) { y = Abs(salary) }")
+    np.savez(tmp_path / "x.npz", salary=np.float32([73519, 2, 3])[:count])
+    bb.tune(model, inputs=tmp_path / "x.npz", output=tmp_path / "fast", engines="ort", budget=0.02)
+    assert "73519.0" not in (tmp_path / "fast/result.json").read_text()
+
+
 def test_a_model_with_no_tokenizer_refuses_texts(reranker, refusal, tmp_path):
     (tmp_path / "texts.txt").write_text("a b")
     assert "has no tokenizer" in refusal(tmp_path / "model", "--inputs", tmp_path / "texts.txt")

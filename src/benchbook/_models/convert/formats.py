@@ -35,7 +35,7 @@ class Conversion:
 
 def write(conversion: Conversion, original: Path, target: Path) -> list[str]:
     """In a worker: write the converted model, and return notes on what was done."""
-    # The quantizer would import PyTorch, if only to see whether it is there.
+    # The quantizer would spend seconds importing PyTorch. This makes that import fail at once.
     sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     from benchbook._models.convert import int4, int8, rewrite
 
@@ -48,8 +48,10 @@ def write(conversion: Conversion, original: Path, target: Path) -> list[str]:
         return [int4.write(original, target)]
     if conversion.format == "onnx-fp16":
         return [_write_float16(original, target, conversion.samples_file)]
-    rewrite.write_fixed_sizes(original, target, sample_file.first(conversion.samples_file))
-    return []
+    if conversion.format == "onnx-fixed":
+        rewrite.write_fixed_sizes(original, target, sample_file.first(conversion.samples_file))
+        return []
+    raise NotImplementedError(f"nothing writes the format {conversion.format}")
 
 
 def _write_float16(original: Path, target: Path, samples_file: str) -> str:

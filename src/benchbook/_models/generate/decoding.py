@@ -55,7 +55,7 @@ class TextDecoding:
             logits_file=str(self.model.logits_file),
         )
         calls = sum(1 + len(sequence.steps) for sequence in plan.timed)
-        return Candidate(variant.name, work, builds_concurrently=True, mix=calls)
+        return Candidate(variant.name, work, mix=calls)
 
     def checker(self, candidates: list[Candidate]) -> OutputChecker:
         return _LogitsChecker(candidates, self)

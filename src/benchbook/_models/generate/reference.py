@@ -3,12 +3,13 @@
 import inspect
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from benchbook._core.errors import BadInput
+from benchbook._core.errors import BadInput, as_failure
 from benchbook._models.generate.plan import MAX_SCORED, Plan, TokenSequence
 from benchbook._models.inputs.text_processor import knows_words
 from benchbook._models.loaders import causal
@@ -73,7 +74,8 @@ class ReferenceModel:
                 ids = torch.tensor([sequence.prompt + sequence.steps])
                 positions = len(sequence.steps) + 1  # The prompt's last token, and each step.
                 options = {"logits_to_keep": positions} if can_skip_logits else {}
-                output = model(input_ids=ids, use_cache=False, **options)
+                with _refusing_errors(f"{self._given} fails on {sequence.length:,} tokens"):
+                    output = model(input_ids=ids, use_cache=False, **options)
                 logits = output.logits[0, -positions:]
                 if not logits.isfinite().all():
                     raise BadInput(f"{self._given} gives NaN or infinite logits in float32")
@@ -114,7 +116,9 @@ class ReferenceModel:
         return notes
 
     def _tokenize(self, text: str, title: str) -> list[int]:
-        tokens: list[int] = self._tokenizer(text, verbose=False)["input_ids"]
+        tokenizer = self._tokenizer
+        with _refusing_errors(f"the tokenizer of {self._given} fails on {title}"):
+            tokens: list[int] = tokenizer(text, verbose=False)["input_ids"]
         if len(tokens) < 2:
             raise BadInput(f"{title} is too short to judge quality on; give a paragraph or more")
         vocabulary_size = len(self._weightless.get_input_embeddings().weight)
@@ -140,6 +144,15 @@ class ReferenceModel:
         if not knows_words(tokenizer):
             raise BadInput(lacking)
         return tokenizer
+
+
+@contextmanager
+def _refusing_errors(context: str) -> Iterator[None]:
+    """Raise whatever the model's own library raises within this as ``BadInput``."""
+    try:
+        yield
+    except Exception as error:
+        raise BadInput(f"{context}: {as_failure(error).message}") from None
 
 
 def _timed_sequence(tokens: list[int], prompt: int, new_tokens: int) -> TokenSequence:

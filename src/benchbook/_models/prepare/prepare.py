@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from benchbook._core.errors import Failure, refusing
 from benchbook._core.log import stage
+from benchbook._core.threads import default_threads
 from benchbook._models.convert.cache import fetch_or_write
 from benchbook._models.loaders.source import Source
 from benchbook._models.prepare.input_options import InputOptions
@@ -21,8 +22,10 @@ def prepare(
 
     A model that does not run is refused. An export that fails costs only the engines that need it.
     """
-    with workspace.worker() as worker:
+    # The workspace's thread count is for the engines. The reference may use every CPU.
+    with workspace.worker(default_threads()) as worker:
         with stage(f"preparing {source.given}"), refusing(f"cannot prepare {source.given}"):
+            # The Preparer is made in the worker's process, and ``ask`` calls its methods there.
             worker.keep(Preparer, source, options, workspace.new_folder())
             model: PreparedModel = worker.ask(Preparer.prepared)
             needs_other_files = any(model_format != source.format for model_format in formats)
@@ -35,7 +38,7 @@ def prepare(
 
 def _export(model: PreparedModel, worker: Worker, workspace: Workspace) -> None:
     """Add the ONNX file to the model's files, or else the reason that there is none."""
-    path = workspace.new_folder() / "onnx.onnx"
+    path = workspace.new_folder() / "exported.onnx"
     cache = workspace.cache if model.fingerprint else None
     try:
         with stage("exporting the model to ONNX"):

@@ -66,7 +66,7 @@ class Preparer:
             notes=[*model.notes, *chosen.notes, *reference.allowed.notes],
             samples_file=samples_file,
             shapes=[_shapes_of(model_input) for model_input in chosen.inputs],
-            inputs_text=describe(chosen.inputs[0]),
+            inputs_text=describe(chosen.inputs[0], is_private=bool(self._options.path)),
             inputs_origin=chosen.origin or samples_file,
             generated_note=chosen.generated_note,
             sizes_taken=[*self._sizes.dims, *self._sizes.shapes],
@@ -129,7 +129,7 @@ def _load(source: Source, options: InputOptions, folder: Path) -> LoadedModel:
     is_sentence_export = source.format == "onnx" and may_get_texts and checkpoint.sentence_class
     has_image_processor = source.format == "onnx" and kind == "image"
     if not (source.format == "pytorch" or is_sentence_export or has_image_processor):
-        # The tokenizer would import PyTorch, if only to see whether it is there.
+        # transformers would spend seconds importing PyTorch. This makes that import fail at once.
         sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
 
     loader = importlib.import_module(f"benchbook._models.loaders.{_LOADERS[source.format]}")

@@ -70,8 +70,8 @@ class Sampler:
             chosen = self._read(options.path, options.samples)
             chosen.origin = options.path
             if len(chosen.inputs) == 1:
-                note = f"Errors and times are on your sample: {describe(chosen.inputs[0])}."
-                chosen.notes.append(note)
+                shapes = describe(chosen.inputs[0], is_private=True)
+                chosen.notes.append(f"Errors and times are on your sample: {shapes}.")
             return chosen
         if options.for_shipping and (stock := self._stock_samples()):
             return stock
@@ -80,7 +80,10 @@ class Sampler:
         return self._generate()
 
     def _read(self, location: str, samples: Samples | None) -> SampleSet:
-        """Make inputs of texts or images or, where there are none, read arrays from a file."""
+        """Make inputs of texts or images or, where there are none, read arrays from a file.
+
+        ``location`` is that file or, for texts and images, what an error says that they are from.
+        """
         processor = None
         if samples:
             processor = self._processor(samples.kind)
@@ -93,13 +96,19 @@ class Sampler:
 
         chosen = SampleSet(samples, inputs=[], outputs=[], call_s=0.0)
         if self._options.for_shipping:
-            given = _drop_repeats(given, chosen)
+            distinct = _distinct(given)
+            if len(distinct) < len(given):
+                repeats = len(given) - len(distinct)
+                chosen.notes.append(f"Samples that repeat an earlier one are left out: {repeats}.")
+            given = [given[number] for number in distinct]
+            chosen.samples = samples.only(distinct)
             if processor:
                 chosen.preprocessing, chosen.export_inputs = prepare_preprocessing(
                     processor, self._model, samples, self._folder
                 )
         if self._options.calibrate:
             given, chosen.calibration = arrays.split_for_calibration(given, self._model.inputs)
+            # The split leaves every second sample to be checked, starting with the first.
             chosen.samples = chosen.samples.only(range(0, chosen.samples.count, 2))
 
         chosen.inputs = [sample.inputs for sample in given]
@@ -161,7 +170,7 @@ class Sampler:
             items: list[tuple[str, ...]] = [(value,) for value in values]
             samples = Samples(kind, items, [f"a stock {kind}"] * len(items))
             with suppress(BadInput):
-                chosen = self._read("benchbook", samples)
+                chosen = self._read("benchbook's own samples", samples)
                 note = f"It was checked on stock {kind}s only; --inputs takes real ones."
                 chosen.notes.append(note)
                 return chosen
@@ -226,18 +235,13 @@ def _numbered(count: int) -> Samples:
     return Samples("arrays", [()] * count, places)
 
 
-def _drop_repeats(given: list[ArraySample], chosen: SampleSet) -> list[ArraySample]:
-    """Keep only the first of any equal samples, both in ``given`` and in ``chosen``."""
+def _distinct(given: list[ArraySample]) -> list[int]:
+    """The numbers of the samples that do not repeat an earlier one."""
     first_by_content: dict[bytes, int] = {}
     for number, sample in enumerate(given):
         content = hashlib.sha256(pickle.dumps(sample.inputs)).digest()
         first_by_content.setdefault(content, number)
-    kept = list(first_by_content.values())
-    repeats = len(given) - len(kept)
-    if repeats:
-        chosen.notes.append(f"Samples that repeat an earlier one are left out: {repeats}.")
-    chosen.samples = chosen.samples.only(kept)
-    return [given[number] for number in kept]
+    return list(first_by_content.values())
 
 
 def _read_expected(sample: ArraySample, computed: NamedOutputs) -> NamedOutputs:

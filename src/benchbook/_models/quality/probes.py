@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from benchbook._core.errors import BadInput, as_failure
 from benchbook._measure.check.snapshot import Array, leaves, snapshot
 from benchbook._models.loaders.loaded import LoadedModel
 from benchbook._models.quality.allowed import AllowedDifferences, NamedOutputs, Noise
@@ -171,7 +172,13 @@ class _Prober:
             )
 
     def _run(self, model_input: ModelInput) -> NamedOutputs:
-        return dict(snapshot(self._model.run(model_input)))
+        try:
+            outputs = self._model.run(model_input)
+        except Exception as error:  # A user's model may raise anything.
+            raise BadInput(
+                f"the model fails on a later call: {as_failure(error).message}"
+            ) from None
+        return dict(snapshot(outputs))
 
     def _shuffle_ties(self, run_untied: Run, number: int) -> None:
         """Break one sample's ties at random, and mark the values that move."""

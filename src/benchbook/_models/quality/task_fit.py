@@ -35,8 +35,10 @@ def fits(kind: str, reference: Reference, name: str) -> bool:
     if kind == "embeddings":
         widths = {_vector_width(output) for output in arrays_of(reference, name)}
         return len(widths) == 1 and min(widths) > 1
-    has_one_score_a_row = values.size == len(values)
-    return has_one_score_a_row
+    if kind == "score":
+        has_one_score_a_row = values.size == len(values)
+        return has_one_score_a_row
+    raise NotImplementedError(f"nothing says which outputs fit the task {kind}")
 
 
 def task_advice(reference: Reference) -> str:

@@ -43,7 +43,11 @@ class MeasureBuilder:
             return [Tags(name, self._threshold_for(name)) for name in names]
         if kind == "embeddings":
             return [Neighbours(name, pooling) for name in names for pooling in self._poolings(name)]
+        if kind == "score":
+            return self._order_measures(names)
+        raise NotImplementedError(f"nothing counts the answers of the task {kind}")
 
+    def _order_measures(self, names: list[str]) -> list[Measure]:
         queries = queries_of(self.reference)
         if queries:
             self.remarks.append(

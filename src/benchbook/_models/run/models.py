@@ -49,6 +49,7 @@ def prepare_together(
         return prepare(source, replace(options, shared=shared), formats, workspace)
 
     def prepare_others(leader_name: str, leader: PreparedModel) -> dict[str, PreparedModel]:
+        """All the models, with the ``leader``'s input offered to the others."""
         shared = None
         if leader.generated_note:
             shared = SharedInput(leader.samples_file, leader.generated_note)
@@ -61,14 +62,20 @@ def prepare_together(
     first = prepare_one(sources[first_name], shared=None)
     models = prepare_others(first_name, first)
 
-    # The first model may leave free a size that another fixes. That one's input may suit them all.
-    for name, model in models.items():
-        has_own_input = model.inputs_origin != first.inputs_origin
-        if has_own_input and model.shapes[0].keys() == first.shapes[0].keys():
-            retried = prepare_others(name, model)
-            origins = {other.inputs_origin for other in retried.values()}
-            return retried if len(origins) == 1 else models
-    return models
+    # The first model may leave free a size that another fixes, which then refuses its input. The
+    # input that was generated for that other model may suit them all.
+    refusers = [name for name, model in models.items() if _refused_input_of(first, model)]
+    if not refusers:
+        return models
+    retried = prepare_others(refusers[0], models[refusers[0]])
+    origins = {model.inputs_origin for model in retried.values()}
+    return retried if len(origins) == 1 else models
+
+
+def _refused_input_of(first: PreparedModel, model: PreparedModel) -> bool:
+    """Whether a model got an input of its own, although it takes the same names as the first."""
+    has_same_names = model.shapes[0].keys() == first.shapes[0].keys()
+    return has_same_names and model.inputs_origin != first.inputs_origin
 
 
 def require_sizes_taken(options: InputOptions, models: Iterable[PreparedModel]) -> None:

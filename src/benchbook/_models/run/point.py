@@ -45,6 +45,7 @@ def compare_variants(
     }
 
     def count_agreement(variant: Variant[PreparedModel], outputs: Outputs) -> None:
+        """The scenario calls this with each variant's outputs, which are too large to keep."""
         name = names_without_suffix[variant.name]
         if name not in agreements and (tally := _agreement(scenario, variant, outputs)):
             agreements[name] = tally

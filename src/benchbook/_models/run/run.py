@@ -102,7 +102,7 @@ def run(
                 points.append(_point(record, size, sizes, count, thread_counts))
 
     warn_of(surprise for point in points for surprise in point.surprises())
-    result = Sweep(SweepRecord(points)) if len(points) > 1 else Comparison(record)
+    result = _as_result(points)
     if html is not None:
         from benchbook._models.run.page import run_page  # It loads Matplotlib.
 
@@ -144,8 +144,11 @@ def _for_these_models(
         processes = processes or _GATE_PROCESSES
 
     formats = {source.format for source in sources}
+    # With one engine there is no verdict to settle, so it is timed for these seconds.
     lone_budget = 10.0 if "pytorch" in formats else 5.0
-    start_allowance_s = _ONNX_START_ALLOWANCE_S if formats == {"onnx"} else budget or lone_budget
+    start_allowance_s = budget or lone_budget
+    if formats == {"onnx"}:
+        start_allowance_s = _ONNX_START_ALLOWANCE_S
     return replace(
         timing,
         budget=budget,
@@ -162,6 +165,12 @@ def _default_engines(sources: Iterable[Source], workspace: Workspace) -> dict[st
     """The models' own frameworks, and ONNX Runtime on each device that is here."""
     with refusing("cannot tell which devices are here"):
         return dict(workspace.call(defaults, *{source.format for source in sources}))
+
+
+def _as_result(points: list[PointRecord]) -> Comparison | Sweep:
+    if len(points) > 1:
+        return Sweep(SweepRecord(points))
+    return Comparison(points[0].comparison)
 
 
 def _point(

@@ -49,14 +49,14 @@ class Search:
     #: Those that passed their screening run, and have not been checked on every sample.
     _unchecked: list[Trial] = field(default_factory=list)
 
-    def run(self, engines: Sequence[Trial]) -> None:
-        """Take the steps that the manual lists, up to the final."""
+    def run(self, first_trials: Sequence[Trial]) -> None:
+        """Take the steps under "The search" in docs/tune.md, up to the final."""
         self.runner.check_every_sample(self.baseline)
-        self._score(self.baseline, held_out=True)
+        self._set_agreement(self.baseline, held_out=True)
         self.trials.append(self.baseline)
 
-        compiled = _with_uncompiled_twins(engines)
-        for trial in engines:
+        compiled = _with_uncompiled_twins(first_trials)
+        for trial in first_trials:
             if trial not in compiled:
                 self._try(trial)
         self._check_fastest_first()
@@ -70,7 +70,7 @@ class Search:
             for trial in _on_fewer_threads(self.finalists[0]):
                 self._try(trial)
             self._check_fastest_first()
-        # Or a lossy engine on fewer threads could take the credit for the thread count.
+        # Otherwise a lossy engine on fewer threads could take the credit for the thread count.
         for trial in _on_fewer_threads(self.baseline):
             self._try_float(trial)
 
@@ -113,7 +113,7 @@ class Search:
         except Failure as failure:
             trial.fail(failure)
             return
-        self._score(trial, held_out=True)
+        self._set_agreement(trial, held_out=True)
         self.other_floats.append(trial)
 
     def _screen(self, trial: Trial) -> bool:
@@ -151,7 +151,7 @@ class Search:
             return True
         self.notes.append(
             f"{trial.name} was not tried: {_HOPED_COMPILER_GAIN:g} times the speed of "
-            f"{uncompiled.name} would not win. --engines {trial.name} tries it."
+            f"{uncompiled.name} would not win. --engines {trial.name} alone tries it."
         )
         return False
 
@@ -196,10 +196,10 @@ class Search:
             return _too_few(screened, "the search")
 
         self.runner.check_every_sample(trial)
-        in_search = self._score(trial, held_out=False)
+        in_search = self._set_agreement(trial, held_out=False)
         if self._falls_short(trial, in_search):
             return _too_few(in_search, "the search")
-        held_out = self._score(trial, held_out=True)
+        held_out = self._set_agreement(trial, held_out=True)
         if self._falls_short(trial, held_out):
             return _too_few(held_out, "the held-out samples")
         together = self.tally(trial, search_samples + self.held_out)
@@ -210,7 +210,7 @@ class Search:
     def _falls_short(self, trial: Trial, tally: Tally) -> bool:
         return trial.lossy and tally.share < self.goal - 1e-12
 
-    def _score(self, trial: Trial, held_out: bool) -> Tally:
+    def _set_agreement(self, trial: Trial, held_out: bool) -> Tally:
         """Give a trial its agreement on one half. Without a held-out half, that is the search's."""
         trial.held_out = held_out and bool(self.held_out)
         numbers = self.held_out if trial.held_out else self.runner.search_samples

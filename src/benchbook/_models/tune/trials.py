@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from benchbook._core.errors import Failure
+from benchbook._core.errors import Failure, refusing
 from benchbook._core.log import stage
 from benchbook._core.machine import machine
 from benchbook._core.records import ComparisonRecord, Row, now
@@ -138,7 +138,9 @@ class TrialRunner:
         self._scenario([trial]).check(self._variant(trial), outputs, reference.outputs)
 
     def suits_calibration(self) -> bool:
-        return self.workspace.call(_suits_calibration, self._onnx_path)
+        """Whether static int8 suits the model better than dynamic int8."""
+        with refusing("cannot read the model's operators"):
+            return self.workspace.call(_suits_calibration, self._onnx_path)
 
     def layer_sensitivity(self) -> dict[str, float]:
         """How far the outputs move with each layer alone in int8, the largest first."""
@@ -148,13 +150,17 @@ class TrialRunner:
         return dict(sorted(errors.items(), key=lambda item: -item[1]))
 
     def could_overflow_elsewhere(self, trial: Trial) -> bool:
-        """Whether its int8 weights use all 8 bits, which a CPU without VNNI cannot take."""
+        """Whether a trial has int8 weights that are safe here, but not on a CPU without VNNI.
+
+        Where int8 does not overflow, the weights are given all 8 bits.
+        """
         has_int8 = trial.engine.form == "onnx-int8" or self.model.precision == "int8"
         return has_int8 and not self._int8_overflows_here
 
     @cached_property
     def _int8_overflows_here(self) -> bool:
-        return self.workspace.call(int8_overflows)
+        with refusing("cannot test whether int8 overflows on this CPU"):
+            return self.workspace.call(int8_overflows)
 
     @property
     def _onnx_path(self) -> Path:

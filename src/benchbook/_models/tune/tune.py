@@ -239,4 +239,5 @@ def _ship(
         samples = search.runner.model.reference.samples
         destination.deliver(folder, Tuning(without_samples(record, samples)))
         return record
+    # An error in writing has become a warning, and left the block above.
     return tuning_record(search, final, chosen, destination.given, files=[])
