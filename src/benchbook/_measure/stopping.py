@@ -18,6 +18,10 @@ _FIRST_LOOK_S = 1.0
 _LOOK_GROWTH = 1.5
 # Each look spends this share of the risk that is left. The last spends it all.
 _RISK_PER_LOOK = 0.2
+# In a choice between engines, a look at one process needs little of the risk, since it has many
+# rounds. The first looks at several need much, since a t interval on few processes is wide.
+_CHOICE_RISK_IN_ONE_PROCESS = 0.05
+_CHOICE_RISK_IN_SEVERAL = 0.35
 # The same code runs a little faster in one process than in another. That spread is taken to be at
 # least the first of these. Until a second process has measured it, it may be the second.
 _MIN_PROCESS_SPREAD = 0.007
@@ -36,6 +40,11 @@ class Question:
     edges: tuple[float, ...]
     #: It is also answer enough that the median is surely within this share of 1.
     same_within: float = 0.0
+
+    @property
+    def is_choice(self) -> bool:
+        """Whether it asks only which to choose, so that a small difference needs no verdict."""
+        return self.same_within > stats.BAND
 
     @property
     def rounds(self) -> int:
@@ -144,7 +153,8 @@ class UntilSettled:
             if left_s <= 0:
                 break
             rounds = questions[0].rounds
-            if rounds < max(stats.rounds_needed(self.risk * _RISK_PER_LOOK), self.min_rounds):
+            look_risk = self.risk * self._share_of_risk(questions)
+            if rounds < max(stats.rounds_needed(look_risk), self.min_rounds):
                 self.spent_s += run_rounds(0, 1)
                 continue
 
@@ -154,23 +164,28 @@ class UntilSettled:
                 self.spent_s += run_rounds(left_s, 1)
                 continue
             spread = _UNMEASURED_PROCESS_SPREAD if is_only_process and can_add else 0.0
-            if self._look(questions, spread):
+            if self._look(questions, look_risk, spread):
                 break
-            if can_add and not self._one_process_may_do(questions, start_s):
+            if can_add and not self._first_process_goes_on(questions, start_s):
                 return False
             self.spent_s += run_rounds(min(self.spent_s, left_s), 1)
         return True
 
-    def _one_process_may_do(self, questions: list[Question], start_s: float) -> bool:
-        """Whether more rounds in the first process may settle a choice sooner than new ones would.
+    def _share_of_risk(self, questions: list[Question]) -> float:
+        """How much of the risk that is left the next look may spend."""
+        if not (self.may_add_processes and questions[0].is_choice):
+            return _RISK_PER_LOOK
+        if self.processes_used == 1:
+            return _CHOICE_RISK_IN_ONE_PROCESS
+        return _CHOICE_RISK_IN_SEVERAL
 
-        It is so where every estimate lies further from its edges than the spread could move it.
+    def _first_process_goes_on(self, questions: list[Question], start_s: float) -> bool:
+        """Whether to time a choice's first process further, before paying for another start.
+
+        More rounds may settle a clear difference, and a brief first process would be an outlier.
         """
-        if self.processes_used > 1 or self.spent_s >= start_s:
-            return False
-        is_choice = all(question.same_within > stats.BAND for question in questions)
-        spread = math.log1p(_UNMEASURED_PROCESS_SPREAD)
-        return is_choice and all(question.room() > spread for question in questions)
+        is_brief = self.processes_used == 1 and self.spent_s < start_s / 2
+        return is_brief and questions[0].is_choice
 
     def _can_add_processes(self, left_s: float, start_s: float, rounds: int) -> bool:
         """Whether enough further processes, with two rounds each, fit before the cap."""
@@ -189,12 +204,11 @@ class UntilSettled:
                 self.cap_s = min(3 * self.cap_s, _LONGEST_CAP_S)
                 self._cap_was_raised = True
 
-    def _look(self, questions: list[Question], process_spread: float) -> bool:
-        """Spend some risk on a look at the verdicts, if one is due, and say if all are settled."""
+    def _look(self, questions: list[Question], risk: float, process_spread: float) -> bool:
+        """Spend this risk on a look at the verdicts, if one is due, and say if all are settled."""
         if self.spent_s < self._next_look_s:
             return False
         self._next_look_s = _LOOK_GROWTH * self.spent_s
-        risk = self.risk * _RISK_PER_LOOK
         if all(question.is_settled(risk, process_spread) for question in questions):
             self.risk = risk
             return True
