@@ -176,6 +176,20 @@ def test_at_the_cap_a_row_says_where_the_truth_lies_and_a_file_keeps_it(taking, 
     assert bb.load(tmp_path / "r.json").table.equals(result.table)
 
 
+@pytest.mark.parametrize("speedup", [1 / 1.03, 1.03])
+def test_a_choice_between_slow_starters_ends_once_one_side_is_safe(speedup):
+    machine = {"spread": 0.01, "start_s": 6, "processes": 1, "same_within": 0.05}
+    trials = [simulate(seed, speedup, **machine) for seed in range(40)]
+    assert np.median([trial.processes for trial in trials]) == 3
+    assert all(stats.safe_side(trial.ratio, 0.05) for trial in trials)
+
+
+def test_an_engine_that_is_6_percent_slower_is_seldom_called_a_safe_choice():
+    machine = {"spread": 0.03, "start_s": 6, "processes": 1, "same_within": 0.05}
+    trials = [simulate(seed, 1 / 1.06, **machine) for seed in range(100)]
+    assert sum(stats.safe_side(trial.ratio, 0.05) == "faster" for trial in trials) <= 5
+
+
 def test_a_pair_that_is_surely_within_5_percent_is_the_same_and_a_file_keeps_it(taking, tmp_path):
     candidates = [
         Candidate("a", noisy(taking, 0.01, 0.03, seed=0), check),

@@ -4,6 +4,7 @@ import pytest
 
 import benchbook as bb
 from benchbook._core.records import CandidateRecord, ComparisonRecord, PointRecord, SweepRecord, now
+from benchbook._models.run.advice import pick
 
 
 def tie(same_within, message=None):
@@ -40,3 +41,20 @@ def test_the_stopping_rule_gives_the_band_once_for_all_points(same_within, band)
     for result in (bb.Comparison(record), bb.Sweep(SweepRecord([point, point]))):
         text = " ".join(repr(result).split())
         assert text.count(f'at a cap of 10 s. The verdict "same" means {band}.') == 1
+
+
+@pytest.mark.parametrize(
+    ("times", "message", "advice"),
+    [
+        ((0.9, 1.02), "surely faster or within 5%", "Pick b, "),
+        ((0.98, 1.1), "surely slower or within 5%", "Pick a, the baseline. It is surely faster"),
+        ((0.9, 1.1), "not settled", "Pick a, the baseline. It is not clearly apart from b."),
+    ],
+)
+def test_an_inconclusive_choice_says_which_side_is_safe(times, message, advice):
+    record = tie(0.05)
+    record.candidates[1].samples[0][:] = [[time] for time in times] * 3
+    row = bb.Comparison(record).row(candidate="b")
+    assert row["verdict"] == "inconclusive"
+    assert row["message"].startswith(f"{message}: the truth lies between")
+    assert pick(record).startswith(advice)

@@ -200,7 +200,11 @@ class ComparisonRecord:
         if verdict == "inconclusive" and self.cap_s:
             slowest = _as_change(speedup.low)
             fastest = _as_change(speedup.high)
-            return f"not settled: the truth lies between {slowest} and {fastest}"
+            known = "not settled"
+            side = stats.safe_side(speedup, self.same_within)
+            if side and self.same_within > stats.BAND:
+                known = f"surely {side} or within {self.same_within:.0%}"
+            return f"{known}: the truth lies between {slowest} and {fastest}"
         if verdict == "same" and self.same_within > stats.BAND:
             return f"surely within {self.same_within:.0%}"
         return None

@@ -165,6 +165,19 @@ def verdict(ratio: Interval, same_within: float = BAND) -> str:
     return "inconclusive"
 
 
+def safe_side(ratio: Interval, same_within: float) -> str | None:
+    """What an inconclusive speed-up still rules out: a large loss, or else a large gain.
+
+    It is ``faster`` if the candidate is surely faster or the same, ``slower`` if it is surely
+    slower or the same, and otherwise None.
+    """
+    if ratio.low >= 1 / (1 + same_within):
+        return "faster"
+    if ratio.high <= 1 + same_within:
+        return "slower"
+    return None
+
+
 def percentile(ordered: Sequence[float], percent: int) -> float | None:
     """The nearest-rank percentile of sorted samples, if at least five lie beyond it."""
     rank = math.ceil(len(ordered) * percent / 100)

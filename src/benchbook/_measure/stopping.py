@@ -21,7 +21,10 @@ _RISK_PER_LOOK = 0.2
 # In a choice between engines, a look at one process needs little of the risk, since it has many
 # rounds. The first looks at several need much, since a t interval on few processes is wide.
 _CHOICE_RISK_IN_ONE_PROCESS = 0.05
-_CHOICE_RISK_IN_SEVERAL = 0.35
+_CHOICE_RISK_IN_SEVERAL = 0.5
+# After this long, a choice ends once one side is surely faster or the same. To tell which of those
+# it is can take minutes more, and would not change the choice.
+_CHOICE_PATIENCE_S = 15.0
 # The same code runs a little faster in one process than in another. That spread is taken to be at
 # least the first of these. Until a second process has measured it, it may be the second.
 _MIN_PROCESS_SPREAD = 0.007
@@ -58,6 +61,11 @@ class Question:
         if 1 / (1 + self.same_within) < low and high < 1 + self.same_within:
             return True
         return not any(low <= edge <= high for edge in self.edges)
+
+    def has_safe_choice(self, risk: float) -> bool:
+        """Whether one side is surely not slower than the other by more than counts as the same."""
+        interval = stats.typical(self.ratios, risk)
+        return stats.safe_side(interval, self.same_within) is not None
 
     def shows_a_difference(self) -> bool:
         """Whether the estimate, sure or not, lies beyond all that counts as the same.
@@ -206,14 +214,25 @@ class UntilSettled:
 
     def _look(self, questions: list[Question], risk: float, process_spread: float) -> bool:
         """Spend this risk on a look at the verdicts, if one is due, and say if all are settled."""
-        if self.spent_s < self._next_look_s:
+        takes_safe_choice = self._takes_safe_choice(questions)
+        if self.spent_s < self._next_look_s and not takes_safe_choice:
             return False
         self._next_look_s = _LOOK_GROWTH * self.spent_s
-        if all(question.is_settled(risk, process_spread) for question in questions):
+        unsettled = [
+            question for question in questions if not question.is_settled(risk, process_spread)
+        ]
+        if takes_safe_choice:
+            unsettled = [question for question in unsettled if not question.has_safe_choice(risk)]
+        if not unsettled:
             self.risk = risk
             return True
         self.risk -= risk
         return False
+
+    def _takes_safe_choice(self, questions: list[Question]) -> bool:
+        """Whether a choice has had its time, in enough processes to know their spread."""
+        is_late = self.clock() >= _CHOICE_PATIENCE_S
+        return questions[0].is_choice and is_late and self.processes_used >= MIN_PROCESSES
 
     def _worth_s(self, start_s: float, here_s: float) -> float:
         """The seconds in one process past which a new process would tell more than more rounds."""
@@ -224,6 +243,10 @@ class UntilSettled:
             # between processes, and the next ones would be timed just as briefly.
             worth_s = start_s / 2
         for question in self.questions():
+            # Once a choice is known to be close, it needs the spread between processes and little
+            # precision within each, so that floor is enough.
+            if question.is_choice and self.may_add_processes and has_looked:
+                continue
             worth_s = max(worth_s, self._worth_to(question, start_s))
 
         to_come = max(self.processes - self.processes_used, 0)

@@ -1,5 +1,6 @@
 """The sentences under a result's table, which say how, when and where it was measured."""
 
+from benchbook._core import stats
 from benchbook._core.machine import Machine
 from benchbook._core.records import CandidateRecord, ComparisonRecord
 from benchbook._report import units
@@ -27,8 +28,9 @@ def _stopping_rule(comparisons: list[ComparisonRecord]) -> list[str]:
     if not caps:
         return []
     same_within = max(comparison.same_within for comparison in comparisons)
+    goal = "the choice is made" if same_within > stats.BAND else "the verdicts are settled"
     return [
-        f"Timing stops when the verdicts are settled, or at a cap of {max(caps):g} s.",
+        f"Timing stops when {goal}, or at a cap of {max(caps):g} s.",
         f'The verdict "same" means within {same_within:.0%}.',
     ]
 

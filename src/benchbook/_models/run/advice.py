@@ -34,21 +34,31 @@ class _TimedEngines:
         self._risk = record.risk
         self._rounds = {candidate.name: candidate.rounds() for candidate in record.candidates}
 
-    def verdict(self, row: Row, over: Row) -> str:
+    def speedup(self, row: Row, over: Row) -> stats.Interval:
         rounds = self._rounds[row["candidate"]]
         other_rounds = self._rounds[over["candidate"]]
-        speedup = stats.speedup(other_rounds, rounds, self._risk)
-        return stats.verdict(speedup, self.same_within)
+        return stats.speedup(other_rounds, rounds, self._risk)
+
+    def verdict(self, row: Row, over: Row) -> str:
+        return stats.verdict(self.speedup(row, over), self.same_within)
+
+    def is_only_safe_choice(self, row: Row, over: Row) -> bool:
+        """Whether it is surely faster than the other or close to it, and may be much faster."""
+        if self.same_within == stats.BAND or self.verdict(row, over) != "inconclusive":
+            return False
+        return stats.safe_side(self.speedup(row, over), self.same_within) == "faster"
 
     def best_of(self, rows: list[Row]) -> Row:
         """The row to prefer among the fastest and those that it does not surely beat."""
         fastest = max(rows, key=lambda row: row["speedup"])
         close = [row for row in rows if self.verdict(fastest, over=row) != "faster"]
-        return max(close, key=self._preference)
 
-    def _preference(self, row: Row) -> tuple[bool, bool, float]:
-        """To be exact counts most, then to be the baseline, and then speed."""
-        return not _is_lossy(row), row is self.rows[0], row["speedup"]
+        def preference(row: Row) -> tuple[bool, bool, float]:
+            """To be exact counts most, then to be a baseline that is safe to keep, then speed."""
+            keeps_baseline = row is self.rows[0] and not self.is_only_safe_choice(fastest, row)
+            return not _is_lossy(row), keeps_baseline, row["speedup"]
+
+        return max(close, key=preference)
 
     def describe(self, row: Row) -> str:
         """An engine's name, and its speed against the baseline."""
@@ -63,6 +73,7 @@ def _about_close_engines(engines: _TimedEngines, chosen: Row) -> list[str]:
     """Sentences that name the engines that the chosen one does not surely beat."""
     stopped_when_close = engines.same_within > stats.BAND
     surely_close = []
+    faster_or_close = []
     unclear = []
     for row in engines.rows:
         if row is chosen:
@@ -70,6 +81,8 @@ def _about_close_engines(engines: _TimedEngines, chosen: Row) -> list[str]:
         verdict = engines.verdict(chosen, over=row)
         if verdict == "same" and stopped_when_close:
             surely_close.append(row["candidate"])
+        elif engines.is_only_safe_choice(chosen, over=row):
+            faster_or_close.append(row["candidate"])
         elif verdict != "faster":
             unclear.append(row["candidate"])
 
@@ -77,6 +90,9 @@ def _about_close_engines(engines: _TimedEngines, chosen: Row) -> list[str]:
     if surely_close:
         names = " and ".join(surely_close)
         sentences.append(f"Its speed is surely within {engines.same_within:.0%} of {names}.")
+    if faster_or_close:
+        names = " and ".join(faster_or_close)
+        sentences.append(f"It is surely faster than {names}, or within {engines.same_within:.0%}.")
     if unclear:
         sentences.append(f"It is not clearly apart from {' or '.join(unclear)}.")
     return sentences
