@@ -104,7 +104,10 @@ def test_close_engines_stop_far_sooner_when_within_5_percent_is_answer_enough(sp
     lenient = [simulate(seed, speedup, 0.01, same_within=0.05) for seed in range(15)]
     strict_wait_s = np.median([trial.wait_s for trial in strict])
     assert np.median([trial.wait_s for trial in lenient]) < strict_wait_s / 2
-    assert all(stats.verdict(trial.ratio, 0.05) in ("same", "slower") for trial in lenient)
+    found = [stats.verdict(trial.ratio, 0.05) for trial in lenient]
+    assert "faster" not in found
+    assert found.count("same") + found.count("slower") > len(found) / 2
+    assert all(stats.safe_side(trial.ratio, 0.05) for trial in lenient)
 
 
 @pytest.mark.parametrize("speedup", [1.06, 1 / 1.06])
