@@ -7,9 +7,7 @@ from pathlib import Path
 
 from benchbook._core.errors import BadInput
 from benchbook._models.loaders import checkpoint_files
-from benchbook._models.loaders.paddle_files import (
-    paddle_programs_in,
-)
+from benchbook._models.loaders.paddle_files import paddle_programs_in
 from benchbook._models.loaders.source import Source, identify
 
 #: A folder that holds this file is not searched for models.
