@@ -83,7 +83,7 @@ def top_tokens(path, text):
 
     decoder = OrtDecoder(str(path))
     return lambda: np.array(
-        [decoder.start(text.prompt, text.room).argmax()]
+        [decoder.start(text.prompt, text.length).argmax()]
         + [decoder.step(token).argmax() for token in text.steps]
     )
 
