@@ -88,10 +88,10 @@ def matched_rows(group: TableGroup) -> list[MatchedRow]:
     """Every row that any of the tables has. The rows of one point stay together."""
     rows_by_letter = {letter: rows_by_key(table) for letter, table in group.items()}
     keys_by_point: dict[Point, list[RowKey]] = {}
-    all_keys: list[RowKey] = []
-    for rows in rows_by_letter.values():
-        all_keys += rows.keys()
-    for key in dict.fromkeys(all_keys):
+    keys_of_all_tables: list[RowKey] = []
+    for table_rows in rows_by_letter.values():
+        keys_of_all_tables += table_rows.keys()
+    for key in dict.fromkeys(keys_of_all_tables):
         keys_by_point.setdefault(key.point, []).append(key)
 
     head_columns = [*_parameters(first_table(group)), "candidate"]
