@@ -4,8 +4,9 @@ from benchbook._models.engines import BUILT_IN
 from benchbook._models.loaders.source import identify
 from benchbook._models.prepare.input_options import InputOptions
 from benchbook._models.prepare.prepare import prepare
-from benchbook._models.quality.task import TaskOptions, task_of
+from benchbook._models.quality.task import TaskOptions
 from benchbook._models.tune.folder import FolderWriter
+from benchbook._models.tune.goal import goal_for
 from benchbook._models.tune.trials import Trial, TrialRunner
 from benchbook._models.workspace import temporary_workspace
 
@@ -24,8 +25,8 @@ def ship(tmp_path):
             runner.write(trial)
             if trial.lossy:
                 runner.check_every_sample(trial)
-            task = task_of(prepared.reference, TaskOptions())
-            FolderWriter(runner, task, None).write(trial, tmp_path / "fast")
+            goal = goal_for(prepared.reference, TaskOptions(), agree=None, keep=None)
+            FolderWriter(runner, goal, None).write(trial, tmp_path / "fast")
         return tmp_path / "fast"
 
     return write

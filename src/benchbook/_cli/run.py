@@ -19,6 +19,13 @@ def add_options(parser: ArgumentParser) -> None:
     shared.add_size_options(parser)
     shared.add_sample_options(parser)
     parser.add_argument(
+        "--batch",
+        metavar="N",
+        type=int,
+        action="append",
+        help="run your samples in batches of this size; repeat it to sweep",
+    )
+    parser.add_argument(
         "--calibrate", action="store_true", help="quantize statically, on half of the samples"
     )
     parser.add_argument(

@@ -19,10 +19,27 @@ def add_options(parser: ArgumentParser) -> None:
     )
     shared.add_sample_options(parser)
     parser.add_argument(
+        "--labels",
+        metavar="COLUMN",
+        help="the samples' true labels; for images, a column of metadata.csv, or any word for "
+        "their subfolders' names",
+    )
+    parser.add_argument(
+        "--keep",
+        metavar="PERCENT",
+        type=float,
+        help="with --labels, how much of the float model's score must stay (default 99)",
+    )
+    parser.add_argument(
+        "--throughput",
+        action="store_true",
+        help="aim for the most samples a second, in batches, and not for one sample's latency",
+    )
+    parser.add_argument(
         "--agree",
         metavar="PERCENT",
         type=float,
-        help="how many of the answers must stay (default 99)",
+        help="how many of the answers must stay (default 99, or any share with --labels)",
     )
     parser.add_argument(
         "--task",

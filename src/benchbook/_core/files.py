@@ -12,13 +12,16 @@ import warnings
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NewType, TypeVar
 
 from benchbook._core.errors import STATUSES, BadInput, NotWritten
 from benchbook._core.privacy import redacted, with_texts_changed
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**30
+
+#: In a record, a float that may be below zero. Any other is a size or a time, and may not.
+Signed = NewType("Signed", float)
 
 _T = TypeVar("_T")
 # JSON has no NaN or infinity, so those are written as {"$float": "nan"}.
@@ -160,6 +163,8 @@ def _is_valid_scalar(value: Any, annotation: Any) -> bool:
     """Whether the value fits the annotation. A float must be finite and not negative."""
     if annotation is float:
         return type(value) in (int, float) and 0 <= value < math.inf
+    if annotation is Signed:
+        return type(value) in (int, float) and math.isfinite(value)
     if annotation is int:
         return type(value) is int and abs(value) < 2**63
     return annotation in (str, bool) and type(value) is annotation

@@ -62,6 +62,8 @@ class CandidateRecord:
     counterpart: str | None = None
     #: The samples of a turn are passes over this many different calls.
     mix: int = 1
+    #: The count of a model's inputs in each call. A speed-up is for the same number of them.
+    batch: int = 1
 
     @property
     def round_count(self) -> int:
@@ -80,7 +82,7 @@ class CandidateRecord:
 
     def _has_whole_rounds(self) -> bool:
         """Whether every process has rounds, and every round has whole passes of positive times."""
-        if self.mix < 1 or not all(self.samples):
+        if self.mix < 1 or self.batch < 1 or not all(self.samples):
             return False
         turns = [turn for process in self.samples for turn in process]
         return all(turn and min(turn) > 0 and len(turn) % self.mix == 0 for turn in turns)
@@ -177,7 +179,9 @@ class ComparisonRecord:
             if index == 0:
                 figures.update(speedup=1.0, speedup_low=1.0, speedup_high=1.0, verdict="baseline")
             else:
-                speedup = stats.speedup(rounds[0], rounds[index], self.risk)
+                by_call = stats.speedup(rounds[0], rounds[index], self.risk)
+                more_work = candidate.batch / self.timed[0].batch
+                speedup = stats.Interval(*(ratio * more_work for ratio in by_call))
                 figures |= self._speedup_figures(candidate, speedup)
             all_figures.append(figures)
         return all_figures
@@ -306,6 +310,15 @@ def with_own_columns(rows: list[Row], columns: dict[str, list[Any]]) -> list[Row
     for name, values in columns.items():
         rows = [row | {name: value} for row, value in zip(rows, values, strict=True)]
     return rows
+
+
+def throughput(row: Row, batch: int) -> Row:
+    """The columns of the samples a second, for a row whose every call takes ``batch`` of them."""
+    times = {"": row["median_s"], "_low": row["median_high_s"], "_high": row["median_low_s"]}
+    columns: Row = {"batch": batch}
+    for ending, seconds in times.items():
+        columns[f"samples_per_s{ending}"] = batch / seconds if seconds else None
+    return columns
 
 
 def joint_digest(parts: Iterable[str | None]) -> str | None:

@@ -205,7 +205,7 @@ def quantile(rounds: Rounds, share: float) -> Interval:
     """
     values = np.concatenate(rounds)
     value = float(np.quantile(values, share))
-    t = _t_critical(len(rounds) - 1, RISK)
+    t = t_critical(len(rounds) - 1, RISK)
 
     shares_below = [np.mean(np.less_equal(one_round, value)) for one_round in rounds]
     binomial_error = math.sqrt(share * (1 - share) / len(values))
@@ -236,7 +236,7 @@ def _median_under_drift(logs: np.ndarray) -> Interval:
     without_bursts = np.clip(deviations, -2 * spread, 2 * spread)
     effective_rounds = _effective_sample_size(without_bursts)
     degrees_of_freedom = max(round(effective_rounds), 3)
-    margin = _t_critical(degrees_of_freedom, RISK) * spread / math.sqrt(effective_rounds)
+    margin = t_critical(degrees_of_freedom, RISK) * spread / math.sqrt(effective_rounds)
 
     low = min(median - margin, by_blocks.low)
     high = max(median + margin, by_blocks.high)
@@ -259,7 +259,7 @@ def _effective_sample_size(series: np.ndarray) -> float:
 def _t_interval(groups: Sequence[np.ndarray], risk: float) -> Interval:
     """The trimmed mean of the groups' medians, with Yuen's t interval."""
     mean, spread, kept = trimmed(medians(groups))
-    margin = _t_critical(kept - 1, risk) * spread / math.sqrt(len(groups))
+    margin = t_critical(kept - 1, risk) * spread / math.sqrt(len(groups))
     return Interval(mean, mean - margin, mean + margin)
 
 
@@ -267,7 +267,7 @@ def _standard_error(values: np.ndarray) -> float:
     return float(values.std(ddof=1)) / math.sqrt(len(values))
 
 
-def _t_critical(degrees_of_freedom: int, risk: float) -> float:
+def t_critical(degrees_of_freedom: int, risk: float) -> float:
     """The size that Student's t exceeds, in either direction, with this chance."""
     return float(_scipy_special().stdtrit(degrees_of_freedom, 1 - risk / 2))
 

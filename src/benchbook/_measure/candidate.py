@@ -35,6 +35,8 @@ class Candidate:
     builds_concurrently: bool = False
     #: The count of different calls in one pass over its work.
     mix: int = 1
+    #: The count of a model's samples in each call.
+    batch: int = 1
     #: The status that its study means to show.
     expected: str = "ok"
     #: In a comparison of interpreters, the name of the same work in the first one.
@@ -89,6 +91,7 @@ class Candidate:
             operators=self.operators,
             counterpart=self.counterpart,
             mix=self.mix,
+            batch=self.batch,
         )
 
     def _failed_record(self, failure: Failure) -> CandidateRecord:

@@ -1,4 +1,4 @@
-"""The scenario of ``run``, ``tune`` and the funnel: one call of the model for each sample."""
+"""The scenario of ``run``, ``tune`` and the funnel: one call for each sample or batch."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -46,10 +46,7 @@ class Inference:
 
     def candidate(self, variant: Variant[PreparedModel], path: str) -> Candidate:
         model = variant.model
-        samples_file = model.samples_file
-        if variant.checked is not None:
-            samples_file = sample_file.subset(samples_file, variant.checked)
-        timed = self.timed_samples(model)
+        samples_file, timed = self._calls(variant)
         work = Isolated(
             workload,
             engine=variant.engine,
@@ -69,8 +66,22 @@ class Inference:
             reference=reference.outputs,
             builds_concurrently=builds_concurrently,
             mix=len(timed),
+            batch=variant.batches.size if variant.batches else 1,
             message=reference.allowed.caveat,
         )
+
+    def _calls(self, variant: Variant[PreparedModel]) -> tuple[str, list[int]]:
+        """The file of the inputs that are checked, and the numbers of those that are timed."""
+        batches = variant.batches
+        checked = variant.checked
+        if batches:
+            samples_file, timed = batches.samples_file, batches.timed
+            checked = None if checked is None else batches.holding(checked) + timed
+        else:
+            samples_file, timed = variant.model.samples_file, self.timed_samples(variant.model)
+        if checked is not None:
+            samples_file = sample_file.subset(samples_file, checked)
+        return samples_file, timed
 
     def checker(self, candidates: list[Candidate]) -> OutputChecker:
         return OutputChecker(candidates, self.models[0].reference.outputs, baseline_may_fail=True)
@@ -87,6 +98,8 @@ class Inference:
 
     def check(self, variant: Variant[PreparedModel], got: Outputs, right: Outputs) -> float | None:
         """Return the error of a variant's outputs, or raise a mismatch."""
+        if variant.batches:
+            got = variant.batches.split(got)
         if self.on_outputs:
             self.on_outputs(variant, got)
         tolerance = self.tolerance_of(variant)

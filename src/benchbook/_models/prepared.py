@@ -6,6 +6,7 @@ from typing import Any
 
 from benchbook._core.errors import Failure
 from benchbook._models.convert.cache import ModelFile
+from benchbook._models.inputs.batching import Batching
 from benchbook._models.loaders.source import Source
 from benchbook._models.quality.reference import Reference
 from benchbook._models.signature import ModelInput
@@ -60,11 +61,15 @@ class PreparedModel:
     calibration_file: str | None = None
     #: A hash of the model and of its inputs' shapes, which keys the cache. None keeps it out.
     fingerprint: str | None = None
+    #: How several samples can share a call. It is None if they cannot, or if nobody asked.
+    batching: Batching | None = None
 
     # The rest is found only for a model that is to be shipped.
 
     preprocessing: Preprocessing | None = None
-    #: Inputs of further sizes, which an export must take too.
+    #: The files of its checkpoint that go with it, such as its config.
+    checkpoint_files: list[Path] = field(default_factory=list)
+    #: Inputs of further sizes, which an export must take too. None of them is a batch.
     export_inputs: list[ModelInput] = field(default_factory=list)
     #: Whether the rows of a batch are samples that can run one at a time.
     independent_rows: bool = False

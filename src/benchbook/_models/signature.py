@@ -88,6 +88,11 @@ def outline(model_input: ModelInput) -> dict[str, object]:
     }
 
 
+def largest(inputs: Sequence[ModelInput]) -> ModelInput:
+    """The sample with the most values."""
+    return max(inputs, key=lambda sample: sum(array.size for array in sample.values()))
+
+
 def describe(model_input: ModelInput, is_private: bool = False) -> str:
     """An input's shapes and types for people to read: ``input_ids, attention_mask 1×128 int64``.
 

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from benchbook._core.errors import Failure
 from benchbook._core.log import stage
+from benchbook._models.batches import Batches
 from benchbook._models.convert import formats
 from benchbook._models.convert.cache import ModelFile, fetch_or_write
 from benchbook._models.convert.formats import Conversion
@@ -30,6 +31,8 @@ class Variant(Generic[ModelT]):
     threads: int
     #: The numbers of the samples that it is checked on, if not all.
     checked: Sequence[int] | None = None
+    #: The samples in batches, unless they run one at a time.
+    batches: Batches | None = None
     #: The interpreter to run in, if not this one.
     python: str | None = None
     #: In a comparison of interpreters, the name of the same variant in the first one.
@@ -50,7 +53,7 @@ def variant_for(
 
     notes = list(file.notes)
     checked = None
-    if engine.form == "onnx-int8" and model.calibration_file:
+    if engine.form in formats.CALIBRATED and model.calibration_file:
         notes.append("The check leaves out the samples that calibrate.")
     if engine.form == "onnx-fixed":
         checked = [n for n, shapes in enumerate(model.shapes) if shapes == model.shapes[0]]
@@ -64,8 +67,7 @@ def model_file(model: PreparedModel, conversion: Conversion, workspace: Workspac
     if conversion.format in model.files:
         return model.file(conversion.format)
     original = Path(model.file("onnx").path)
-    label = conversion.format.removeprefix("onnx-")
-    target = workspace.new_folder() / f"{label}.onnx"
+    target = workspace.new_folder() / conversion.file_name
 
     def convert() -> list[str]:
         with workspace.worker() as worker:
@@ -82,5 +84,5 @@ def model_file(model: PreparedModel, conversion: Conversion, workspace: Workspac
     # Fixing a model's sizes is no slower than copying it from the cache.
     is_cacheable = model.fingerprint and conversion.format != "onnx-fixed"
     cache = workspace.cache if is_cacheable else None
-    with stage(f"converting the model to {label}"):
+    with stage(f"converting the model to {target.stem}"):
         return fetch_or_write(cache, (model.fingerprint, conversion.fingerprint()), target, convert)

@@ -76,6 +76,11 @@ def share(value: float, more_digits: int = 0) -> str:
     return f"{number(100 * value, more_digits)}%"
 
 
+def change(value: float, more_digits: int = 0) -> str:
+    """The difference between two scores, with its sign, such as ``+0.0025``."""
+    return f"{value:+z.{4 + more_digits}f}" if value else "0"
+
+
 def write(column: str, value: float, more_digits: int = 0) -> str:
     """A number in the unit that its column's name implies."""
     if is_time(column):
@@ -86,6 +91,8 @@ def write(column: str, value: float, more_digits: int = 0) -> str:
         return share(value, more_digits)
     if column == "agreement":
         return percent(value)
+    if column == "score_change":
+        return change(value, more_digits)
     if column.endswith("speedup"):
         return ratio(value, more_digits)
     return quantity(value, more_digits)

@@ -11,7 +11,15 @@ from benchbook._show.matching import MatchedRow, Point, TableGroup
 
 #: Two runs on one machine can differ by this share, with their intervals apart.
 RUN_TO_RUN_SHARE = 0.05
-_BESIDE_SPEEDUPS = ("median_s", "tokens_per_s", "error", "top_token_share", "agreement")
+_BESIDE_SPEEDUPS = (
+    "median_s",
+    "tokens_per_s",
+    "samples_per_s",
+    "error",
+    "top_token_share",
+    "score",
+    "agreement",
+)
 
 
 def merged_speedups(group: TableGroup, ranked: bool) -> pd.DataFrame:

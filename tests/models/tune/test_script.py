@@ -8,11 +8,13 @@ from dataclasses import replace
 import pytest
 
 from benchbook._models.engines import RECIPES
+from benchbook._models.inputs.batching import Batching
 from benchbook._models.loaders.source import identify
 from benchbook._models.prepare.input_options import InputOptions
 from benchbook._models.prepare.preparer import Preparer
 from benchbook._models.prepared import Preprocessing
-from benchbook._models.tune.script import script
+from benchbook._models.quality.answer import Answer
+from benchbook._models.tune.script import Script
 from benchbook._ort.int8_probe import int8_overflows
 from benchbook._ort.providers import is_real_device
 
@@ -26,7 +28,8 @@ def load(dense, tmp_path):
 
     def run(engine, guards_int8=False, under=()):
         path = tmp_path / "predict.py"
-        path.write_text(script(model, ["y"], RECIPES[engine], str(dense), 1, guards_int8))
+        script = Script(model, ["y"], RECIPES[engine], str(dense), 1, guards_int8=guards_int8)
+        path.write_text(script.text())
         return subprocess.run([*under, sys.executable, "-O", path], capture_output=True).stderr
 
     return run
@@ -65,8 +68,14 @@ def test_every_branch_of_the_template_defines_the_names_that_it_uses(method, den
         preprocessing = Preprocessing(method, dict.fromkeys(names), "", tmp_path, model.reference)
         model = replace(model, preprocessing=preprocessing)
     for engine, recipe in RECIPES.items():
-        text = script(model, ["y"], recipe, "model", 1, recipe.can_guard_int8)
-        (tmp_path / f"{engine}.py").write_text(text)
+        script = Script(model, ["y"], recipe, "model", 1, guards_int8=recipe.can_guard_int8)
+        (tmp_path / f"{engine}.py").write_text(script.text())
+    for kind in ("labels", "tags"):
+        answer = Answer(kind, "y", 64, {}, are_probabilities=False, threshold=0.0)
+        in_batches = replace(
+            script, model=replace(model, batching=Batching()), batch=8, answer=answer
+        )
+        (tmp_path / f"{kind}.py").write_text(in_batches.text())
     lint = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select=F82"]
     done = subprocess.run([*lint, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

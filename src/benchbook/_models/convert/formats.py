@@ -7,6 +7,9 @@ from pathlib import Path
 from benchbook._core.errors import Unavailable
 from benchbook._models.inputs import sample_file
 
+#: The formats that are static if there are samples to calibrate on, and else dynamic.
+CALIBRATED = ("onnx-int8", "openvino-int8")
+
 
 @dataclass(frozen=True)
 class Conversion:
@@ -20,10 +23,16 @@ class Conversion:
     #: The layers that int8 leaves in float.
     float_layers: tuple[str, ...] = ()
 
+    @property
+    def file_name(self) -> str:
+        """OpenVINO's own format is an .xml file, with its weights in a .bin file beside it."""
+        suffix = ".xml" if self.format == "openvino-int8" else ".onnx"
+        return self.format.removeprefix("onnx-") + suffix
+
     def fingerprint(self) -> object:
         """What stands for this conversion in the cache."""
         deciding_file = None
-        if self.format == "onnx-int8":
+        if self.format in CALIBRATED:
             deciding_file = self.calibration_file
         elif self.format == "onnx-fp16":
             deciding_file = self.samples_file
@@ -37,13 +46,15 @@ def write(conversion: Conversion, original: Path, target: Path) -> list[str]:
     """In a worker: write the converted model, and return notes on what was done."""
     # The quantizer would spend seconds importing PyTorch. This makes that import fail at once.
     sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
-    from benchbook._models.convert import int4, int8, rewrite
+    from benchbook._models.convert import int4, int8, openvino_int8, rewrite
 
+    calibration = []
+    if conversion.calibration_file:
+        calibration = list(sample_file.inputs(conversion.calibration_file))
     if conversion.format == "onnx-int8":
-        calibration = []
-        if conversion.calibration_file:
-            calibration = list(sample_file.inputs(conversion.calibration_file))
         return [int8.write(original, target, calibration, conversion.float_layers)]
+    if conversion.format == "openvino-int8":
+        return [openvino_int8.write(original, target, calibration)]
     if conversion.format == "onnx-int4":
         return [int4.write(original, target)]
     if conversion.format == "onnx-fp16":

@@ -36,10 +36,10 @@ def needs_seven_bits() -> bool:
     return int8_overflows()
 
 
-def suits_calibration(model: onnx.ModelProto) -> bool:
-    """Whether static int8 is the better kind for a model, as it is for convolutional ones.
+def is_convolutional(model: onnx.ModelProto) -> bool:
+    """Whether a model has more convolutions than matrix multiplications.
 
-    Dynamic convolutions are slow, and static ranges cost a transformer its answers.
+    Static int8 suits such a model, since dynamic convolutions are slow.
     """
     operators = [node.op_type for node in onnx_graph.nodes(model)]
     return operators.count("Conv") > operators.count("MatMul")
@@ -82,7 +82,7 @@ def write(
         _quantize_static(model, target, calibration, float_layers)
     else:
         method = "dynamic"
-        if suits_calibration(model):
+        if is_convolutional(model):
             method += " (convolutions suit --calibrate better)"
         _quantize_dynamic(model, target, float_layers)
     if needs_seven_bits():
@@ -144,7 +144,6 @@ def _quantize_static(
 def _quantize_dynamic(model: onnx.ModelProto, target: Path, float_layers: Collection[str]) -> None:
     from onnxruntime import quantization
 
-    stacked = _stacked_weights(model)
     extra_options = {
         "EnableSubgraph": True,
         "DefaultTensorType": TensorProto.FLOAT,
@@ -152,8 +151,7 @@ def _quantize_dynamic(model: onnx.ModelProto, target: Path, float_layers: Collec
     }
     common_options = _common_options(model, float_layers)
     quantization.quantize_dynamic(model, target, extra_options=extra_options, **common_options)
-    if stacked:
-        _use_scalar_zero_points(target, stacked)
+    _use_scalar_zero_points(target)
 
 
 def _common_options(model: onnx.ModelProto, float_layers: Collection[str]) -> dict[str, Any]:
@@ -249,12 +247,19 @@ def _shield_float_layers(graph: onnx.GraphProto, float_layers: Collection[str]) 
             graph.node.insert(index, copy)
 
 
-def _use_scalar_zero_points(path: Path, stacked_weights: set[str]) -> None:
-    """Give each stack of matrices one zero point, as its kernel refuses a vector. All are 0."""
+def _use_scalar_zero_points(path: Path) -> None:
+    """Give each weight matrix one zero point in place of a vector of zeros, one for each channel.
+
+    The kernel is faster with one, and refuses a vector for a stack of matrices.
+    """
     model = onnx_file.read(path)
+    nodes = onnx_graph.nodes(model)
+    zero_points = {node.input[3] for node in nodes if node.op_type == "MatMulInteger"}
+    for node in nodes:
+        if node.op_type != "MatMulInteger":  # It may share the weights, and need the vector.
+            zero_points.difference_update(node.input)
     for tensor in onnx_graph.constants(model):
-        weight_name = tensor.name.removesuffix("_zero_point")
-        if weight_name in stacked_weights and tensor.data_type in _BYTE_TYPES:
+        if tensor.name in zero_points and not numpy_helper.to_array(tensor).any():
             tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, dims=[], vals=[0]))
     onnx.save(model, path)
 

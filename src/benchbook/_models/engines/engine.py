@@ -7,7 +7,8 @@ from typing import Any
 from benchbook._core.arguments import require_amount
 from benchbook._core.errors import BadInput
 
-_FORMATS = ("onnx", "onnx-int8", "onnx-int4", "onnx-fp16", "onnx-fixed", "pytorch", "paddle")
+_FROM_ONNX = ("onnx", "onnx-int8", "onnx-int4", "onnx-fp16", "onnx-fixed", "openvino-int8")
+_FORMATS = (*_FROM_ONNX, "pytorch", "paddle")
 
 
 def _always() -> bool:
@@ -40,7 +41,7 @@ class Engine:
 
     def takes(self, own_format: str) -> bool:
         """Whether it can run a model that comes in this format. Any model can become ONNX."""
-        return self.form == own_format or self.form.startswith("onnx")
+        return self.form == own_format or self.form in _FROM_ONNX
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
-"""OpenVINO on the CPU, in float32 and in bfloat16."""
+"""OpenVINO on the CPU, in float32, bfloat16 and int8."""
 
 import re
-import sys
 from collections import defaultdict
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
-from benchbook._core.errors import BadInput, Unavailable
+from benchbook._core.errors import BadInput, Unavailable, missing_extra
+from benchbook._models.convert.openvino_int8 import keep_telemetry_out
 from benchbook._models.engines.engine import Engine
 from benchbook._models.engines.loaded_engine import PROFILED_CALLS, LoadedEngine
 from benchbook._models.engines.recipe import Recipe
@@ -15,9 +16,9 @@ from benchbook._models.quality.output_check import LOSS
 from benchbook._models.signature import ModelInput
 
 
-def load(path: str, threads: int, precision: str = "f32") -> LoadedEngine:
-    """Compile an ONNX file. Only the call of ``infer`` is timed."""
-    settings = _settings(precision) | {"INFERENCE_NUM_THREADS": threads}
+def load(path: str, threads: int, precision: str = "f32", int8: bool = False) -> LoadedEngine:
+    """Compile a model's file. Only the call of ``infer`` is timed."""
+    settings = _settings(precision, int8) | {"INFERENCE_NUM_THREADS": threads}
     model = _compile(path, settings)
     _require_precision(model, precision)
     request = model.create_infer_request()
@@ -36,9 +37,7 @@ def load(path: str, threads: int, precision: str = "f32") -> LoadedEngine:
 
 
 def _import_openvino() -> Any:
-    # Its converter sends telemetry as it is imported, and the runtime does without it.
-    for name in ("openvino.tools.ovc", "openvino_telemetry"):
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    keep_telemetry_out()
     return import_runtime("openvino")
 
 
@@ -47,10 +46,17 @@ def _require_openvino_and_bfloat16() -> None:
     require_bfloat16()
 
 
-def _settings(precision: str) -> dict[str, Any]:
+def _require_openvino_and_nncf() -> None:
+    _import_openvino()
+    if find_spec("nncf") is None:
+        raise Unavailable(missing_extra("nncf"))
+
+
+def _settings(precision: str, int8: bool = False) -> dict[str, Any]:
     return {
         "INFERENCE_PRECISION_HINT": precision,  # Its default is bfloat16, where the CPU has that.
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        # Where only the weights are in int8, this rounds their inputs too, in groups of 32.
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 32 if int8 else 0,
         "KV_CACHE_PRECISION": precision,
         "ENABLE_HYPER_THREADING": True,  # Or it would hold itself to the physical cores.
     }
@@ -123,9 +129,16 @@ ENGINES = {
         tolerance=LOSS["bf16"],
         require=_require_openvino_and_bfloat16,
     ),
+    "openvino-int8": Engine(
+        "openvino-int8",
+        partial(load, int8=True),
+        tolerance=LOSS["int8"],
+        require=_require_openvino_and_nncf,
+    ),
 }
 
 RECIPES = {
     "openvino": Recipe("openvino", packages="openvino", settings=_settings("f32")),
     "openvino-bf16": Recipe("openvino", packages="openvino", settings=_settings("bf16")),
+    "openvino-int8": Recipe("openvino", packages="openvino", settings=_settings("f32", int8=True)),
 }

@@ -8,7 +8,8 @@ from pathlib import Path
 from benchbook._core import sheets
 from benchbook._core.errors import BadInput
 from benchbook._models.inputs.arrays import holds_arrays
-from benchbook._models.inputs.samples import TABLE_SUFFIXES, read_samples
+from benchbook._models.inputs.samples import read_samples
+from benchbook._models.inputs.text_table import TABLE_SUFFIXES
 
 _DEFAULT_TEXT = Path(__file__).with_name("prose.txt")
 # Far more than the scored tokens take, and little enough to tokenize at once.

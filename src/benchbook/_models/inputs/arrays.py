@@ -44,13 +44,18 @@ def holds_arrays(path: Path) -> bool:
         return False
 
 
-def read_arrays(location: str, specs: Sequence[InputSpec]) -> list[ArraySample]:
-    """The samples in an .npz or .npy file, an ONNX test data folder, or a folder of those."""
+def read_arrays(
+    location: str, specs: Sequence[InputSpec], labels: str | None = None
+) -> list[ArraySample]:
+    """The samples in an .npz or .npy file, an ONNX test data folder, or a folder of those.
+
+    An array with the name ``labels`` is passed over.
+    """
     top = Path(location)
     samples = []
     for path in _sample_paths(top):
         try:
-            samples += _read_path(path, specs)
+            samples += _read_path(path, specs, labels)
         except BadInput as error:
             raise BadInput(f"{path}: {error}") from None
         if len(samples) > MAX_SAMPLES:
@@ -58,6 +63,19 @@ def read_arrays(location: str, specs: Sequence[InputSpec]) -> list[ArraySample]:
     if not samples:
         raise BadInput(f"{top} holds no samples: no .npz or .npy file, and no input_0.pb")
     return samples
+
+
+def read_labels(location: str, name: str, count: int) -> list[Any]:
+    """The true label of each of ``count`` samples, from the array of this name in their files."""
+    labels = []
+    for path in _sample_paths(Path(location)):
+        arrays = {} if path.is_dir() else _read_numpy_file(path)
+        if name not in arrays:
+            raise BadInput(f"{path} has no array {name!r} of labels; save one in an .npz file")
+        labels += np.atleast_1d(arrays[name]).tolist()
+    if len(labels) != count:
+        raise BadInput(f"{location} has {count:,} samples, and {len(labels):,} labels in {name!r}")
+    return labels
 
 
 def read_value(path: Path, sequence: bool) -> tuple[str, Any]:
@@ -166,11 +184,12 @@ def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=with_padded_numbers)
 
 
-def _read_path(path: Path, specs: Sequence[InputSpec]) -> list[ArraySample]:
+def _read_path(path: Path, specs: Sequence[InputSpec], labels: str | None) -> list[ArraySample]:
     if path.is_dir():
         arrays = _read_test_data(path, specs)
     else:
         arrays = _read_numpy_file(path)
+    arrays = {name: array for name, array in arrays.items() if name != labels}
     inputs = _unstack(match_names(arrays, specs), specs)
     expected = _in_natural_order(path.glob("output_*.pb"))
     return [ArraySample(fitted_to(model_input, specs), expected) for model_input in inputs]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_MAX_TIMED = 8
+MOST_TIMED = 8
 
 #: One sample's shapes, by input. A sequence or a map has None.
 SampleShapes = dict[str, object]
@@ -20,11 +20,12 @@ def value_counts(shapes: Sequence[SampleShapes]) -> list[int]:
 
 
 def samples_to_time(
-    shapes: Sequence[SampleShapes], among: Sequence[int] | None = None
+    shapes: Sequence[SampleShapes], among: Sequence[int] | None = None, most: int = MOST_TIMED
 ) -> list[int]:
     """The numbers of the samples to time, from the smallest to the largest.
 
-    That is a typical sample from each eighth by size, or the first if all have the same shapes.
+    The samples are cut by size into ``most`` equal parts, and a typical one is taken from each.
+    If all have the same shapes, the first is enough.
     """
     numbers = range(len(shapes)) if among is None else among
     first = numbers[0]
@@ -33,7 +34,7 @@ def samples_to_time(
 
     size_of = np.array(value_counts(shapes))
     by_size = sorted(numbers, key=lambda number: size_of[number])
-    part_count = min(len(by_size), _MAX_TIMED)
+    part_count = min(len(by_size), most)
     # Repeating each sample makes the parts equal, however many samples there are.
     parts = np.split(np.repeat(by_size, part_count), part_count)
 
@@ -54,7 +55,8 @@ def size_range(shapes: Sequence[SampleShapes], timed: Sequence[int]) -> str:
     largest = shapes[timed[-1]]
     varying = [name for name in smallest if smallest[name] != largest.get(name)]
     name = varying[0] if varying else next(iter(smallest))
-    return f"{name} {_shape_text(smallest[name])} to {_shape_text(largest.get(name))}"
+    ends = dict.fromkeys([_shape_text(smallest[name]), _shape_text(largest.get(name))])
+    return f"{name} {' to '.join(ends)}"
 
 
 def describe_mix(shapes: Sequence[SampleShapes], timed: Sequence[int]) -> str:

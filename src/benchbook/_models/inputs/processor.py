@@ -32,6 +32,8 @@ class Samples:
     places: list[str]
     #: How they were read, where a user could have expected otherwise.
     notes: list[str] = field(default_factory=list)
+    #: Each item's true label as its file has it, if the user has named any.
+    labels: list[Any] | None = None
 
     @property
     def count(self) -> int:
@@ -41,7 +43,8 @@ class Samples:
         """The samples with these numbers, without the notes."""
         items = [self.items[number] for number in numbers]
         places = [self.places[number] for number in numbers]
-        return Samples(self.kind, items, places)
+        labels = self.labels and [self.labels[number] for number in numbers]
+        return Samples(self.kind, items, places, labels=labels)
 
 
 class Processor(ABC):
@@ -83,6 +86,10 @@ class Processor(ABC):
 
         The largest comes first. Any files that they need go into ``folder``.
         """
+        return {}
+
+    def pad_values(self, model_input: ModelInput) -> dict[str, int]:
+        """The value that pads each of these inputs in a batch, if they can be padded."""
         return {}
 
     def notes(self, items: Sequence[Item]) -> list[str]:

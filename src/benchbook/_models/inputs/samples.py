@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from benchbook._core import sheets
@@ -9,14 +10,10 @@ from benchbook._core.errors import BadInput
 from benchbook._models.inputs import text_table
 from benchbook._models.inputs.arrays import MAX_SAMPLES, holds_arrays
 from benchbook._models.inputs.image_files import IMAGE_SUFFIXES, find_images
+from benchbook._models.inputs.image_labels import labels_of_images
 from benchbook._models.inputs.processor import Samples
 from benchbook._models.inputs.table_columns import choose_text_columns
 from benchbook._models.inputs.text_table import Table
-
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_DELIMITED_SUFFIXES = (".csv", ".tsv")
-#: The suffixes of the files whose texts lie in columns or fields.
-TABLE_SUFFIXES = (*_JSON_SUFFIXES, *_DELIMITED_SUFFIXES, ".xlsx")
 
 
 def read_samples(
@@ -24,8 +21,12 @@ def read_samples(
     column: str | Sequence[str] | None,
     encoding: str | None = None,
     sheet: str | None = None,
+    labels: str | None = None,
 ) -> Samples | None:
-    """The texts or images that ``inputs`` holds. None for arrays, which a worker reads."""
+    """The texts or images that ``inputs`` holds. None for arrays, which a worker reads.
+
+    ``labels`` names the column of their true labels.
+    """
     columns = [column] if isinstance(column, str) else list(column or ())
     text_options = {"--column": columns, "--encoding": encoding, "--sheet": sheet}
     if inputs is not None and not os.path.exists(inputs):
@@ -36,14 +37,20 @@ def read_samples(
 
     path = Path(inputs)
     if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
-        _refuse_any(text_options)
-        return find_images(path)
+        if labels is None:
+            _refuse_any(text_options)
+            return find_images(path)
+        _refuse_any({"--column": columns, "--sheet": sheet})
+        images = find_images(path)
+        return replace(images, labels=labels_of_images(path, images, labels, encoding))
 
     if len(columns) > 2:
         raise BadInput("--column takes one name, or two for a pair of texts")
     requested = [sheets.name_of(name) for name in columns]
-    table = _read_table(path, requested, encoding, sheet)
-    return _texts_in(path, table, requested)
+    label_column = None if labels is None else sheets.name_of(labels)
+    all_named = [*requested, label_column] if label_column else requested
+    table = text_table.read(path, all_named, encoding, sheet)
+    return _texts_in(path, table, requested, label_column)
 
 
 def _refuse_any(text_options: Mapping[str, object]) -> None:
@@ -52,35 +59,19 @@ def _refuse_any(text_options: Mapping[str, object]) -> None:
         raise BadInput(f"{given[0]} needs --inputs to be a file of texts")
 
 
-def _read_table(
-    path: Path, requested: Sequence[str], encoding: str | None, sheet: str | None
-) -> Table:
-    content = sheets.content_of(path)
-    if sheets.is_workbook(content):
-        return text_table.from_workbook(path, content, sheet, requested)
-
-    sheets.refuse_sheet(path, sheet)
-    text = sheets.decoded(path, content, encoding)
-    suffix = path.suffix.lower()
-    if suffix in _JSON_SUFFIXES:
-        return text_table.from_json(path, text)
-    # Spreadsheets save tab-separated tables as .txt.
-    if suffix in _DELIMITED_SUFFIXES or text_table.is_tab_separated(text):
-        return text_table.from_delimited(path, text, requested)
-    return text_table.from_lines(text)
-
-
-def _texts_in(path: Path, table: Table, requested: Sequence[str]) -> Samples:
+def _texts_in(
+    path: Path, table: Table, requested: Sequence[str], label_column: str | None
+) -> Samples:
     """A sample from each row that has its text, or both texts of a pair."""
     if not table.rows:
         raise BadInput(f"{path} holds no samples")
     if len(table.rows) > MAX_SAMPLES:
         raise BadInput(f"{path} holds more than the limit of {MAX_SAMPLES:,} samples; keep a part")
     columns = table.columns()
-    chosen = choose_text_columns(path, columns, requested)
+    chosen = choose_text_columns(path, columns, requested, label_column)
 
     items = []
-    places = []
+    kept_rows = []
     for row in table.rows:
         cells = [row.cells.get(name) for name in chosen]
         if any(isinstance(cell, dict | list) for cell in cells):
@@ -88,7 +79,7 @@ def _texts_in(path: Path, table: Table, requested: Sequence[str]) -> Samples:
         item = tuple(_as_text(cell) for cell in cells)
         if all(item):
             items.append(item)
-            places.append(row.place)
+            kept_rows.append(row)
     if not items:
         raise BadInput(f"{path} holds no samples")
 
@@ -98,7 +89,9 @@ def _texts_in(path: Path, table: Table, requested: Sequence[str]) -> Samples:
     empty_count = len(table.rows) - len(items)
     if empty_count:
         notes.append(f"Rows of {path.name} with no text are left out: {empty_count}.")
-    return Samples("text", items, places, notes)
+    places = [row.place for row in kept_rows]
+    labels = [row.cells.get(label_column) for row in kept_rows] if label_column else None
+    return Samples("text", items, places, notes, labels)
 
 
 def _describe_choice(chosen: Sequence[str]) -> str:

@@ -29,15 +29,22 @@ _MAX_NAMES_LISTED = 12
 
 
 def choose_text_columns(
-    path: Path, columns: Mapping[str, Sequence[object]], requested: Sequence[str]
+    path: Path,
+    columns: Mapping[str, Sequence[object]],
+    requested: Sequence[str],
+    label_column: str | None = None,
 ) -> list[str]:
     """The ``requested`` columns, else a known pair, else a usual name, else the only prose."""
-    unknown = [name for name in requested if name not in columns]
+    named = [*requested] if label_column is None else [*requested, label_column]
+    unknown = [name for name in named if name not in columns]
     if unknown:
         raise BadInput(f"{path} has no column {unknown[0]!r}; choose from {', '.join(columns)}")
+    if label_column in requested or list(columns) == [label_column]:
+        raise BadInput(f"in {path}, the column {label_column!r} cannot hold both texts and labels")
     if requested:
         return list(requested)
 
+    columns = {name: cells for name, cells in columns.items() if name != label_column}
     with_letters = [name for name, cells in columns.items() if _may_hold_texts(name, cells)]
     with_prose = [name for name in with_letters if _holds_prose(columns[name])] or with_letters
     usual = [name for name in columns if name in TEXT_COLUMNS]

@@ -79,6 +79,13 @@ class TextProcessor(Processor):
             return self._pipeline.answer(item)
         return super().answer(item)
 
+    def pad_values(self, model_input: ModelInput) -> dict[str, int]:
+        shape = model_input["input_ids"].shape
+        if "attention_mask" not in model_input or len(shape) != 2:
+            return {}
+        values = {name: 0 for name, array in model_input.items() if array.shape == shape}
+        return values | {"input_ids": self._tokenizer.pad_token_id or 0}
+
     def notes(self, items: Sequence[Item]) -> list[str]:
         limit = self._max_tokens
         if not limit:

@@ -20,6 +20,10 @@ from benchbook._models.inputs.table_header import (
 )
 from benchbook._models.inputs.table_separator import NO_SEPARATOR, find_separator
 
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_DELIMITED_SUFFIXES = (".csv", ".tsv")
+#: The suffixes of the files whose texts lie in columns or fields.
+TABLE_SUFFIXES = (*_JSON_SUFFIXES, *_DELIMITED_SUFFIXES, ".xlsx")
 # Reading stops here, well past the limit, since titles and headers are no samples.
 _MAX_ROWS_READ = 2 * MAX_SAMPLES
 
@@ -44,6 +48,23 @@ class Table:
             for name, cell in row.cells.items():
                 columns.setdefault(name, []).append(cell)
         return columns
+
+
+def read(path: Path, requested: Sequence[str], encoding: str | None, sheet: str | None) -> Table:
+    """A file of any of these kinds. ``requested`` has the columns that the user has named."""
+    content = sheets.content_of(path)
+    if sheets.is_workbook(content):
+        return from_workbook(path, content, sheet, requested)
+
+    sheets.refuse_sheet(path, sheet)
+    text = sheets.decoded(path, content, encoding)
+    suffix = path.suffix.lower()
+    if suffix in _JSON_SUFFIXES:
+        return from_json(path, text)
+    # Spreadsheets save tab-separated tables as .txt.
+    if suffix in _DELIMITED_SUFFIXES or is_tab_separated(text):
+        return from_delimited(path, text, requested)
+    return from_lines(text)
 
 
 def from_lines(text: str) -> Table:

@@ -17,7 +17,7 @@ from benchbook._models.loaders.loaded import LoadedModel
 from benchbook._models.loaders.source import Source
 from benchbook._models.loaders.torch_function import blaming_user_code, from_function
 from benchbook._models.loaders.torch_model import TorchModel
-from benchbook._models.signature import ModelInput
+from benchbook._models.signature import ModelInput, largest
 
 _HALF_PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
@@ -86,7 +86,7 @@ def _precision(weights: list[torch.Tensor]) -> str | None:
 
 
 def _digest(source: Source, model: TorchModel, inputs: Sequence[ModelInput]) -> str | None:
-    computation = torch_digest.digest(model, torch_model.largest(inputs))
+    computation = torch_digest.digest(model, largest(inputs))
     if computation is None:
         return None
     code_files = []

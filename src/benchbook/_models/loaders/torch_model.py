@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from benchbook._core.errors import BadInput
 from benchbook._models.loaders.loaded import TextPipeline
 from benchbook._models.loaders.purpose import Purpose
-from benchbook._models.signature import InputSpec, ModelInput
+from benchbook._models.signature import InputSpec, ModelInput, largest
 
 
 @dataclass(frozen=True)
@@ -74,25 +74,26 @@ def leaf_name(path: Sequence[Any], root: str) -> str:
     return ".".join(parts)
 
 
-def largest(inputs: Sequence[ModelInput]) -> ModelInput:
-    """The sample with the most values."""
-    return max(inputs, key=lambda sample: sum(array.size for array in sample.values()))
-
-
 def export(model: TorchModel, inputs: Sequence[ModelInput], path: Path) -> None:
     """Write the model as ONNX. Only the sizes that differ among the inputs are left free."""
     example = tensors(largest(inputs))
     module = _FlatModule(model, input_names=list(example)).eval()
+    free_axes = _free_axes(model, example, inputs)
     with _explaining_export_errors():
         program = torch.onnx.export(
             module,
             (list(example.values()),),
             input_names=list(example),
-            dynamic_shapes=_dynamic_shapes(example, inputs),
+            output_names=_output_names(model, inputs[0]),
+            dynamic_shapes=(free_axes,) if any(free_axes) else None,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
+    # Where the model's code fixes a size, the exporter goes on with that of the example.
+    for value, axes in zip(program.model.graph.inputs, free_axes, strict=False):
+        if 0 in axes and value.shape and value.shape.is_static(0):
+            raise BadInput(f"the export failed: the model fixes the first axis of {value.name!r}")
     program.save(path)
 
 
@@ -100,9 +101,14 @@ def save_program(model: TorchModel, inputs: Sequence[ModelInput], path: Path) ->
     """Write the model as a program that PyTorch runs without the model's code."""
     example = tensors(largest(inputs))
     module = _FlatModule(model, input_names=list(example)).eval()
+    free_axes = [
+        dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in _free_axes(model, example, inputs)
+    ]
     with _explaining_export_errors():
         program = torch.export.export(
-            module, (list(example.values()),), dynamic_shapes=_dynamic_shapes(example, inputs)
+            module,
+            (list(example.values()),),
+            dynamic_shapes=(free_axes,) if any(free_axes) else None,
         )
 
     # The file would hold one of the user's samples, and the paths of the code that was traced.
@@ -130,16 +136,31 @@ class _FlatModule(torch.nn.Module):
         return tuple(flatten(output).values())
 
 
-def _dynamic_shapes(example: dict[str, torch.Tensor], inputs: Sequence[ModelInput]) -> Any:
-    """The axes on which any of the inputs differs from the example, for ``_FlatModule``."""
+def _free_axes(
+    model: TorchModel, example: dict[str, torch.Tensor], inputs: Sequence[ModelInput]
+) -> list[dict[int, str]]:
+    """For each input, the names of the axes on which any sample differs from the example."""
+    declared = {spec.name: spec.dims for spec in model.inputs if spec.dims}
     axes_by_input = []
     for name, tensor in example.items():
+        dims = declared.get(name)
+        if dims is None:  # Such as a text's token types, which go with its token ids.
+            alike = [other for other in declared if other in example]
+            alike = [other for other in alike if example[other].shape == tensor.shape]
+            dims = declared[alike[0]] if alike else ()
+        dim_names = {axis: dim for axis, dim in enumerate(dims) if isinstance(dim, str)}
         free_axes = {}
         for axis, size in enumerate(tensor.shape):
             if any(sample[name].shape[axis] != size for sample in inputs):
-                free_axes[axis] = torch.export.Dim.DYNAMIC
+                free_axes[axis] = dim_names.get(axis, f"{name}_axis{axis}".replace(".", "_"))
         axes_by_input.append(free_axes)
-    return (axes_by_input,) if any(axes_by_input) else None
+    return axes_by_input
+
+
+def _output_names(model: TorchModel, model_input: ModelInput) -> list[str]:
+    """The model's own names for its outputs. In ONNX, none may be that of an input."""
+    names = flatten(model.call(model.module, tensors(model_input)))
+    return [f"{name}_output" if name in model_input else name for name in names]
 
 
 @contextmanager

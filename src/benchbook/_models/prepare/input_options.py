@@ -27,7 +27,12 @@ class InputOptions:
     #: The user's file or folder, and the texts or images in it. A worker reads arrays itself.
     path: str | None = None
     samples: Samples | None = None
+    #: The name of the samples' true labels, and the task that the user says they are for.
+    labels: str | None = None
+    task: str | None = None
     #: Set every second sample aside, to calibrate int8.
     calibrate: bool = False
     #: Make the samples distinct single rows, and save their tokenizer or image processor.
     for_shipping: bool = False
+    #: Make the samples single rows, and find out how they can share a batch.
+    for_batches: bool = False

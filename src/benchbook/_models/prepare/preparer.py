@@ -6,19 +6,21 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchbook._core.errors import require_extra
+from benchbook._core.errors import BadInput, require_extra
 from benchbook._core.log import stage
 from benchbook._core.records import joint_digest
 from benchbook._models.convert.cache import ModelFile
 from benchbook._models.inputs import sample_file
-from benchbook._models.loaders.checkpoint import checkpoint_beside
+from benchbook._models.inputs.batching import Batching, with_a_batch
+from benchbook._models.loaders.checkpoint import VOCABULARY_FILES, checkpoint_beside
 from benchbook._models.loaders.loaded import LoadedModel
 from benchbook._models.loaders.source import Source
 from benchbook._models.prepare.input_options import InputOptions
 from benchbook._models.prepare.sampling import Sampler
 from benchbook._models.prepared import PreparedModel
 from benchbook._models.quality.allowed import keyed
-from benchbook._models.quality.probes import has_independent_rows, probe
+from benchbook._models.quality.batch_probes import BatchProber
+from benchbook._models.quality.probes import probe
 from benchbook._models.quality.reference import Reference
 from benchbook._models.signature import ModelInput, describe, outline
 
@@ -39,6 +41,7 @@ class Preparer:
             sampler = Sampler(source, self._model, options, folder)
             self._chosen = sampler.choose()
         self._sizes = sampler.sizes
+        self._batching: Batching | None = None
 
     def prepared(self) -> PreparedModel:
         """Write the samples for other workers, and tell all that is known of the model."""
@@ -50,9 +53,9 @@ class Preparer:
         if chosen.calibration:
             path = self._folder / "calibration"
             calibration_file = sample_file.write(enumerate(chosen.calibration), path)
-        independent_rows = False
-        if self._options.for_shipping:
-            independent_rows = has_independent_rows(model, chosen.inputs, chosen.outputs)
+        prober = BatchProber(model, chosen.inputs, chosen.outputs, reference.allowed)
+        if self._options.for_shipping or self._options.for_batches:
+            self._batching = prober.batching(chosen.pad_values)
 
         return PreparedModel(
             source=self._source,
@@ -71,14 +74,16 @@ class Preparer:
             generated_note=chosen.generated_note,
             sizes_taken=[*self._sizes.dims, *self._sizes.shapes],
             calibration_file=calibration_file,
+            batching=self._batching,
             preprocessing=chosen.preprocessing,
+            checkpoint_files=self._checkpoint_files(),
             export_inputs=chosen.export_inputs,
-            independent_rows=independent_rows,
+            independent_rows=self._options.for_shipping and prober.has_independent_rows(),
         )
 
     def fingerprint(self) -> str | None:
         """What stands for the model in the cache, or None if a part of it cannot be seen."""
-        inputs = self._inputs_to_export_for()
+        inputs = with_a_batch(self._inputs_to_export_for(), self._batching)
         computation = self._model.digest(inputs)
         if not computation:
             return None
@@ -86,13 +91,34 @@ class Preparer:
         return hashlib.sha256(repr((computation, shapes)).encode()).hexdigest()
 
     def export(self, path: Path) -> list[str]:
-        """Write the model as ONNX. It has no notes to return."""
+        """Write the model as ONNX, with a free batch axis if it takes batches. Return notes."""
         assert self._model.export
-        self._model.export(self._inputs_to_export_for(), path)
+        inputs = self._inputs_to_export_for()
+        try:
+            self._model.export(with_a_batch(inputs, self._batching), path)
+        except BadInput as error:
+            if not self._batching or self._options.for_batches:
+                raise
+            self._model.export(inputs, path)
+            return [f"The export takes one sample at a time. With a free batch axis, {error}."]
         return []
 
     def _inputs_to_export_for(self) -> list[ModelInput]:
         return self._chosen.inputs + self._chosen.calibration + self._chosen.export_inputs
+
+    def _checkpoint_files(self) -> list[Path]:
+        """The config of a Hugging Face model and, if it takes texts, its vocabulary."""
+        folder = self._model.settings_folder
+        if folder is None:
+            beside = checkpoint_beside(self._source.location, self._source.given)
+            if not beside.architecture:  # Another program's config.json may hold anything.
+                return []
+            folder = beside.location
+        names = ["config.json"]
+        if self._chosen.samples.kind == "text":
+            names += VOCABULARY_FILES
+        paths = [Path(folder, name) for name in names]
+        return [path for path in paths if path.is_file()]
 
     def _reference(self) -> Reference:
         chosen = self._chosen
@@ -134,7 +160,10 @@ def _load(source: Source, options: InputOptions, folder: Path) -> LoadedModel:
 
     loader = importlib.import_module(f"benchbook._models.loaders.{_LOADERS[source.format]}")
     model: LoadedModel = loader.open_model(source, folder)
-    if is_sentence_export and any(spec.name == "input_ids" for spec in model.inputs):
+    takes_tokens = any(spec.name == "input_ids" for spec in model.inputs)
+    # A cross-encoder that tune has shipped has its config beside it, and its activation within it.
+    is_whole_already = list(model.free_axes) == ["scores"]
+    if is_sentence_export and takes_tokens and not is_whole_already:
         require_extra("sentence_transformers", "onnxscript")
         from benchbook._models.loaders.sentence_export import with_sentence_transformers
 

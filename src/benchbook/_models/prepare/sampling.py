@@ -4,7 +4,7 @@ import hashlib
 import pickle
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from PIL import Image
 
 from benchbook._core.errors import BadInput, require_extra
 from benchbook._measure.check.snapshot import Array, leaves, snapshot
-from benchbook._models.inputs import arrays, sample_file
+from benchbook._models.inputs import arrays, labels, sample_file
 from benchbook._models.inputs.arrays import ArraySample
 from benchbook._models.inputs.generated import generated_inputs
 from benchbook._models.inputs.image_processor import ImageProcessor, takes_pictures
@@ -48,6 +48,8 @@ class SampleSet:
     calibration: list[ModelInput] = field(default_factory=list)
     preprocessing: Preprocessing | None = None
     export_inputs: list[ModelInput] = field(default_factory=list)
+    #: The value that would pad each input, if they are texts with a mask.
+    pad_values: dict[str, int] = field(default_factory=dict)
 
 
 class Sampler:
@@ -86,17 +88,16 @@ class Sampler:
         """
         processor = None
         if samples:
+            samples = self._fitted_to_labels(samples)
             processor = self._processor(samples.kind)
             given = [ArraySample(processor.inputs_for(item), []) for item in samples.items]
         else:
-            given = arrays.read_arrays(location, self._model.inputs)
-            if self._options.for_shipping:
-                given = arrays.by_row(given, self._model.inputs)
-            samples = _numbered(len(given))
+            given, samples = self._read_arrays(location)
 
         chosen = SampleSet(samples, inputs=[], outputs=[], call_s=0.0)
         if self._options.for_shipping:
-            distinct = _distinct(given)
+            # A text may rightly be in several labelled pairs.
+            distinct = list(range(len(given))) if self._scores_pairs else _distinct(given)
             if len(distinct) < len(given):
                 repeats = len(given) - len(distinct)
                 chosen.notes.append(f"Samples that repeat an earlier one are left out: {repeats}.")
@@ -115,9 +116,37 @@ class Sampler:
         self._compute_outputs(chosen, processor, location)
         chosen.expected = list(map(_read_expected, given, chosen.outputs))
         if processor:
+            chosen.pad_values = processor.pad_values(chosen.inputs[0])
             chosen.notes += samples.notes
             chosen.notes += processor.notes(chosen.samples.items)
         return chosen
+
+    def _read_arrays(self, location: str) -> tuple[list[ArraySample], Samples]:
+        options = self._options
+        given = arrays.read_arrays(location, self._model.inputs, options.labels)
+        if options.for_shipping or options.for_batches:
+            given = arrays.by_row(given, self._model.inputs)
+        samples = _numbered(len(given))
+        if options.labels is not None:
+            true_labels = arrays.read_labels(location, options.labels, len(given))
+            samples = self._fitted_to_labels(replace(samples, labels=true_labels))
+        return given, samples
+
+    @property
+    def _scores_pairs(self) -> bool:
+        """Whether a label is the similarity of two texts, each of which is embedded by itself."""
+        task = self._options.task or self._model.purpose.task
+        return self._options.labels is not None and task == "embeddings"
+
+    def _fitted_to_labels(self, samples: Samples) -> Samples:
+        """The samples that the labels are for. An unknown class is refused before any is run."""
+        if self._scores_pairs:
+            return labels.as_single_texts(samples)
+        purpose = self._model.purpose
+        is_classifier = purpose.task == "labels" and self._options.task in (None, "labels")
+        if samples.labels and is_classifier and purpose.labels and purpose.background is None:
+            labels.as_classes(samples, purpose.labels, count=len(purpose.labels))
+        return samples
 
     def _processor(self, kind: str) -> Processor:
         """What turns a text or an image into this model's inputs."""

@@ -137,6 +137,8 @@ class Neighbours:
     pooling: str = "mean"
 
     def tally(self, evidence: Evidence) -> Tally:
+        all_numbers = evidence.numbers
+        evidence = evidence._replace(numbers=_without_repeated_texts(evidence))
         got, _ = self._unit_vectors(evidence.got, evidence)
         expected, sample_of = self._unit_vectors(evidence.reference.outputs, evidence)
         counts = []
@@ -152,7 +154,7 @@ class Neighbours:
                 was = evidence.place(sample_of[before])
                 now = evidence.place(sample_of[after])
                 counts.append((number, Count(0, 1, f"nearest: {was} → {now}")))
-        return Tally(_sum_by_sample(evidence.numbers, counts), "nearest neighbours")
+        return Tally(_sum_by_sample(all_numbers, counts), "nearest neighbours")
 
     def _unit_vectors(self, outputs: Outputs, evidence: Evidence) -> tuple[np.ndarray, list[int]]:
         """A vector of length 1 for each row of each sample, and the sample that each is from."""
@@ -274,6 +276,17 @@ def values_of(output: Any) -> np.ndarray:
     if isinstance(output, Array):
         return np.atleast_1d(output.values)
     return np.atleast_1d(np.array(output, object))
+
+
+def _without_repeated_texts(evidence: Evidence) -> list[int]:
+    """A text that is in two labelled pairs would be its own nearest neighbour, in any engine."""
+    samples = evidence.reference.samples
+    if samples.kind != "text":
+        return list(evidence.numbers)
+    first_numbers: dict[tuple[str, ...], int] = {}
+    for number in evidence.numbers:
+        first_numbers.setdefault(samples.items[number], number)
+    return list(first_numbers.values())
 
 
 def _cosines_with_others(vectors: np.ndarray) -> Iterator[np.ndarray]:

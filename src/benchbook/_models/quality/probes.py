@@ -12,7 +12,7 @@ from benchbook._models.loaders.loaded import LoadedModel
 from benchbook._models.quality.allowed import AllowedDifferences, NamedOutputs, Noise
 from benchbook._models.quality.output_check import are_same
 from benchbook._models.quality.padding import Run, padded_outputs
-from benchbook._models.signature import ModelInput, outline
+from benchbook._models.signature import ModelInput
 
 # A random output is drawn this often, and may lie this many standard deviations from the usual.
 _DRAWS = 16
@@ -38,30 +38,6 @@ def probe(
         prober.allow_detections()
     prober.note_empty_outputs()
     return prober.allowed
-
-
-def has_independent_rows(
-    model: LoadedModel, inputs: Sequence[ModelInput], outputs: Sequence[NamedOutputs]
-) -> bool:
-    """Whether every sample is one row of a batch, whose rows the model can be given one by one."""
-    arrays: list[Any] = []
-    for model_input, named in zip(inputs, outputs, strict=True):
-        arrays += model_input.values()
-        arrays += [getattr(output, "values", None) for output in named.values()]
-    if not all(isinstance(array, np.ndarray) and array.shape[:1] == (1,) for array in arrays):
-        return False
-
-    like_first = [n for n, other in enumerate(inputs) if outline(other) == outline(inputs[0])]
-    if len(like_first) < 2:
-        return False
-    pair = like_first[:2]
-    try:
-        batch = {name: np.concatenate([inputs[n][name] for n in pair]) for name in inputs[0]}
-        together = model.run(batch)
-    except Exception:  # It takes no more than one row.
-        return True
-    apart = {name: np.concatenate([outputs[n][name].values for n in pair]) for name in together}
-    return are_same(snapshot(together), snapshot(apart))
 
 
 class _Prober:

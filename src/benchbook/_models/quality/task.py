@@ -65,7 +65,7 @@ class Task:
 
 def task_of(reference: Reference, asked: TaskOptions) -> Task:
     """The task that the user names, or else the checkpoint's. Without one, a tolerance decides."""
-    kind = asked.task or _declared_task(reference)
+    kind = asked.task or declared_task(reference)
     if asked.class_axis is not None and kind != "labels":
         raise BadInput("--class-axis needs --task labels")
     if asked.threshold is not None and kind != "tags":
@@ -75,7 +75,7 @@ def task_of(reference: Reference, asked: TaskOptions) -> Task:
     if kind == "other":
         return _task_by_tolerance(reference, asked)
 
-    answers = _answer_names(reference)
+    answers = answer_names(reference)
     fitting = [name for name in answers if fits(kind, reference, name)]
     if fitting:
         return _task_by_answers(reference, asked, kind, fitting)
@@ -83,6 +83,19 @@ def task_of(reference: Reference, asked: TaskOptions) -> Task:
         refusal = f"--task {kind} fits none of the model's outputs ({', '.join(answers)})."
         raise BadInput(f"{refusal} {task_advice(reference)}".strip())
     return _task_by_tolerance(reference, asked)
+
+
+def other_outputs(reference: Reference, asked: TaskOptions, scored: str) -> Task | None:
+    """Hold to the tolerance every output but the ``scored`` one, if there are any."""
+    others = [name for name in reference.names if name != scored]
+    if not others:
+        return None
+    tolerance = _tolerance(asked)
+    description = (
+        f"The labels do not cover {_quoted(others)}, which must stay within {tolerance:g} of the "
+        "norm."
+    )
+    return Task("other", reference, [Closeness(others, tolerance)], description, others)
 
 
 def _task_by_tolerance(reference: Reference, asked: TaskOptions, remark: str = "") -> Task:
@@ -96,7 +109,7 @@ def _task_by_tolerance(reference: Reference, asked: TaskOptions, remark: str = "
         reference=reference,
         measures=[Closeness(reference.names, tolerance)],
         description=f"{rule} {remark}".strip(),
-        answers=_answer_names(reference),
+        answers=answer_names(reference),
     )
 
 
@@ -104,7 +117,7 @@ def _task_by_answers(
     reference: Reference, asked: TaskOptions, kind: str, fitting: list[str]
 ) -> Task:
     """Count the answers in the ``fitting`` outputs, and hold the others to the tolerance."""
-    declared = _declared_task(reference)
+    declared = declared_task(reference)
     builder = MeasureBuilder(
         reference,
         is_declared=kind == declared,
@@ -138,12 +151,12 @@ def _task_by_answers(
         reference=reference,
         measures=measures,
         description=" ".join(dict.fromkeys(sentences)),
-        answers=_answer_names(reference),
+        answers=answer_names(reference),
         queries=queries,
     )
 
 
-def _declared_task(reference: Reference) -> str | None:
+def declared_task(reference: Reference) -> str | None:
     """The checkpoint's task, if the model has the outputs that go with it."""
     purpose = reference.purpose
     if purpose.task and set(purpose.outputs) <= set(reference.names):
@@ -151,8 +164,9 @@ def _declared_task(reference: Reference) -> str | None:
     return None
 
 
-def _answer_names(reference: Reference) -> list[str]:
-    if _declared_task(reference):
+def answer_names(reference: Reference) -> list[str]:
+    """The outputs that the declared task needs, or else all."""
+    if declared_task(reference):
         return list(reference.purpose.outputs)
     return reference.names
 

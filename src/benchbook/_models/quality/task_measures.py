@@ -40,7 +40,7 @@ class MeasureBuilder:
         if kind == "labels":
             return self._label_measures(names)
         if kind == "tags":
-            return [Tags(name, self._threshold_for(name)) for name in names]
+            return [Tags(name, self.threshold_for(name)) for name in names]
         if kind == "embeddings":
             return [Neighbours(name, pooling) for name in names for pooling in self._poolings(name)]
         if kind == "score":
@@ -117,7 +117,8 @@ class MeasureBuilder:
             return commonest
         return None
 
-    def _threshold_for(self, name: str) -> float:
+    def threshold_for(self, name: str) -> float:
+        """The value of this output above which a tag is on."""
         if self.threshold is not None:
             return self.threshold
         if self.is_declared:

@@ -18,7 +18,7 @@ def notes_on(
 ) -> list[str]:
     notes = [
         *_on_files(models, variants),
-        *_on_samples(scenario),
+        *_on_samples(scenario, variants),
         *_on_references(scenario, models),
         *_on_tolerances(scenario, variants),
         *_on_agreements(agreements),
@@ -53,8 +53,15 @@ def _on_one_model(model: PreparedModel, variants: _Variants) -> list[str]:
     return notes
 
 
-def _on_samples(scenario: Inference) -> Iterator[str]:
-    for model in scenario.models:
+def _on_samples(scenario: Inference, variants: _Variants) -> Iterator[str]:
+    for variant in variants:
+        model = variant.model
+        if variant.batches:
+            yield (
+                f"Errors are on {len(model.shapes):,} of your samples. They are sorted by size and "
+                "cut into batches, and a time is for a typical batch that is full."
+            )
+            continue
         if len(model.shapes) == 1:
             continue
         timed = scenario.timed_samples(model)

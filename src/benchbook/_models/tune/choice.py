@@ -8,7 +8,7 @@ from benchbook._models.tune.trials import Trial
 
 
 def with_best_float_first(final: ComparisonRecord, float_count: int) -> ComparisonRecord:
-    """Make the baseline the fastest of the first rows: the float model at each thread count."""
+    """Make the baseline the fastest of the first rows: the float model in each of its settings."""
     speedups = [row["speedup"] or 0 for row in final.rows()[:float_count]]
     candidates = list(final.candidates)
     best = candidates.pop(speedups.index(max(speedups)))

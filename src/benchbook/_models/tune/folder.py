@@ -1,5 +1,6 @@
 """Write the folder that ``tune`` ships: the model, ``predict.py``, and the files that it needs."""
 
+import json
 import os
 import shutil
 from collections.abc import Sequence
@@ -7,19 +8,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchbook._core import files
 from benchbook._core.errors import BadInput, Failure
 from benchbook._core.log import stage
 from benchbook._core.privacy import redacted
 from benchbook._models.engines import RECIPES
 from benchbook._models.inputs import sample_file
+from benchbook._models.inputs.batching import Batching, with_a_batch
 from benchbook._models.loaders.paddle_files import paddle_weights
 from benchbook._models.loaders.source import Source
-from benchbook._models.quality.task import Task
 from benchbook._models.signature import ModelInput
-from benchbook._models.tune.destination import RESULT, SCRIPT
 from benchbook._models.tune.folder_check import FolderCheck
-from benchbook._models.tune.script import script
+from benchbook._models.tune.goal import Goal
+from benchbook._models.tune.record import TuningRecord
+from benchbook._models.tune.script import LABELS, Script, class_names
 from benchbook._models.tune.trials import Trial, TrialRunner
+
+RESULT = "result.json"
+SCRIPT = "predict.py"
+#: The files that no other output may be written to.
+RESERVED = (RESULT, SCRIPT, LABELS, "config.json", "model.onnx", "model.xml", "model.bin")
+
+
+def files_in(folder: Path) -> list[str]:
+    """The names of the files that ``tune`` wrote in a folder."""
+    return files.read(folder / RESULT, {"tuning": TuningRecord}).files
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,7 @@ class FolderWriter:
     """Every folder that it writes is checked in a fresh process, and raises a failure if wrong."""
 
     runner: TrialRunner
-    task: Task
+    goal: Goal
     tolerance: float | None
 
     def rehearse(self, trial: Trial) -> None:
@@ -55,7 +68,7 @@ class FolderWriter:
         folder.mkdir()
         model_name = self._write_model(trial, folder)
         path = self._write_script(trial, folder, model_name)
-        self._check(path, trial).run(sample_count=self.task.reference.count)
+        self._check(path, trial).run(sample_count=self.runner.model.reference.count)
         return [*sorted(os.listdir(folder)), RESULT]
 
     def _write_model(self, trial: Trial, folder: Path) -> str:
@@ -64,7 +77,8 @@ class FolderWriter:
         original = Path(trial.file.path)
         if trial.engine.form == "pytorch":
             model = self.runner.model
-            request = (model.source, model.samples_file, model.export_inputs, folder / "model.pt2")
+            batching = model.batching if (trial.batch or 1) > 1 else None
+            request = (model.source, model.samples_file, model.export_inputs, batching, folder)
             self.runner.workspace.call(_save_program, *request)
             return "model.pt2"
         if trial.engine.form == "paddle":
@@ -73,37 +87,64 @@ class FolderWriter:
             if paddle_weights(original).is_file():
                 shutil.copyfile(paddle_weights(original), paddle_weights(folder / name))
             return name
+        if trial.engine.form == "openvino-int8":
+            shutil.copyfile(original, folder / "model.xml")
+            shutil.copyfile(original.with_suffix(".bin"), folder / "model.bin")
+            return "model.xml"
         _copy_onnx(original, folder / "model.onnx")
         return "model.onnx"
 
     def _write_script(self, trial: Trial, folder: Path, model_name: str) -> Path:
-        """Write ``predict.py``, and the files with which it prepares samples."""
+        """Write ``predict.py``, and the files that go with it."""
+        self._write_settings(folder)
+        recipe = RECIPES[trial.engine_name]
+        script = Script(
+            self.runner.model,
+            self.goal.task.answers,
+            recipe,
+            model_name,
+            trial.threads,
+            batch=trial.batch or 1,
+            answer=self.goal.answer,
+            guards_int8=recipe.can_guard_int8 and self.runner.could_overflow_elsewhere(trial),
+        )
+        (folder / SCRIPT).write_text(script.text(), encoding="utf-8")
+        return folder / SCRIPT
+
+    def _write_settings(self, folder: Path) -> None:
+        """Write the checkpoint's config, what prepares samples, and the names of the classes."""
         model = self.runner.model
+        for path in model.checkpoint_files:
+            shutil.copyfile(path, folder / path.name)
         if model.preprocessing and model.preprocessing.folder.is_dir():
             shutil.copytree(model.preprocessing.folder, folder, dirs_exist_ok=True)
-            for config in folder.glob("*config.json"):  # It may name the folder that it came from.
-                config.write_text(redacted(config.read_text("utf-8")), "utf-8")
-        recipe = RECIPES[trial.engine_name]
-        guards_int8 = recipe.can_guard_int8 and self.runner.could_overflow_elsewhere(trial)
-        text = script(model, self.task.answers, recipe, model_name, trial.threads, guards_int8)
-        (folder / SCRIPT).write_text(text, encoding="utf-8")
-        return folder / SCRIPT
+        for config in folder.glob("*config.json"):  # It may name the folder that it came from.
+            config.write_text(redacted(config.read_text("utf-8")), "utf-8")
+        names = class_names(self.goal.answer)
+        if names:
+            (folder / LABELS).write_text(json.dumps(names, indent=0), "utf-8")
 
     def _check(self, path: Path, trial: Trial) -> FolderCheck:
         runner = self.runner
         return FolderCheck(
-            path, trial, runner.model, self.task.answers, self.tolerance, runner.workspace
+            path, trial, runner.model, self.goal.task.answers, self.tolerance, runner.workspace
         )
 
 
 def _save_program(
-    source: Source, samples_file: str, export_inputs: list[ModelInput], path: Path
+    source: Source,
+    samples_file: str,
+    export_inputs: list[ModelInput],
+    batching: Batching | None,
+    folder: Path,
 ) -> None:
     """In a worker: save a PyTorch model as a program that runs without the model's code."""
     from benchbook._models.loaders import pytorch, torch_model
 
     inputs = [*sample_file.inputs(samples_file), *export_inputs]
-    torch_model.save_program(pytorch.load(source), inputs, path)
+    torch_model.save_program(
+        pytorch.load(source), with_a_batch(inputs, batching), folder / "model.pt2"
+    )
 
 
 def _copy_onnx(original: Path, target: Path) -> None:

@@ -25,18 +25,19 @@ from benchbook._models.tune.trials import Trial
 from benchbook._models.workspace import Workspace
 from benchbook._process.cleanup import scratch
 
-# The file of answers appears only once the script has loaded, and then grows by one at a time.
+# The file of answers appears only once the script has loaded, and then grows with each call.
 _PREDICT = """
 import pickle, runpy, sys
 
 script, samples_path, answers_path, *absent_modules = sys.argv[1:]
 sys.modules.update(dict.fromkeys(absent_modules))
 with open(samples_path, "rb") as file:
-    samples = pickle.load(file)
+    calls = pickle.load(file)
 predict = runpy.run_path(script)["predict"]
 with open(answers_path, "wb") as file:
-    for sample in samples:
-        pickle.dump(predict([sample])[0], file)
+    for samples in calls:
+        for answer in predict(samples):
+            pickle.dump(answer, file)
 """
 
 
@@ -86,10 +87,16 @@ class FolderCheck:
             samples = list(itertools.islice(inputs, sample_count))
             places = own_samples.places
 
+        calls = [[sample] for sample in samples]
+        if (self.trial.batch or 1) > 1:
+            # The samples then make the same batches as in the search. The edge cases share one,
+            # in which the shortest text gets all the padding that it can.
+            calls = [samples[:sample_count], samples[sample_count:]]
+            places = ["the samples"] * sample_count + ["a batch of unusual samples"]
         absent_modules = ["benchbook"]
         if "torch" not in packages(RECIPES[self.trial.engine_name], self.model):
             absent_modules.append("torch")
-        return self.workspace.call(_predict, self.script, samples, places, absent_modules)
+        return self.workspace.call(_predict, self.script, calls, places, absent_modules)
 
     def _as_outputs(self, answers: list[Any]) -> Outputs:
         """What ``predict`` gave, with the names and batch axes that the model's outputs have."""
@@ -126,13 +133,13 @@ def _as_users_give_it(item: Item) -> Any:
 
 
 def _predict(
-    script: Path, samples: list[Any], places: list[str], absent_modules: list[str]
+    script: Path, calls: list[list[Any]], places: list[str], absent_modules: list[str]
 ) -> list[Any]:
     """In a worker, which lends the bare interpreter its time limit and its tidy end."""
     with scratch() as folder:
         samples_path = Path(folder, "samples")
         answers_path = Path(folder, "answers")
-        samples_path.write_bytes(pickle.dumps(samples))
+        samples_path.write_bytes(pickle.dumps(calls))
         arguments = [str(script), str(samples_path), str(answers_path), *absent_modules]
         command = [sys.executable, "-BPc", _PREDICT, *arguments]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")

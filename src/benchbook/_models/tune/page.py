@@ -1,4 +1,4 @@
-"""The page of ``benchbook tune --html``: what to ship, and speed against agreement."""
+"""The page of ``benchbook tune --html``: what to ship, and speed against quality."""
 
 import html
 from collections.abc import Hashable
@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from benchbook._models.tune.record import TuningRecord
+from benchbook._models.tune.record import LabelsRecord, TuningRecord
 from benchbook._models.tune.result import Tuning, changes_of
 from benchbook._report.document import document, section
 from benchbook._report.pictures import image
@@ -27,7 +27,7 @@ def tune_page(result: Tuning) -> str:
     record = result._record
     # Without the user's own samples, a share of answers that stay would mean nothing.
     has_agreement = any(trial.held_out for trial in record.trials)
-    ax = _plot_speed_against_agreement(result) if has_agreement else _plot_speed(result)
+    ax = _plot_speed_against_quality(result) if has_agreement else _plot_speed(result)
     finding = f'<p class="bb-finding">{html.escape(result.summary())}</p>'
 
     body = section("What to ship", finding + image(ax))
@@ -70,19 +70,21 @@ def _plot_speed(result: Tuning) -> Axes:
     return plot(table, "speedup", label="speed-up over the float model", ax=ax)
 
 
-def _plot_speed_against_agreement(result: Tuning) -> Axes:
+def _plot_speed_against_quality(result: Tuning) -> Axes:
     record = result._record
-    table = result.table.query("status == 'ok'").sort_values("speedup", ascending=False)
+    quality = "score_change" if record.labels else "agreement"
+    table = result.table.query("status == 'ok'").dropna(subset=quality)
+    table = table.sort_values("speedup", ascending=False)
     ax = Figure((7.5, 4.4), layout="constrained").subplots()
     palette = colours(list(table["candidate"]))
     for row, colour, marker in zip(table.to_dict("records"), palette, cycle(_MARKERS)):
-        _draw_trial(ax, row, colour, marker)
-    ax.axvline(record.goal, color="0.4", linewidth=0.8, linestyle=":", label="agreement asked for")
+        _draw_trial(ax, row, quality, colour, marker)
     ax.axhline(1, color="0.4", linewidth=0.8, linestyle="--")
-
-    ax.set(xlim=_agreement_limits(table, record.goal), ylim=(0, None))
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set_xlabel(f"{record.unit} that stay (higher is better)")
+    ax.set_ylim(0, None)
+    if record.labels:
+        _score_axis(ax, table, record.labels)
+    else:
+        _agreement_axis(ax, table, record)
     ax.set_ylabel("speed-up over the float model (higher is better)")
     legend = ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     for label in legend.get_texts():
@@ -92,16 +94,16 @@ def _plot_speed_against_agreement(result: Tuning) -> Axes:
     return ax
 
 
-def _draw_trial(ax: Axes, row: dict[Hashable, Any], colour: str, marker: str) -> None:
+def _draw_trial(ax: Axes, row: dict[Hashable, Any], quality: str, colour: str, marker: str) -> None:
     """Draw a trial as a point with whiskers both ways. The chosen trial is a star."""
     style: dict[str, Any] = {"label": row["candidate"], "marker": marker}
     if row["chosen"]:
         label = f"{row['candidate']} (chosen)"
         style = {"label": label, "marker": "*", "markersize": 17, "zorder": 3}
     ax.errorbar(
-        x=row["agreement"],
+        x=row[quality],
         y=row["speedup"],
-        xerr=_whiskers(row, "agreement"),
+        xerr=_whiskers(row, quality),
         yerr=_whiskers(row, "speedup"),
         color=colour,
         elinewidth=0.7,
@@ -115,6 +117,29 @@ def _whiskers(row: dict[Hashable, Any], column: str) -> list[list[float]]:
     below = row[column] - row[f"{column}_low"]
     above = row[f"{column}_high"] - row[column]
     return [[below], [above]]
+
+
+def _score_axis(ax: Axes, table: pd.DataFrame, labels: LabelsRecord) -> None:
+    ax.set_xlabel(f"change in {labels.metric} (higher is better)")
+    chosen = table[table["chosen"]]
+    if chosen.empty:  # The held-out samples made too few cases to score.
+        return
+    allowed_loss = (1 - labels.keep) * abs(chosen["float_score"].item())
+    ax.axvline(
+        -allowed_loss, color="0.4", linewidth=0.8, linestyle=":", label="largest loss allowed"
+    )
+    # The intervals of rows that were dropped early would hide the differences among the rest.
+    ends = [-allowed_loss, *table["score_change"]]
+    ends += [chosen["score_change_low"].item(), chosen["score_change_high"].item()]
+    room = 0.15 * (max(ends) - min(ends)) or 0.01
+    ax.set_xlim(min(ends) - room, max(ends) + room)
+
+
+def _agreement_axis(ax: Axes, table: pd.DataFrame, record: TuningRecord) -> None:
+    ax.axvline(record.goal, color="0.4", linewidth=0.8, linestyle=":", label="agreement asked for")
+    ax.set_xlim(_agreement_limits(table, record.goal))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_xlabel(f"{record.unit} that stay (higher is better)")
 
 
 def _agreement_limits(table: pd.DataFrame, goal: float) -> tuple[float, float]:

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from benchbook._core.files import Signed
 from benchbook._core.records import ComparisonRecord
+from benchbook._core.stats import Interval
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,42 @@ class Change:
     #: What becomes of its answer.
     change: str
     held_out: bool
+    #: With true labels, ``fixed`` or ``broken`` if the change makes the answer better or worse.
+    effect: str = ""
+
+
+@dataclass(frozen=True)
+class ScoreRecord:
+    """A trial's score against the true labels, and the float model's on the same cases."""
+
+    value: Signed
+    float_value: Signed
+    #: Half the width of the interval of their difference.
+    margin: float
+    #: The number of samples, pairs or queries that were scored.
+    cases: int
+    #: How many answers became better and worse. A correlation has no such counts.
+    fixed: int | None
+    broken: int | None
+
+    @property
+    def change(self) -> Interval:
+        change = self.value - self.float_value
+        return Interval(change, change - self.margin, change + self.margin)
+
+
+@dataclass(frozen=True)
+class LabelsRecord:
+    """How the answers were scored against true labels."""
+
+    #: The score's name, such as ``accuracy``, and what it is over, such as ``samples``.
+    metric: str
+    unit: str
+    #: The share of the float model's score that a lossy file must keep.
+    keep: float
+    #: Whether all the answers had to stay as well, and whether that was for the labels' weakness.
+    needs_agreement: bool
+    are_weak: bool
 
 
 @dataclass(frozen=True)
@@ -41,6 +79,9 @@ class TrialRecord:
     #: The first of the samples that change, held out or not, and the number of all that do.
     changes: list[Change] = field(default_factory=list)
     changed_samples: int = 0
+    score: ScoreRecord | None = None
+    #: The samples in each call, if the search was for throughput.
+    batch: int | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +104,9 @@ class TuningRecord:
     #: with ``if_none_change``, only if no answer changed.
     samples_needed: int | None = None
     if_none_change: bool = False
+    labels: LabelsRecord | None = None
+    #: Whether the model's answers are of a kind that true labels can score.
+    takes_labels: bool = False
 
     def validate(self) -> None:
         """Raise ValueError if the parts of a record that was read do not fit together."""

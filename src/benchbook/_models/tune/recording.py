@@ -1,14 +1,22 @@
 """Turn a finished search into the record that ``tune`` returns and saves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from benchbook._core.files import Signed
 from benchbook._core.records import ComparisonRecord
 from benchbook._core.stats import RISK
 from benchbook._models.inputs.mix import describe_mix
 from benchbook._models.inputs.processor import Samples
-from benchbook._models.quality.tally import Tally, samples_to_prove
-from benchbook._models.tune.record import Change, TrialRecord, TuningRecord
+from benchbook._models.quality.tally import samples_to_prove
+from benchbook._models.tune.goal import Goal
+from benchbook._models.tune.record import (
+    Change,
+    LabelsRecord,
+    ScoreRecord,
+    TrialRecord,
+    TuningRecord,
+)
 from benchbook._models.tune.search import Search
 from benchbook._models.tune.trials import Trial
 
@@ -19,6 +27,7 @@ _EXCERPT_CHARACTERS = 120
 def tuning_record(
     search: Search, final: ComparisonRecord, chosen: Trial, folder: str, files: list[str]
 ) -> TuningRecord:
+    goal = search.goal
     finalists = [candidate.name for candidate in final.candidates]
     baseline_first = sorted(search.trials, key=lambda trial: trial.name != finalists[0])
     trials = [_trial_record(search, trial, trial.name in finalists) for trial in baseline_first]
@@ -28,15 +37,18 @@ def tuning_record(
         chosen=chosen.name,
         folder=folder,
         files=files,
-        goal=search.goal,
-        unit=search.task.unit,
+        goal=goal.agree,
+        unit=goal.task.unit,
         harm=search.layer_sensitivity,
+        labels=_labels_record(goal),
+        takes_labels=goal.answer is not None,
     )
 
-    tally = chosen.tally
-    assert tally
-    is_unproven = search.held_out and chosen.lossy and tally.interval(search.risk).low < search.goal
-    proof = samples_to_prove(tally, search.goal, search.risk) if is_unproven else None
+    if not (search.held_out and chosen.lossy):
+        return record
+    tally = goal.task.tally(chosen.outputs, sorted(chosen.judged_on))
+    is_unproven = tally.interval(search.risk).low < goal.agree
+    proof = samples_to_prove(tally, goal.agree, search.risk) if is_unproven else None
     if not proof:
         return record
     held_out_needed, if_none_change = proof
@@ -58,16 +70,43 @@ def _notes(search: Search, chosen: Trial) -> Iterator[str]:
     assert chosen.file
     yield from model.notes
     yield from chosen.file.notes
-    if len(runner.timed_samples) > 1:
+    if search.batch_sizes:
+        yield _on_batches(search)
+    elif len(runner.timed_samples) > 1:
         yield f"Of the samples, a time is {describe_mix(model.shapes, runner.timed_samples)}"
-    yield f"{search.task.description} The reference is {model.reference.whose}."
+    goal = search.goal
+    if goal.scorer:
+        yield f"The score is {goal.scorer.metric.description}."
+        if goal.must_stay and goal.must_stay is not goal.task:
+            yield goal.must_stay.description
+    yield f"{goal.task.description} The reference is {model.reference.whose}."
     if search.held_out:
         yield (
             f"The search used {len(runner.search_samples):,} samples. A row that says held out "
-            f"has its agreement from the other {len(search.held_out):,}."
+            f"has its {'score' if goal.scorer else 'agreement'} from the other "
+            f"{len(search.held_out):,}."
         )
     elif search.exact_only:
         yield f"{search.exact_only[0].upper()}{search.exact_only[1:]}."
+
+
+def _on_batches(search: Search) -> str:
+    if not search.runner.model.batching:
+        return "The model cannot run these samples in batches, so they run one at a time."
+    if search.batch_sizes == [1]:
+        return "The samples are too few, or too unlike in shape, to fill a batch."
+    return (
+        "The samples are sorted by size and cut into batches, as predict does. A rate is that of "
+        "typical batches that are full, without the tokenizer or image processor."
+    )
+
+
+def _labels_record(goal: Goal) -> LabelsRecord | None:
+    if not goal.scorer:
+        return None
+    metric = goal.scorer.metric
+    needs_agreement = goal.must_stay is goal.task
+    return LabelsRecord(metric.name, metric.unit, goal.keep, needs_agreement, goal.has_weak_labels)
 
 
 def _trial_record(search: Search, trial: Trial, is_finalist: bool) -> TrialRecord:
@@ -77,32 +116,53 @@ def _trial_record(search: Search, trial: Trial, is_finalist: bool) -> TrialRecor
         lossy=trial.lossy,
         spared=list(trial.float_layers),
         dropped=trial.dropped,
+        batch=trial.batch,
     )
-    tally = trial.tally
-    if not tally:
+    if not trial.judged_on:
         return record
 
-    samples = search.runner.model.reference.samples
-    changes = list(_changes(tally, samples, trial.held_out))
+    goal = search.goal
+    risk = search.risk if trial.held_out else RISK
+    tally = goal.task.tally(trial.outputs, sorted(trial.judged_on))
+    changes = list(_changes(goal, trial, trial.judged_on, trial.held_out))
     if trial.held_out:
-        in_search = search.tally(trial, search.runner.search_samples)
-        changes += _changes(in_search, samples, held_out=False)
+        changes += _changes(goal, trial, search.runner.search_samples, held_out=False)
     return replace(
         record,
-        agreement=list(tally.interval(search.risk if trial.held_out else RISK)),
+        agreement=list(tally.interval(risk)),
         answers=list(tally.answers()),
         samples=len(tally.counts),
         held_out=trial.held_out,
         changes=changes[:_MOST_CHANGES],
         changed_samples=len(changes),
+        score=_score_record(goal, trial, risk),
     )
 
 
-def _changes(tally: Tally, samples: Samples, held_out: bool) -> Iterator[Change]:
+def _score_record(goal: Goal, trial: Trial, risk: float) -> ScoreRecord | None:
+    scores = goal.scores(trial.outputs, trial.judged_on)
+    if not scores:
+        return None
+    fixed, broken = scores.fixed_and_broken() or (None, None)
+    return ScoreRecord(
+        Signed(scores.score),
+        Signed(scores.reference_score),
+        margin=scores.margin(risk, trial.lossy),
+        cases=len(scores.cases),
+        fixed=fixed,
+        broken=broken,
+    )
+
+
+def _changes(goal: Goal, trial: Trial, numbers: Sequence[int], held_out: bool) -> Iterator[Change]:
+    samples = goal.task.reference.samples
+    tally = goal.task.tally(trial.outputs, sorted(numbers))
+    scores = goal.scores(trial.outputs, numbers)
+    effects = scores.effects() if scores else {}
     for number, count in tally.counts.items():
         if not count.change:
             continue
         text = " | ".join(samples.items[number]) if samples.kind == "text" else ""
         if len(text) > _EXCERPT_CHARACTERS:
             text = f"{text[:_EXCERPT_CHARACTERS]}…"
-        yield Change(samples.places[number], text, count.change, held_out)
+        yield Change(samples.places[number], text, count.change, held_out, effects.get(number, ""))

@@ -8,8 +8,8 @@ import textwrap
 from typing import TYPE_CHECKING
 
 from benchbook._core import stats
-from benchbook._core.records import CandidateRecord, ComparisonRecord, Row
-from benchbook._models.tune.record import TrialRecord, TuningRecord
+from benchbook._core.records import CandidateRecord, ComparisonRecord, Row, throughput
+from benchbook._models.tune.record import ScoreRecord, TrialRecord, TuningRecord
 from benchbook._models.tune.summary import sentences
 from benchbook._report import units
 from benchbook._report.result import _Result
@@ -23,11 +23,23 @@ _MOST_LISTED = 10
 _TIME_COLUMNS = ("median_s", "median_low_s", "median_high_s")
 _SPEEDUP_COLUMNS = ("speedup", "speedup_low", "speedup_high")
 _AGREEMENT_COLUMNS = ("agreement", "agreement_low", "agreement_high")
+_SCORE_COLUMNS = (
+    "score",
+    "float_score",
+    "score_change",
+    "score_change_low",
+    "score_change_high",
+    "fixed",
+    "broken",
+)
 _SHOWN_COLUMNS = (
     "candidate",
     "status",
     "median_s",
+    "samples_per_s",
     "speedup",
+    "score",
+    "score_change",
     "agreement",
     "samples",
     "size_bytes",
@@ -36,6 +48,8 @@ _SHOWN_COLUMNS = (
     "speedup_high",
     "agreement_low",
     "agreement_high",
+    "score_change_low",
+    "score_change_high",
 )
 
 
@@ -51,7 +65,7 @@ class Tuning(_Result):
         return changes_of(self._chosen)
 
     def summary(self) -> str:
-        """What to ship, how much faster and smaller it is, and how many answers change."""
+        """What to ship, how much faster and smaller it is, and what becomes of its answers."""
         advice = sentences(self._record, self._chosen, self._rows())
         return " ".join([*advice, *self._busy()])
 
@@ -80,6 +94,8 @@ class Tuning(_Result):
             row = final_rows[trial.name]
         # A trial that failed has no agreement, and gets None in those columns.
         row.update(itertools.zip_longest(_AGREEMENT_COLUMNS, trial.agreement))
+        row |= _score_columns(trial.score)
+        row |= throughput(row, trial.batch or 1)
         row["samples"] = trial.samples or None
         row["held_out"] = trial.held_out
         row["finalist"] = not trial.heat
@@ -109,7 +125,12 @@ class Tuning(_Result):
         table = self.table.sort_values(["finalist", "speedup"], ascending=False, kind="stable")
         counts = zip(table["samples"], table["held_out"], strict=True)
         table["samples"] = [_samples_cell(count, held_out) for count, held_out in counts]
-        hidden = []
+        # Scores on different samples cannot be compared, though their changes can.
+        if table["held_out"].any():
+            table["score"] = table["score"].where(table["held_out"])
+        hidden = ["median_s" if self._chosen.batch else "samples_per_s"]
+        if self._record.labels:
+            hidden += _AGREEMENT_COLUMNS[1:]
         if (table["status"] == "ok").all():
             hidden.append("status")
         if not table["held_out"].any():  # A few stock samples would say nothing.
@@ -161,9 +182,19 @@ def changes_of(trial: TrialRecord) -> pd.DataFrame:
     rows = []
     for change in trial.changes:
         part = "held out" if change.held_out else "search"
-        cells = (change.place, part, change.change, change.text)
+        cells = (change.place, part, change.change, change.text, change.effect)
         rows.append([units.printable(cell) or None for cell in cells])
-    return pd.DataFrame(rows, columns=["sample", "part", "change", "text"])
+    table = pd.DataFrame(rows, columns=["sample", "part", "change", "text", "effect"])
+    if trial.score:
+        return table[["sample", "part", "change", "effect", "text"]]
+    return table.drop(columns="effect")
+
+
+def _score_columns(score: ScoreRecord | None) -> Row:
+    if score is None:
+        return dict.fromkeys(_SCORE_COLUMNS)
+    values = (score.value, score.float_value, *score.change, score.fixed, score.broken)
+    return dict(zip(_SCORE_COLUMNS, values, strict=True))
 
 
 def _screening_row(screening: ComparisonRecord, final_rows: dict[str, Row]) -> Row:

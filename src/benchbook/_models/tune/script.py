@@ -2,6 +2,7 @@
 
 import inspect
 import pprint
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,59 +11,97 @@ import numpy as np
 
 from benchbook._measure.check.snapshot import Array
 from benchbook._models.engines.recipe import Recipe
-from benchbook._models.inputs import sample_file
+from benchbook._models.inputs import batching, sample_file
 from benchbook._models.inputs.pictures import open_picture
 from benchbook._models.prepared import PreparedModel
+from benchbook._models.quality.answer import Answer
 from benchbook._models.quality.reference import Reference
 from benchbook._ort.int8_probe import int8_overflows
 
+LABELS = "labels.json"
+
 _TEMPLATE = Path(__file__).with_name("predict.py.jinja")
+_BATCHING_FUNCTIONS: tuple[Any, ...] = (
+    batching.in_batches,
+    batching.sorted_batches,
+    batching.stacked,
+    batching.one_row,
+    batching.token_count,
+)
 
 
-def script(
-    model: PreparedModel,
-    answer_names: list[str],
-    recipe: Recipe,
-    model_file: str,
-    threads: int,
-    guards_int8: bool,
-) -> str:
-    """The script's text. With ``guards_int8``, it will not load where int8 would overflow."""
-    reference = model.reference
-    outputs = {
-        name: (reference.names.index(name), has_batch_axis(reference, name))
-        for name in answer_names
-    }
-    constants = {
-        "MODEL": model_file,
-        "THREADS": threads,
-        "INPUTS": _input_types(model),
-        "OUTPUTS": outputs,
-        "INDEPENDENT_ROWS": model.independent_rows,
-        "TAKES_RAW_SAMPLES": bool(model.preprocessing),
-    }
-    if model.preprocessing:
-        constants |= model.preprocessing.settings
+@dataclass(frozen=True)
+class Script:
+    """All that decides what ``predict.py`` says."""
 
-    template = jinja2.Template(
-        _TEMPLATE.read_text("utf-8"),
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    text: str = template.render(
-        recipe=recipe,
-        preprocessing=model.preprocessing.method if model.preprocessing else "arrays",
-        packages=" ".join(packages(recipe, model)),
-        constants={
-            name: pprint.pformat(value, sort_dicts=False) for name, value in constants.items()
-        },
-        guards_int8=guards_int8,
-        # The script gets copies of these, so that it does exactly what was checked.
-        open_picture=inspect.getsource(open_picture),
-        int8_overflows=inspect.getsource(int8_overflows),
-    )
-    return text
+    model: PreparedModel
+    #: The outputs that ``predict`` returns.
+    answer_names: list[str]
+    recipe: Recipe
+    model_file: str
+    threads: int
+    batch: int = 1
+    #: If it has classes, the script also gets ``classify``.
+    answer: Answer | None = None
+    #: Whether it refuses to load where int8 would overflow.
+    guards_int8: bool = False
+
+    def text(self) -> str:
+        preprocessing = self.model.preprocessing
+        template = jinja2.Template(
+            _TEMPLATE.read_text("utf-8"),
+            trim_blocks=True,
+            keep_trailing_newline=True,
+            undefined=jinja2.StrictUndefined,
+        )
+        constants = self._constants()
+        text: str = template.render(
+            recipe=self.recipe,
+            preprocessing=preprocessing.method if preprocessing else "arrays",
+            packages=" ".join(packages(self.recipe, self.model)),
+            constants={
+                name: pprint.pformat(constants[name], sort_dicts=False) for name in constants
+            },
+            guards_int8=self.guards_int8,
+            makes_batches=self.batch > 1,
+            classes=self.answer if class_names(self.answer) else None,
+            # The script gets copies of these, so that it does exactly what was checked.
+            open_picture=inspect.getsource(open_picture),
+            int8_overflows=inspect.getsource(int8_overflows),
+            batching="\n\n".join(map(inspect.getsource, _BATCHING_FUNCTIONS)),
+        )
+        return text
+
+    def _constants(self) -> dict[str, Any]:
+        model = self.model
+        reference = model.reference
+        outputs = {
+            name: (reference.names.index(name), has_batch_axis(reference, name))
+            for name in self.answer_names
+        }
+        constants = {
+            "MODEL": self.model_file,
+            "THREADS": self.threads,
+            "INPUTS": _input_types(model),
+            "OUTPUTS": outputs,
+            "INDEPENDENT_ROWS": model.independent_rows or self.batch > 1,
+            "TAKES_RAW_SAMPLES": bool(model.preprocessing),
+        }
+        if self.batch > 1:
+            assert model.batching
+            constants["BATCH"] = self.batch
+            constants["PAD_VALUES"] = model.batching.pad_values
+            constants["TOKEN_AXES"] = model.batching.token_axes
+        if model.preprocessing:
+            constants |= model.preprocessing.settings
+        return constants
+
+
+def class_names(answer: Answer | None) -> list[str | int]:
+    """What ``classify`` calls each class: its name, or else its index. There may be no classes."""
+    if answer is None or answer.class_count is None:
+        return []
+    return [answer.class_names.get(index, index) for index in range(answer.class_count)]
 
 
 def packages(recipe: Recipe, model: PreparedModel) -> list[str]:

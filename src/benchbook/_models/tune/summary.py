@@ -1,6 +1,7 @@
 """Put the outcome of ``tune`` into words: what to ship, what it gains and what it changes."""
 
 from benchbook._core.records import Row
+from benchbook._models.engines import FLOAT_ENGINE
 from benchbook._models.tune.record import TrialRecord, TuningRecord
 from benchbook._report import units
 
@@ -11,17 +12,34 @@ _SAME_SIZE = 0.05
 def sentences(record: TuningRecord, trial: TrialRecord, rows: list[Row]) -> list[str]:
     """The summary of a search that chose this trial. ``rows`` are those of its table."""
     row = next(row for row in rows if row["chosen"])
+    said: list[str | None]
     if row["verdict"] == "faster":
-        size = _size(row["size_bytes"], float_bytes=rows[0]["size_bytes"])
-        answers = _answers(record, trial, row)
-        gains = f"it runs at {_speed(row)}, is {size}, and {answers}"
-        advice = f"{_what_to_ship(record, trial.name)}: {gains}."
-        caveat = _too_few_samples(record, trial)
+        said = [_gains(record, trial, row, float_bytes=rows[0]["size_bytes"])]
+        said += [_scores(record, trial), _too_few_to_score(record, trial)]
+        said.append(_too_few_to_agree(record, trial))
     else:
-        name = _float_model_name(row, rows)
-        advice = f"{_what_to_ship(record, name)}: {_why_float(record, trial, row)}."
-        caveat = _nearest_miss(record, rows) if trial.held_out else None
-    return [advice, caveat] if caveat else [advice]
+        name = (
+            "the float model" if trial.name == FLOAT_ENGINE else f"the float model, as {trial.name}"
+        )
+        said = [f"{_what_to_ship(record, name)}: {_why_float(record, trial, row)}."]
+        if trial.batch:
+            said.append(f"It runs {_rate(row)}.")
+        said += [_float_score(record, trial), _nearest_miss(record, trial, rows)]
+    said += [_weak_labels(record), _labels_would_settle(record, row, rows)]
+    return [sentence for sentence in said if sentence]
+
+
+def _gains(record: TuningRecord, trial: TrialRecord, row: Row, float_bytes: int | None) -> str:
+    speed = f"{_rate(row)}, or {_speed(row)}" if trial.batch else f"at {_speed(row)}"
+    size = _size(row["size_bytes"], float_bytes)
+    ship = _what_to_ship(record, trial.name)
+    if trial.score and trial.held_out:
+        return f"{ship}: it runs {speed}, and is {size}."
+    return f"{ship}: it runs {speed}, is {size}, and {_answers(record, trial, row)}."
+
+
+def _rate(row: Row) -> str:
+    return f"{units.number(row['samples_per_s'])} samples a second"
 
 
 def _what_to_ship(record: TuningRecord, name: str) -> str:
@@ -57,8 +75,59 @@ def _answers(record: TuningRecord, trial: TrialRecord, row: Row) -> str:
     return f"changes {count} of {total:,} held-out {record.unit}"
 
 
-def _too_few_samples(record: TuningRecord, trial: TrialRecord) -> str | None:
+def _scores(record: TuningRecord, trial: TrialRecord) -> str | None:
+    """Both scores, their difference, and the answers that became right or wrong."""
+    score = trial.score
+    if not (record.labels and score and trial.held_out):
+        return None
+    change, low, high = map(units.change, score.change)
+    sentence = (
+        f"On {score.cases:,} held-out {record.labels.unit}, its {record.labels.metric} is "
+        f"{score.value:.4f} against the float model's {score.float_value:.4f}"
+    )
+    if score.margin:
+        sentence += f", a change of {change} ({low} to {high})"
+    if score.fixed is None:
+        return f"{sentence}."
+    answers = "answer" if score.fixed == 1 else "answers"
+    return f"{sentence}. It fixes {score.fixed:,} {answers} and breaks {score.broken:,}."
+
+
+def _float_score(record: TuningRecord, trial: TrialRecord) -> str | None:
+    if not (record.labels and trial.score):
+        return None
+    cases = f"{trial.score.cases:,} held-out" if trial.held_out else f"{trial.score.cases:,}"
+    return f"Its {record.labels.metric} is {trial.score.value:.4f} on {cases} {record.labels.unit}."
+
+
+def _too_few_to_score(record: TuningRecord, trial: TrialRecord) -> str | None:
+    """A warning, if the interval of a lossy trial's change in score reaches below the goal."""
+    score = trial.score
+    if not (record.labels and score and trial.lossy):
+        return None
+    allowed_loss = (1 - record.labels.keep) * abs(score.float_value)
+    if score.change.low >= -allowed_loss:
+        return None
+    return (
+        f"The held-out {record.labels.unit} are too few to tell whether it truly keeps "
+        f"{units.percent(record.labels.keep)} of that score."
+    )
+
+
+def _weak_labels(record: TuningRecord) -> str | None:
+    if not (record.labels and record.labels.are_weak):
+        return None
+    return (
+        "On these labels the float model does not surely beat a blind guess, so a lossy file must "
+        f"also keep {units.percent(record.goal)} of its {record.unit}. The labels may be too few, "
+        "nearly all the same, or not this model's."
+    )
+
+
+def _too_few_to_agree(record: TuningRecord, trial: TrialRecord) -> str | None:
     """A warning, if the interval of a lossy trial's agreement reaches below the goal."""
+    if record.labels:
+        return None
     _, lowest_share, _ = trial.agreement
     if not (trial.lossy and trial.held_out and lowest_share < record.goal):
         return None
@@ -72,31 +141,53 @@ def _too_few_samples(record: TuningRecord, trial: TrialRecord) -> str | None:
     return f"{doubt}; about {record.samples_needed:,} samples in all would, {condition}."
 
 
-def _float_model_name(row: Row, rows: list[Row]) -> str:
-    """The chosen float model, with its row's name if that runs on fewer threads."""
-    most_threads = max(other["threads"] or 0 for other in rows)
-    if row["threads"] and row["threads"] < most_threads:
-        return f"the float model, as {row['candidate']}"
-    return "the float model"
-
-
 def _why_float(record: TuningRecord, trial: TrialRecord, row: Row) -> str:
     if row["verdict"] == "slower":
         return "fewer threads were faster, which may be due to other work"
-    if trial.held_out:
-        goal = units.percent(record.goal)
-        return f"nothing else is surely faster and keeps {goal} of the {record.unit}"
-    return "nothing else is surely faster"
+    if not trial.held_out:
+        return "nothing else is surely faster"
+    kept = []
+    if record.labels:
+        kept.append(f"{units.percent(record.labels.keep)} of its {record.labels.metric}")
+    if not record.labels or record.labels.needs_agreement:
+        kept.append(f"{units.percent(record.goal)} of the {record.unit}")
+    return f"nothing else is surely faster and keeps {' and '.join(kept)}"
 
 
-def _nearest_miss(record: TuningRecord, rows: list[Row]) -> str | None:
+def _nearest_miss(record: TuningRecord, chosen: TrialRecord, rows: list[Row]) -> str | None:
     """The faster trial that came nearest to the goal, which shows what a lower goal would buy."""
+    if not chosen.held_out:
+        return None
     faster = [row for row in rows if row["verdict"] == "faster" and row["agreement"] is not None]
-    misses = [row for row in faster if row["agreement"] < record.goal]
+    if record.labels and not record.labels.needs_agreement:
+        scored = [row for row in faster if row["score"] is not None and row["float_score"] > 0]
+        shares = [(row["score"] / row["float_score"], row) for row in scored]
+        goal, option = record.labels.keep, "--keep"
+    else:
+        shares = [(row["agreement"], row) for row in faster]
+        goal, option = record.goal, "--agree"
+    misses = [(share, row) for share, row in shares if share < goal]
     if not misses:
         return None
-    nearest = max(misses, key=lambda row: (row["agreement"], row["speedup"]))
+    share, nearest = max(misses, key=lambda miss: (miss[0], miss[1]["speedup"]))
     return (
-        f"The nearest, {nearest['candidate']}, keeps {units.percent(nearest['agreement'])} at "
-        f"{_speed(nearest)}; a lower --agree may admit it."
+        f"The nearest, {nearest['candidate']}, keeps {units.percent(share)} at "
+        f"{_speed(nearest)}; a lower {option} may admit it."
+    )
+
+
+def _labels_would_settle(record: TuningRecord, chosen: Row, rows: list[Row]) -> str | None:
+    """Point to ``--labels``, if a clearly faster trial failed only by changing answers."""
+    if record.labels or not record.takes_labels or not chosen["held_out"]:
+        return None
+    judged = [row for row in rows if row["status"] == "ok" and row["agreement"] is not None]
+    misses = [row for row in judged if row["agreement"] < record.goal]
+    clearly_faster = [row for row in misses if row["speedup_low"] > chosen["speedup_high"]]
+    if not clearly_faster:
+        return None
+    fastest = max(clearly_faster, key=lambda row: row["speedup"])
+    return (
+        f"{fastest['candidate']} runs at {units.ratio(fastest['speedup'])}, and fails only on "
+        "agreement. A changed answer need not be a wrong one, so true labels would settle it: "
+        "name them with --labels."
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from benchbook._core.records import ComparisonRecord, Row, now
 from benchbook._measure.candidate import Candidate
 from benchbook._measure.check.snapshot import snapshot
 from benchbook._measure.timing import Timing
+from benchbook._models.batches import Batches, make_batches
 from benchbook._models.benchmark import benchmark
 from benchbook._models.convert.cache import ModelFile
 from benchbook._models.convert.formats import Conversion
@@ -23,12 +24,15 @@ from benchbook._models.inputs import sample_file
 from benchbook._models.inputs.mix import samples_to_time
 from benchbook._models.prepared import PreparedModel
 from benchbook._models.quality.allowed import Outputs
-from benchbook._models.quality.tally import Tally
 from benchbook._models.variants import Variant, model_file
 from benchbook._models.workspace import Workspace
 from benchbook._ort.int8_probe import int8_overflows
 
-_SCREENING_S = 1.0
+# For each trial in a screening run, and for the float model.
+_SCREENING_S = 0.5
+# A screening run checks as many samples as the reference computes in this time, or at least 8.
+_SCREENING_CHECK_S = 0.5
+_MIN_SCREENING_SAMPLES = 8
 # For each finalist. Stopping at the verdict would leave the size of the gain too vague to quote.
 _FINAL_S = 5.0
 _SENSITIVITY_S = 20.0
@@ -39,21 +43,34 @@ _CALIBRATION_SAMPLES = 32
 class Trial:
     """A configuration, and what is known of it so far."""
 
-    name: str
+    #: Its name, without the batch size.
+    label: str
     engine_name: str
     engine: Engine
     threads: int
-    #: The layers that int8 leaves in float.
+    #: The samples in each call, if the search is for throughput.
+    batch: int | None = None
+    #: Whether int8 is calibrated, and the layers that it leaves in float.
+    is_static: bool = False
     float_layers: tuple[str, ...] = ()
+    #: Whether it is tried only if plain int8 does not pass.
+    is_reserve: bool = False
     file: ModelFile | None = None
+
+    # The rest is filled in as the search goes on.
+
     #: Its short comparison with the float model, in which it comes last.
-    screening: ComparisonRecord | None = None
-    outputs: Outputs = field(default_factory=dict)
-    #: How many of the answers stay, and whether that is on the held-out samples.
-    tally: Tally | None = None
-    held_out: bool = False
+    screening: ComparisonRecord | None = field(default=None, init=False)
+    outputs: Outputs = field(default_factory=dict, init=False)
+    #: The numbers of the samples that its quality is reported on, and whether they are held out.
+    judged_on: list[int] = field(default_factory=list, init=False)
+    held_out: bool = field(default=False, init=False)
     #: Why it is out of the running, although it works.
-    dropped: str | None = None
+    dropped: str | None = field(default=None, init=False)
+
+    @property
+    def name(self) -> str:
+        return self.label if self.batch is None else f"{self.label}, batch {self.batch}"
 
     @property
     def lossy(self) -> bool:
@@ -73,7 +90,7 @@ class Trial:
     def fail(self, failure: Failure) -> None:
         row = Candidate(self.name, failure=failure).record()
         self.screening = ComparisonRecord([row], 0, machine(), now())
-        self.tally = None
+        self.judged_on = []
 
 
 class TrialRunner:
@@ -92,8 +109,7 @@ class TrialRunner:
         #: The numbers of the samples that the search may see, and of those that are timed.
         self.search_samples = search_samples
         self.timed_samples = samples_to_time(model.shapes, search_samples)
-        #: Whether int8 is static, and so calibrated.
-        self.calibrates = False
+        self._batches: dict[int, Batches] = {}
         self._tolerance = tolerance
         self._budget = budget
 
@@ -102,34 +118,66 @@ class TrialRunner:
         timed_first = list(dict.fromkeys(self.timed_samples + self.search_samples))
         return timed_first[: max(count, len(self.timed_samples))]
 
+    def batches(self, size: int) -> Batches:
+        """All the samples, in the batches that ``predict.py`` would make of them."""
+        if size not in self._batches:
+            self._batches[size] = make_batches(self.model, size)
+        return self._batches[size]
+
     def write(self, trial: Trial) -> None:
         """Give a trial the file that its engine loads."""
         conversion = Conversion(
             trial.engine.form,
             samples_file=sample_file.subset(self.model.samples_file, self.timed_samples),
-            calibration_file=self._calibration_file() if self.calibrates else None,
+            calibration_file=self._calibration_file() if trial.is_static else None,
             float_layers=trial.float_layers,
         )
         trial.file = model_file(self.model, conversion, self.workspace)
 
-    def screen(self, baseline: Trial, trial: Trial, checked: Sequence[int]) -> ComparisonRecord:
-        """Time a trial briefly against the float model, and check it on these samples."""
-        seconds = min(_SCREENING_S, (self._budget or math.inf) / 4)
+    def screen(self, baseline: Trial, trials: Sequence[Trial]) -> bool:
+        """Time trials briefly against the float model, and say whether the machine was busy.
+
+        Each gets its own record of that, and is checked on a few of the search's samples.
+        """
+        seconds_each = min(_SCREENING_S, (self._budget or math.inf) / 8)
+        seconds = seconds_each * (1 + len(trials))
         timing = Timing(seconds, self.workspace.timeout, processes=1, single_calls=True)
-        with stage(f"trying {trial.name}"):
-            return self._compare({baseline: self.timed_samples, trial: checked}, timing)
+        checked = {baseline: self._timed_only(baseline)}
+        checked |= {trial: self._screening_samples(trial) for trial in trials}
+        with stage(f"trying {'; '.join(trial.name for trial in trials)}"):
+            record = self._compare(checked, timing)
+
+        of_baseline, *of_trials = record.candidates
+        for trial, candidate in zip(trials, of_trials, strict=True):
+            trial.screening = replace(record, candidates=[of_baseline, candidate])
+            ran = {number for _, number in trial.outputs} if trial.works else set()
+            trial.judged_on = [number for number in self.search_samples if number in ran]
+        return record.busy
+
+    def _timed_only(self, trial: Trial) -> list[int]:
+        """The fewest samples that a trial can be checked on. Timed batches are always checked."""
+        return [] if self._batches_of(trial) else self.timed_samples
+
+    def _screening_samples(self, trial: Trial) -> list[int]:
+        affordable = int(_SCREENING_CHECK_S / self.model.call_s)
+        if self._batches_of(trial):  # Each sample brings its whole batch along.
+            is_quick = affordable >= self.model.reference.count
+            return self.search_samples if is_quick else self.search_samples[:1]
+        return self.some_samples(max(affordable, _MIN_SCREENING_SAMPLES))
 
     def time_final(self, trials: Sequence[Trial]) -> ComparisonRecord:
         seconds = self._budget or _FINAL_S * len(trials)
         timing = Timing(seconds, self.workspace.timeout, single_calls=True)
         with stage(f"timing the finalists: {'; '.join(trial.name for trial in trials)}"):
-            return self._compare(dict.fromkeys(trials, self.timed_samples), timing)
+            return self._compare({trial: self._timed_only(trial) for trial in trials}, timing)
 
     def check_every_sample(self, trial: Trial) -> None:
         """Get a trial's outputs for all the samples. An exact one that is off raises a mismatch."""
         assert trial.file
         reference = self.model.reference
-        request = (trial.engine, trial.file.path, self.model.samples_file, reference.names)
+        batches = self._batches_of(trial)
+        samples_file = batches.samples_file if batches else self.model.samples_file
+        request = (trial.engine, trial.file.path, samples_file, reference.names)
         with (
             stage(f"checking {trial.name} on every sample"),
             self.workspace.worker(trial.threads) as worker,
@@ -137,15 +185,16 @@ class TrialRunner:
             outputs = worker.call(_outputs, *request)
         self._scenario([trial]).check(self._variant(trial), outputs, reference.outputs)
 
-    def suits_calibration(self) -> bool:
-        """Whether static int8 suits the model better than dynamic int8."""
+    @cached_property
+    def is_convolutional(self) -> bool:
+        """Whether the model has more convolutions than matrix multiplications."""
         with refusing("cannot read the model's operators"):
-            return self.workspace.call(_suits_calibration, self._onnx_path)
+            return self.workspace.call(_is_convolutional, self._onnx_path)
 
-    def layer_sensitivity(self) -> dict[str, float]:
+    def layer_sensitivity(self, is_static: bool) -> dict[str, float]:
         """How far the outputs move with each layer alone in int8, the largest first."""
         with stage("measuring each layer's sensitivity to int8"):
-            request = (self._onnx_path, self._calibration_file(), self.calibrates)
+            request = (self._onnx_path, self._calibration_file(), is_static)
             errors = self.workspace.call(_layer_sensitivity, *request)
         return dict(sorted(errors.items(), key=lambda item: -item[1]))
 
@@ -169,7 +218,7 @@ class TrialRunner:
     def _calibration_file(self) -> str:
         return sample_file.subset(self.model.samples_file, self.some_samples(_CALIBRATION_SAMPLES))
 
-    def _compare(self, checked: dict[Trial, Sequence[int]], timing: Timing) -> ComparisonRecord:
+    def _compare(self, checked: dict[Trial, list[int]], timing: Timing) -> ComparisonRecord:
         """Benchmark trials, each checked on its samples. A failure of the first is raised."""
         variants = [self._variant(trial, samples) for trial, samples in checked.items()]
         record, failures = benchmark(self._scenario(list(checked)), variants, timing)
@@ -181,7 +230,13 @@ class TrialRunner:
         self, trial: Trial, checked: Sequence[int] | None = None
     ) -> Variant[PreparedModel]:
         assert trial.file
-        return Variant(trial.name, self.model, trial.engine, trial.file, trial.threads, checked)
+        batches = self._batches_of(trial)
+        return Variant(
+            trial.name, self.model, trial.engine, trial.file, trial.threads, checked, batches
+        )
+
+    def _batches_of(self, trial: Trial) -> Batches | None:
+        return self.batches(trial.batch) if trial.batch and trial.batch > 1 else None
 
     def _scenario(self, trials: Sequence[Trial]) -> Inference:
         by_name = {trial.name: trial for trial in trials}
@@ -206,11 +261,11 @@ def _outputs(engine: Engine, path: str, samples_file: str, names: Sequence[str])
     return snapshot(work.outputs(work()))
 
 
-def _suits_calibration(path: Path) -> bool:
+def _is_convolutional(path: Path) -> bool:
     from benchbook._models.convert import int8
     from benchbook._models.loaders import onnx_file
 
-    return int8.suits_calibration(onnx_file.read(path))
+    return int8.is_convolutional(onnx_file.read(path))
 
 
 def _layer_sensitivity(path: Path, samples_file: str, static: bool) -> dict[str, float]:

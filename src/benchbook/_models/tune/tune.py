@@ -13,27 +13,27 @@ from benchbook._core.progress import reporting_if_watched
 from benchbook._core.records import ComparisonRecord
 from benchbook._core.threads import default_threads
 from benchbook._models import options
+from benchbook._models.destination import Destination
 from benchbook._models.endings import warn_of, write_page
-from benchbook._models.engines import BUILT_IN, FLOAT_ENGINE, RECIPES
-from benchbook._models.engines.availability import absences
 from benchbook._models.engines.engine import Engine
-from benchbook._models.engines.plugins import BrokenPlugin
 from benchbook._models.inputs.mix import value_counts
+from benchbook._models.inputs.processor import Samples
 from benchbook._models.inputs.samples import read_samples
 from benchbook._models.loaders.source import Source, identify
 from benchbook._models.prepare.input_options import InputOptions
 from benchbook._models.prepare.prepare import prepare
 from benchbook._models.prepared import PreparedModel
-from benchbook._models.quality.task import MIN_SAMPLES, TASKS, TaskOptions, task_of
+from benchbook._models.quality.task import MIN_SAMPLES, TASKS, TaskOptions
+from benchbook._models.tune import plan
 from benchbook._models.tune.choice import ranking, with_best_float_first
-from benchbook._models.tune.destination import Destination
-from benchbook._models.tune.folder import FolderWriter
+from benchbook._models.tune.folder import RESERVED, RESULT, FolderWriter, files_in
+from benchbook._models.tune.goal import Goal, goal_for
 from benchbook._models.tune.record import TuningRecord
 from benchbook._models.tune.recording import tuning_record, without_samples
 from benchbook._models.tune.result import Tuning
 from benchbook._models.tune.search import Search
 from benchbook._models.tune.split import halves
-from benchbook._models.tune.trials import Trial, TrialRunner
+from benchbook._models.tune.trials import TrialRunner
 from benchbook._models.workspace import Workspace, temporary_workspace
 
 
@@ -45,7 +45,10 @@ def tune(
     column: str | Sequence[str] | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
-    agree: float = 99,
+    labels: str | None = None,
+    keep: float | None = None,
+    agree: float | None = None,
+    throughput: bool = False,
     task: str | None = None,
     class_axis: int | None = None,
     threshold: float | None = None,
@@ -64,28 +67,34 @@ def tune(
     source = identify(model)
     require_extra(*source.needs(), "onnx", "onnxruntime")
     asked = TaskOptions(task, tolerance, class_axis, threshold)
-    _require_task_options(agree, asked)
+    _require_task_options(asked)
+    _require_goal(inputs, labels, keep, agree, throughput)
     options.require_limits(timeout, budget, tolerance)
     threads = default_threads() if threads is None else threads
     arguments.require_count("threads", threads)
     named = None if engines is None else _named_engines(engines, source, timeout)
-    destination = Destination(output, source)
+    destination = Destination(output, source, "tune", files_in)
     if html is not None:
-        arguments.require_writable(html, inputs, output, *source.files(), *destination.reserved())
+        reserved = destination.paths_of(*RESERVED)
+        arguments.require_writable(html, inputs, output, *source.files(), *reserved)
     input_options = InputOptions(
         path=None if inputs is None else os.fspath(inputs),
-        samples=read_samples(inputs, column, encoding, sheet),
+        samples=read_samples(inputs, column, encoding, sheet, labels),
+        labels=labels,
+        task=task,
         for_shipping=True,
+        for_batches=bool(throughput),
     )
 
     with reporting_if_watched("tune"), temporary_workspace(timeout, threads) as workspace:
-        engines_to_try = named or _shippable_engines(source)
+        engines_to_try = named or plan.shippable_engines(source)
         formats = ["onnx", *(engine.form for engine in engines_to_try.values())]
         prepared = prepare(source, input_options, formats, workspace)
         with refusing(f"{source.given} has no ONNX file to tune", always=True):
             prepared.file("onnx")
-        search = _new_search(prepared, asked, agree, inputs is not None, budget, workspace)
-        writer = FolderWriter(search.runner, search.task, tolerance)
+        goal = goal_for(prepared.reference, asked, agree, keep)
+        search = _new_search(prepared, goal, input_options, tolerance, budget, workspace)
+        writer = FolderWriter(search.runner, goal, tolerance)
         _rehearse(writer, search)
         with _refusing_a_failed_float_model():
             final = _search_and_time(search, named)
@@ -95,17 +104,41 @@ def tune(
     if named:
         warn_of(result._failures())
     if html is not None:
-        from benchbook._models.tune.page import tune_page  # It loads Matplotlib.
-
-        if destination.holds(html):
-            record = without_samples(record, prepared.reference.samples)
-        write_page(html, tune_page(Tuning(record)))
+        _write_page(html, record, destination, prepared.reference.samples)
     return result
 
 
-def _require_task_options(agree: float, asked: TaskOptions) -> None:
-    if isinstance(agree, bool) or not isinstance(agree, numbers.Real) or not 1 < agree <= 100:
-        raise BadInput(f"agree is a percentage, above 1 and at most 100, such as 99, not {agree!r}")
+def _write_page(
+    path: str | os.PathLike[str], record: TuningRecord, destination: Destination, samples: Samples
+) -> None:
+    """A page within the folder would be shipped, so it gets no sample's text."""
+    from benchbook._models.tune.page import tune_page  # It loads Matplotlib.
+
+    if destination.holds(path):
+        record = without_samples(record, samples)
+    write_page(path, tune_page(Tuning(record)))
+
+
+def _require_goal(
+    inputs: object, labels: object, keep: float | None, agree: float | None, throughput: bool
+) -> None:
+    for name, value in {"agree": agree, "keep": keep}.items():
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if value is not None and not (is_number and 1 < value <= 100):
+            raise BadInput(
+                f"{name} is a percentage, above 1 and at most 100, such as 99, not {value!r}"
+            )
+    if labels is None and keep is not None:
+        raise BadInput("--keep needs --labels; without true labels, --agree sets the goal")
+    if labels is not None:
+        if not (isinstance(labels, str) and labels.strip()):
+            raise BadInput(f"labels must be the name of a column, not {labels!r}")
+        require_extra("sklearn")
+    if inputs is None and (labels or throughput):
+        raise BadInput(f"{'--labels' if labels else '--throughput'} needs --inputs")
+
+
+def _require_task_options(asked: TaskOptions) -> None:
     if asked.task is not None and asked.task not in TASKS:
         raise BadInput(f"there is no task {asked.task!r}; choose from {', '.join(TASKS)}")
     if not isinstance(asked.class_axis, int | None):
@@ -124,28 +157,23 @@ def _named_engines(given: Sequence[str] | str, source: Source, timeout: float) -
 
 def _new_search(
     model: PreparedModel,
-    asked: TaskOptions,
-    agree: float,
-    has_inputs: bool,
+    goal: Goal,
+    input_options: InputOptions,
+    tolerance: float | None,
     budget: float | None,
     workspace: Workspace,
 ) -> Search:
-    """Decide what an answer is, and which samples the search may see."""
-    task = task_of(model.reference, asked)
-    exact_only = _why_exact_only(model, has_inputs)
+    """Decide which samples the search may see, and in batches of which sizes."""
+    exact_only = _why_exact_only(model, has_inputs=input_options.path is not None)
     search_samples = list(range(model.reference.count))
     held_out: list[int] = []
     if not exact_only:
-        search_samples, held_out = halves(value_counts(model.shapes), task.queries)
-    runner = TrialRunner(model, search_samples, asked.tolerance, budget, workspace)
-    baseline = Trial(
-        FLOAT_ENGINE,
-        FLOAT_ENGINE,
-        BUILT_IN[FLOAT_ENGINE],
-        workspace.threads,
-        file=model.file("onnx"),
-    )
-    return Search(runner, task, baseline, held_out, float(agree) / 100, exact_only)
+        are_pairs = bool(goal.scorer and goal.answer and goal.answer.kind == "embeddings")
+        search_samples, held_out = halves(value_counts(model.shapes), goal.task.queries, are_pairs)
+    runner = TrialRunner(model, search_samples, tolerance, budget, workspace)
+    batch_sizes = plan.batch_sizes(runner) if input_options.for_batches else []
+    baseline = plan.float_trial(runner, batch_sizes)
+    return Search(runner, goal, baseline, held_out, exact_only, batch_sizes)
 
 
 def _why_exact_only(model: PreparedModel, has_inputs: bool) -> str | None:
@@ -184,44 +212,14 @@ def _refusing_a_failed_float_model() -> Iterator[None]:
 
 
 def _search_and_time(search: Search, named: dict[str, Engine] | None) -> ComparisonRecord:
-    """Find the finalists, and time them with the float model at each of its thread counts."""
+    """Find the finalists, and time them with the float model in each of its settings."""
     runner = search.runner
-    trials = _first_trials(named or _default_engines(search), search.baseline.threads)
-    if not search.exact_only and any(trial.engine.form == "onnx-int8" for trial in trials):
-        runner.calibrates = runner.suits_calibration()
-    search.run(trials)
+    may_be_lossy = not search.exact_only
+    engines = named or plan.shippable_engines(runner.model.source, lossy_too=may_be_lossy)
+    search.run(plan.first_trials(engines, search.baseline, runner, may_be_lossy, bool(named)))
     floats = [search.baseline, *search.other_floats]
     final = runner.time_final([*floats, *search.finalists])
     return with_best_float_first(final, len(floats))
-
-
-def _shippable_engines(source: Source) -> dict[str, Engine]:
-    """The engines that take the model, and that ``predict.py`` can run."""
-    return {name: BUILT_IN[name] for name in RECIPES if BUILT_IN[name].takes(source.format)}
-
-
-def _default_engines(search: Search) -> dict[str, Engine]:
-    """The shippable engines, without the lossy ones if none of those may be chosen."""
-    engines = _shippable_engines(search.runner.model.source)
-    if not search.exact_only:
-        return engines
-    return {name: engine for name, engine in engines.items() if engine.tolerance is None}
-
-
-def _first_trials(engines: dict[str, Engine], threads: int) -> list[Trial]:
-    """A trial for each engine but the float model's. One that cannot run here has failed."""
-    others = {name: engine for name, engine in engines.items() if name != FLOAT_ENGINE}
-    with stage("finding the engines that can run here"):
-        absent = absences(others)
-    trials = []
-    for name, engine in others.items():
-        trial = Trial(name, name, engine, threads)
-        if isinstance(engine, BrokenPlugin) and engine.failure:
-            trial.fail(engine.failure)
-        elif name in absent:
-            trial.fail(Failure("unavailable", absent[name]))
-        trials.append(trial)
-    return trials
 
 
 def _ship(
@@ -237,7 +235,8 @@ def _ship(
         chosen, names = writer.write_first_that_passes(ranked, folder)
         record = tuning_record(search, final, chosen, destination.given, names)
         samples = search.runner.model.reference.samples
-        destination.deliver(folder, Tuning(without_samples(record, samples)))
+        Tuning(without_samples(record, samples)).save(folder / RESULT)
+        destination.deliver(folder)
         return record
     # An error in writing has become a warning, and left the block above.
     return tuning_record(search, final, chosen, destination.given, files=[])

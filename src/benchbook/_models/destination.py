@@ -1,27 +1,30 @@
-"""The place of the folder that ``tune`` ships. It is replaced whole, or left as it was."""
+"""The place of a folder that a command ships. It is replaced whole, or left as it was."""
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchbook._core import files
 from benchbook._core.arguments import obstacle_to_writing
 from benchbook._core.errors import BadInput
 from benchbook._models.loaders.source import Source
-from benchbook._models.tune.record import TuningRecord
-from benchbook._models.tune.result import Tuning
 from benchbook._process.cleanup import scratch
-
-RESULT = "result.json"
-SCRIPT = "predict.py"
 
 
 class Destination:
     """The user's output folder. Making one refuses at once a place that could not be taken."""
 
-    def __init__(self, output: str | os.PathLike[str], source: Source) -> None:
+    def __init__(
+        self,
+        output: str | os.PathLike[str],
+        source: Source,
+        command: str,
+        read_earlier: Callable[[Path], list[str]],
+    ) -> None:
+        """``read_earlier`` gives the names of the files that ``command`` wrote in a folder."""
+        self._command = command
+        self._read_earlier = read_earlier
         self.given = os.fspath(output)
         if not self.given:
             raise BadInput("the output folder's name is empty")
@@ -37,9 +40,8 @@ class Destination:
             raise BadInput(f"cannot write {self.given}: {obstacle}")
         self._files_of_earlier_run()
 
-    def reserved(self) -> list[Path]:
-        """The files that no other output may be written to."""
-        return [self._path / name for name in (RESULT, SCRIPT, "model.onnx")]
+    def paths_of(self, *names: str) -> list[Path]:
+        return [self._path / name for name in names]
 
     def holds(self, path: str | os.PathLike[str]) -> bool:
         return Path(path).resolve().is_relative_to(self._path)
@@ -51,9 +53,8 @@ class Destination:
         with scratch(self._path.parent) as folder:
             yield Path(folder, "new")
 
-    def deliver(self, staged: Path, result: Tuning) -> None:
+    def deliver(self, staged: Path) -> None:
         """Put the staged folder in place. Whatever the user has added to an earlier one stays."""
-        result.save(staged / RESULT)
         self._copy_users_files(staged)
         # Outside the staging folder, which would take it along if this process were killed now.
         earlier = self._path.with_name(f"{self._path.name}.earlier-{os.urandom(4).hex()}")
@@ -83,12 +84,13 @@ class Destination:
                 shutil.copy2(path, copy, follow_symlinks=False)
 
     def _files_of_earlier_run(self) -> list[str]:
-        """What ``tune`` wrote there before. A folder with only other files is refused."""
+        """What the command wrote there before. A folder with only other files is refused."""
         if not self._path.exists() or not any(self._path.iterdir()):
             return []
         try:
-            return files.read(self._path / RESULT, {"tuning": TuningRecord}).files
+            return self._read_earlier(self._path)
         except (OSError, BadInput):
             raise BadInput(
-                f"{self.given} is not empty, and tune did not write it; name a new folder"
+                f"{self.given} is not empty, and {self._command} did not write it; "
+                "name a new folder"
             ) from None

@@ -1,0 +1,94 @@
+"""Choose the configurations that the search starts with, and the batch sizes that it may try."""
+
+from benchbook._core.errors import Failure
+from benchbook._core.log import stage
+from benchbook._models.convert.formats import CALIBRATED
+from benchbook._models.engines import BUILT_IN, FLOAT_ENGINE, RECIPES
+from benchbook._models.engines.availability import absences
+from benchbook._models.engines.engine import Engine
+from benchbook._models.engines.plugins import BrokenPlugin
+from benchbook._models.loaders.source import Source
+from benchbook._models.tune.trials import Trial, TrialRunner
+
+_BATCH_SIZES = (8, 32, 128)
+_LARGEST_FIRST_BATCH = 32
+# A batch that takes the reference longer than this has gained all that it can, and is slow to time.
+_LONGEST_BATCH_S = 1.0
+# Samples that cannot be padded share a batch only with those of their own shape.
+_LEAST_FILLED_SHARE = 0.5
+# These round only the weights, or keep 16 bits. They change fewer answers than int8 or make a
+# smaller file, but a CPU runs them more slowly.
+_RESERVE_FORMATS = ("onnx-int4", "onnx-fp16")
+
+
+def shippable_engines(source: Source, lossy_too: bool = True) -> dict[str, Engine]:
+    """The engines that take the model, and that ``predict.py`` can run."""
+    engines = {name: BUILT_IN[name] for name in RECIPES if BUILT_IN[name].takes(source.format)}
+    if lossy_too:
+        return engines
+    return {name: engine for name, engine in engines.items() if engine.tolerance is None}
+
+
+def batch_sizes(runner: TrialRunner) -> list[int]:
+    """The sizes that the samples can fill, and that do not take too long."""
+    model = runner.model
+    sizes = [1]
+    if not model.batching:
+        return sizes
+    for size in _BATCH_SIZES:
+        is_affordable = size == _BATCH_SIZES[0] or size * model.call_s <= _LONGEST_BATCH_S
+        if size > model.reference.count or not is_affordable:
+            break
+        if runner.batches(size).filled_share >= _LEAST_FILLED_SHARE:
+            sizes.append(size)
+    return sizes
+
+
+def float_trial(runner: TrialRunner, sizes: list[int]) -> Trial:
+    """The float model on all the threads, at the batch size that the engines are screened at."""
+    batch = max((size for size in sizes if size <= _LARGEST_FIRST_BATCH), default=None)
+    engine = BUILT_IN[FLOAT_ENGINE]
+    file = runner.model.file("onnx")
+    return Trial(FLOAT_ENGINE, FLOAT_ENGINE, engine, runner.workspace.threads, batch, file=file)
+
+
+def first_trials(
+    engines: dict[str, Engine],
+    baseline: Trial,
+    runner: TrialRunner,
+    may_calibrate: bool,
+    are_named: bool,
+) -> list[Trial]:
+    """The trials of each engine but the float model's. One that cannot run here has failed."""
+    others = {name: engine for name, engine in engines.items() if name != FLOAT_ENGINE}
+    with stage("finding the engines that can run here"):
+        absent = absences(others)
+    trials = []
+    for name, engine in others.items():
+        trial = Trial(name, name, engine, baseline.threads, baseline.batch)
+        trials.append(trial)
+        if isinstance(engine, BrokenPlugin) and engine.failure:
+            trial.fail(engine.failure)
+        elif name in absent:
+            trial.fail(Failure("unavailable", absent[name]))
+        elif engine.form in CALIBRATED and may_calibrate:
+            trials += _choose_int8(trial, runner.is_convolutional)
+        else:
+            trial.is_reserve = engine.form in _RESERVE_FORMATS and not are_named
+    return trials
+
+
+def _choose_int8(trial: Trial, is_convolutional: bool) -> list[Trial]:
+    """Make an int8 trial static where that is faster, and return any to keep in reserve.
+
+    Dynamic convolutions are slow in both runtimes. For matrix multiplications, ONNX Runtime is
+    fastest with dynamic int8. OpenVINO is fastest with static, and more exact with dynamic.
+    """
+    is_openvino = trial.engine.form == "openvino-int8"
+    trial.is_static = is_convolutional or is_openvino
+    if is_convolutional or not is_openvino:
+        return []
+    label = f"{trial.label}, dynamic"
+    return [
+        Trial(label, trial.engine_name, trial.engine, trial.threads, trial.batch, is_reserve=True)
+    ]
