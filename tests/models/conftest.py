@@ -24,7 +24,7 @@ def ship(tmp_path):
             trial = Trial(engine_name, engine_name, engine, threads=1)
             runner.write(trial)
             if trial.lossy:
-                runner.check_every_sample(trial)
+                runner.check(trial, list(range(prepared.reference.count)))
             goal = goal_for(prepared.reference, TaskOptions(), agree=None, keep=None)
             FolderWriter(runner, goal, None).write(trial, tmp_path / "fast")
         return tmp_path / "fast"

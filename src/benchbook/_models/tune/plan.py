@@ -1,8 +1,9 @@
 """Choose the configurations that the search starts with, and the batch sizes that it may try."""
 
+from dataclasses import replace
+
 from benchbook._core.errors import Failure
 from benchbook._core.log import stage
-from benchbook._models.convert.formats import CALIBRATED
 from benchbook._models.engines import BUILT_IN, FLOAT_ENGINE, RECIPES
 from benchbook._models.engines.availability import absences
 from benchbook._models.engines.engine import Engine
@@ -16,8 +17,8 @@ _LARGEST_FIRST_BATCH = 32
 _LONGEST_BATCH_S = 1.0
 # Samples that cannot be padded share a batch only with those of their own shape.
 _LEAST_FILLED_SHARE = 0.5
-# These round only the weights, or keep 16 bits. They change fewer answers than int8 or make a
-# smaller file, but a CPU runs them more slowly.
+_LARGE_CALL_S = 0.03
+# A CPU runs these more slowly than int8, so they are of use only where that changes too much.
 _RESERVE_FORMATS = ("onnx-int4", "onnx-fp16")
 
 
@@ -71,24 +72,22 @@ def first_trials(
             trial.fail(engine.failure)
         elif name in absent:
             trial.fail(Failure("unavailable", absent[name]))
-        elif engine.form in CALIBRATED and may_calibrate:
-            trials += _choose_int8(trial, runner.is_convolutional)
+        elif engine.form == "openvino-int8" and may_calibrate:
+            trial.is_static = True
+            trial.is_reserve = not (are_named or _has_large_calls(runner, baseline))
+            if not runner.is_convolutional:
+                # It changes fewer answers than static int8, but leaves convolutions in float.
+                label = f"{name}, dynamic"
+                trials.append(replace(trial, label=label, is_static=False, is_reserve=True))
+        elif engine.form == "onnx-int8" and may_calibrate:
+            # ONNX Runtime's dynamic convolutions are slow, and so are its static transformers.
+            trial.is_static = runner.is_convolutional
         else:
             trial.is_reserve = engine.form in _RESERVE_FORMATS and not are_named
     return trials
 
 
-def _choose_int8(trial: Trial, is_convolutional: bool) -> list[Trial]:
-    """Make an int8 trial static where that is faster, and return any to keep in reserve.
-
-    Dynamic convolutions are slow in both runtimes. For matrix multiplications, ONNX Runtime is
-    fastest with dynamic int8. OpenVINO is fastest with static, and more exact with dynamic.
-    """
-    is_openvino = trial.engine.form == "openvino-int8"
-    trial.is_static = is_convolutional or is_openvino
-    if is_convolutional or not is_openvino:
-        return []
-    label = f"{trial.label}, dynamic"
-    return [
-        Trial(label, trial.engine_name, trial.engine, trial.threads, trial.batch, is_reserve=True)
-    ]
+def _has_large_calls(runner: TrialRunner, baseline: Trial) -> bool:
+    """OpenVINO's int8 has beaten ONNX Runtime's on pictures and batches, not on one short text."""
+    is_batched = (baseline.batch or 1) > 1
+    return runner.is_convolutional or is_batched or runner.model.call_s >= _LARGE_CALL_S

@@ -125,8 +125,11 @@ def _trial_record(search: Search, trial: Trial, is_finalist: bool) -> TrialRecor
     risk = search.risk if trial.held_out else RISK
     tally = goal.task.tally(trial.outputs, sorted(trial.judged_on))
     changes = list(_changes(goal, trial, trial.judged_on, trial.held_out))
-    if trial.held_out:
-        changes += _changes(goal, trial, search.runner.search_samples, held_out=False)
+    search_samples = search.runner.search_samples
+    if trial.held_out and trial.lossy:
+        changes += _changes(goal, trial, search_samples, held_out=False)
+    # The few samples of a screening run would give a score that means nothing.
+    saw_a_whole_half = trial.held_out or len(trial.judged_on) == len(search_samples)
     return replace(
         record,
         agreement=list(tally.interval(risk)),
@@ -135,7 +138,7 @@ def _trial_record(search: Search, trial: Trial, is_finalist: bool) -> TrialRecor
         held_out=trial.held_out,
         changes=changes[:_MOST_CHANGES],
         changed_samples=len(changes),
-        score=_score_record(goal, trial, risk),
+        score=_score_record(goal, trial, risk) if saw_a_whole_half else None,
     )
 
 

@@ -49,8 +49,7 @@ class Search:
 
     def run(self, first_trials: Sequence[Trial]) -> None:
         """Take the steps under "The search" in docs/tune.md, up to the final."""
-        self.runner.check_every_sample(self.baseline)
-        self._judge_on(self.baseline, held_out=True)
+        self._check_float(self.baseline)
         self.trials.append(self.baseline)
 
         compiled = _with_uncompiled_twins(first_trials)
@@ -58,9 +57,8 @@ class Search:
         self._try([trial for trial in first_trials if trial not in [*compiled, *reserves]])
         self._check_fastest_first()
 
-        if reserves and self._are_worth_trying(reserves):
-            self._try(reserves)
-            self._check_fastest_first()
+        self._try(self._worth_trying(reserves))
+        self._check_fastest_first()
         for trial, twin in compiled.items():
             if self._is_worth_compiling(trial, twin):
                 self._try([trial])
@@ -142,27 +140,37 @@ class Search:
             trial.dropped = f"slower than {self.baseline.name}"
             return
         try:
-            self.runner.check_every_sample(trial)
+            self._check_float(trial)
         except Failure as failure:
             trial.fail(failure)
             return
-        self._judge_on(trial, held_out=True)
         self.other_floats.append(trial)
+
+    def _check_float(self, trial: Trial) -> None:
+        """Run the samples that its row reports on. If it is shipped, its folder runs them all."""
+        self._judge_on(trial, held_out=True)
+        self.runner.check(trial, trial.judged_on)
 
     def _has_unsafe_int8(self, trial: Trial) -> bool:
         on_cpu = getattr(trial.engine, "device", "cpu") == "cpu" and trial.engine.form != "pytorch"
         return on_cpu and self.runner.could_overflow_elsewhere(trial)
 
-    def _are_worth_trying(self, reserves: Sequence[Trial]) -> bool:
-        """The reserves are slower than int8, so they can win only if that needed help or failed."""
+    def _worth_trying(self, reserves: list[Trial]) -> list[Trial]:
+        """If plain int8 leads, a reserve can win only in a runtime that is faster in float."""
         leader = self._leader()
         if leader.engine.form not in CALIBRATED or leader.float_layers:
-            return True
-        names = "; ".join(trial.label for trial in reserves)
-        self.notes.append(
-            f"Since {leader.label} passes, these slower kinds of rounding were not tried: {names}."
-        )
-        return False
+            return reserves
+        in_float = [trial for trial in self.trials if trial.engine.form == "onnx"]
+        faster = [trial for trial in in_float if trial.row.get("verdict") == "faster"]
+        runtimes = {_runtime(trial) for trial in faster} - {_runtime(leader)}
+        hopeful = [trial for trial in reserves if _runtime(trial) in runtimes]
+        skipped = [trial.label for trial in reserves if trial not in hopeful]
+        if skipped:
+            self.notes.append(
+                f"Since {leader.label} passes, these were not tried, as they are usually slower: "
+                f"{'; '.join(skipped)}. --engines names those to try."
+            )
+        return hopeful
 
     def _is_worth_compiling(self, trial: Trial, uncompiled: Trial) -> bool:
         if not uncompiled.works:
@@ -217,7 +225,7 @@ class Search:
             if miss:
                 return miss
 
-        self.runner.check_every_sample(trial)
+        self.runner.check(trial, search_samples + self.held_out)
         self._judge_on(trial, held_out=False)
         miss = self._miss(trial, search_samples, "the search")
         if miss:
@@ -255,6 +263,11 @@ class Search:
 
 def _speedup(trial: Trial) -> float:
     return float(trial.row["speedup"])
+
+
+def _runtime(trial: Trial) -> str | None:
+    recipe = RECIPES.get(trial.engine_name)
+    return recipe.runtime if recipe else None
 
 
 def _with_uncompiled_twins(trials: Sequence[Trial]) -> dict[Trial, Trial]:

@@ -31,10 +31,11 @@ from benchbook._ort.int8_probe import int8_overflows
 # For each trial in a screening run, and for the float model.
 _SCREENING_S = 0.5
 # A screening run checks as many samples as the reference computes in this time, or at least 8.
-_SCREENING_CHECK_S = 0.5
+_SCREENING_CHECK_S = 0.25
 _MIN_SCREENING_SAMPLES = 8
 # For each finalist. Stopping at the verdict would leave the size of the gain too vague to quote.
 _FINAL_S = 5.0
+_FINAL_PROCESSES = 4
 _SENSITIVITY_S = 20.0
 _CALIBRATION_SAMPLES = 32
 
@@ -167,19 +168,22 @@ class TrialRunner:
 
     def time_final(self, trials: Sequence[Trial]) -> ComparisonRecord:
         seconds = self._budget or _FINAL_S * len(trials)
-        timing = Timing(seconds, self.workspace.timeout, single_calls=True)
+        processes = None if self._budget else _FINAL_PROCESSES
+        timing = Timing(seconds, self.workspace.timeout, processes, single_calls=True)
         with stage(f"timing the finalists: {'; '.join(trial.name for trial in trials)}"):
             return self._compare({trial: self._timed_only(trial) for trial in trials}, timing)
 
-    def check_every_sample(self, trial: Trial) -> None:
-        """Get a trial's outputs for all the samples. An exact one that is off raises a mismatch."""
+    def check(self, trial: Trial, samples: list[int]) -> None:
+        """Get a trial's outputs for these samples. An exact one that is off raises a mismatch."""
         assert trial.file
         reference = self.model.reference
         batches = self._batches_of(trial)
-        samples_file = batches.samples_file if batches else self.model.samples_file
-        request = (trial.engine, trial.file.path, samples_file, reference.names)
+        calls = batches.holding(samples) if batches else samples
+        all_calls_file = batches.samples_file if batches else self.model.samples_file
+        samples_file = sample_file.subset(all_calls_file, calls)
+        request = (trial.engine, trial.file.path, samples_file, reference.names, calls[0])
         with (
-            stage(f"checking {trial.name} on every sample"),
+            stage(f"checking {trial.name} on {len(samples):,} samples"),
             self.workspace.worker(trial.threads) as worker,
         ):
             outputs = worker.call(_outputs, *request)
@@ -256,8 +260,10 @@ class TrialRunner:
 # These run in workers.
 
 
-def _outputs(engine: Engine, path: str, samples_file: str, names: Sequence[str]) -> object:
-    work = workload(engine, path, samples_file, names)
+def _outputs(
+    engine: Engine, path: str, samples_file: str, names: Sequence[str], first: int
+) -> object:
+    work = workload(engine, path, samples_file, names, timed=[first])
     return snapshot(work.outputs(work()))
 
 
