@@ -54,6 +54,11 @@ def add_options(parser: ArgumentParser) -> None:
     )
     shared.add_processes_option(parser)
     shared.add_timeout_option(parser)
+    parser.add_argument(
+        "--save",
+        metavar="FOLDER",
+        help="write the picked engine's model for onnxruntime-genai, with a script that chats",
+    )
     shared.add_output_option(parser)
     shared.add_html_option(parser)
     shared.add_json_option(parser, "the table")

@@ -68,7 +68,7 @@ def test_every_branch_of_the_template_defines_the_names_that_it_uses(method, den
         preprocessing = Preprocessing(method, dict.fromkeys(names), "", tmp_path, model.reference)
         model = replace(model, preprocessing=preprocessing)
     for engine, recipe in RECIPES.items():
-        script = Script(model, ["y"], recipe, "model", 1, guards_int8=recipe.can_guard_int8)
+        script = Script(model, ["y"], recipe, "model", 1, guards_int8=True)
         (tmp_path / f"{engine}.py").write_text(script.text())
     for kind in ("labels", "tags"):
         answer = Answer(kind, "y", 64, {}, are_probabilities=False, threshold=0.0)

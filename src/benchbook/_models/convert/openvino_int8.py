@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchbook._core.errors import BadInput, Unavailable
+from benchbook._models.convert.openvino_probe import int8_overflows
 from benchbook._models.signature import ModelInput
 
 
@@ -29,8 +30,13 @@ def write(original: Path, target: Path, calibration: Sequence[ModelInput]) -> st
     try:
         model = openvino.Core().read_model(original)
         if calibration:
-            method = f"static, with 7-bit weights, calibrated on {len(calibration)} of the samples"
-            quantized = _quantize_static(model, calibration, int8.is_convolutional(graph))
+            needs_seven_bits = int8_overflows()
+            method = f"static, calibrated on {len(calibration)} of the samples"
+            if needs_seven_bits:
+                method += ", with 7-bit weights as this CPU lacks VNNI"
+            quantized = _quantize_static(
+                model, calibration, int8.is_convolutional(graph), needs_seven_bits
+            )
         else:
             method = "dynamic, for matrix multiplications only"
             quantized = nncf.compress_weights(model)
@@ -45,15 +51,16 @@ def write(original: Path, target: Path, calibration: Sequence[ModelInput]) -> st
     return f"OpenVINO's int8 is {method}, and holds {share:.1%} of the weights."
 
 
-def _quantize_static(model: Any, calibration: Sequence[ModelInput], is_convolutional: bool) -> Any:
+def _quantize_static(
+    model: Any, calibration: Sequence[ModelInput], is_convolutional: bool, needs_seven_bits: bool
+) -> Any:
     import nncf
 
     # OpenVINO drops unused inputs.
     taken = {name for port in model.inputs for name in port.names}
     samples = [{name: sample[name] for name in taken & sample.keys()} for sample in calibration]
     settings = nncf.AdvancedQuantizationParameters(
-        # With 7-bit weights, the file gives the same answers on a CPU without VNNI.
-        overflow_fix=nncf.OverflowFix.ENABLE,
+        overflow_fix=nncf.OverflowFix.ENABLE if needs_seven_bits else nncf.OverflowFix.DISABLE,
         # On the models that were measured, it gained no accuracy and slowed transformers down.
         disable_bias_correction=True,
     )

@@ -16,6 +16,7 @@ from benchbook._models.engines.recipe import Recipe
 from benchbook._models.quality.output_check import LOSS
 from benchbook._models.signature import ModelInput
 from benchbook._ort.binding import OrtBinding
+from benchbook._ort.int8_probe import int8_overflows
 from benchbook._ort.profile import kernel_events
 from benchbook._ort.providers import is_real_device, require_provider
 from benchbook._ort.session import inputs_taken_by, user_model_session
@@ -135,7 +136,7 @@ DECODINGS = {
     ),
 }
 
-_CPU_RECIPE = Recipe("onnxruntime", packages="onnxruntime", can_guard_int8=True)
+_CPU_RECIPE = Recipe("onnxruntime", packages="onnxruntime", int8_overflows=int8_overflows)
 RECIPES = {
     "ort": _CPU_RECIPE,
     "ort-int8": _CPU_RECIPE,

@@ -8,6 +8,7 @@ from typing import Any
 
 from benchbook._core.errors import BadInput, Unavailable, missing_extra
 from benchbook._models.convert.openvino_int8 import keep_telemetry_out
+from benchbook._models.convert.openvino_probe import int8_overflows
 from benchbook._models.engines.engine import Engine
 from benchbook._models.engines.loaded_engine import PROFILED_CALLS, LoadedEngine
 from benchbook._models.engines.recipe import Recipe
@@ -140,5 +141,10 @@ ENGINES = {
 RECIPES = {
     "openvino": Recipe("openvino", packages="openvino", settings=_settings("f32")),
     "openvino-bf16": Recipe("openvino", packages="openvino", settings=_settings("bf16")),
-    "openvino-int8": Recipe("openvino", packages="openvino", settings=_settings("f32", int8=True)),
+    "openvino-int8": Recipe(
+        "openvino",
+        packages="openvino",
+        settings=_settings("f32", int8=True),
+        int8_overflows=int8_overflows,
+    ),
 }

@@ -1,6 +1,6 @@
 """What ``tune`` needs to know to ship an engine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,5 +19,5 @@ class Recipe:
     #: The engine that this one compiles. That is slow, so ``tune`` does it only if the uncompiled
     #: engine comes close to the fastest.
     compiles: str | None = None
-    #: Whether it runs on ONNX Runtime's CPU kernels, whose int8 the script can test as it loads.
-    can_guard_int8: bool = False
+    #: Tells whether this CPU's int8 overflows in its runtime. The script gets a copy of it.
+    int8_overflows: Callable[[], bool] | None = None

@@ -42,7 +42,7 @@ class Advice:
             f"token in {units.duration(baseline['first_token_s'])}, and then decodes "
             f"{units.number(baseline['tokens_per_s'])} a second."
         ]
-        chosen = self._choose()
+        chosen = self.choose()
         remaining = self._timed
         if chosen and len(self._timed) > 1:
             sentences.append(self._recommend(chosen))
@@ -56,7 +56,7 @@ class Advice:
                 sentences.append(why_not)
         return sentences
 
-    def _choose(self) -> Row | None:
+    def choose(self) -> Row | None:
         """The most exact engine that keeps the quality, and that no other such surely outruns."""
         good = [row for row in self._timed if self._surely_keeps_quality(row)]
         for row in sorted(good, key=_inexactness):

@@ -1,25 +1,30 @@
 """``generate``: check and time a language model's decoding on several engines."""
 
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchbook._core import arguments
-from benchbook._core.errors import BadInput, require_extra
+from benchbook._core import arguments, files
+from benchbook._core.errors import BadInput, Failure, NotWritten, require_extra
 from benchbook._core.log import stage
 from benchbook._core.machine import gpus
 from benchbook._core.progress import reporting_if_watched
+from benchbook._core.records import ComparisonRecord
 from benchbook._core.threads import default_threads
 from benchbook._measure import limits
 from benchbook._measure.timing import Timing
 from benchbook._models import options
 from benchbook._models.benchmark import benchmark
 from benchbook._models.convert.cache import ModelFile
+from benchbook._models.destination import Destination
 from benchbook._models.endings import warn_of, write_page
 from benchbook._models.engines import DECODINGS
+from benchbook._models.engines.engine import Engine
+from benchbook._models.generate import saving
 from benchbook._models.generate.decoding import TextDecoding
-from benchbook._models.generate.language_model import ReferenceWorker
+from benchbook._models.generate.language_model import LanguageModel, ReferenceWorker
 from benchbook._models.generate.plan import MAX_TOKENS, require_memory
 from benchbook._models.generate.record import DecoderRecord, GenerationRecord, phases
 from benchbook._models.generate.result import Generation
@@ -27,7 +32,8 @@ from benchbook._models.generate.text import read_text
 from benchbook._models.generate.variants import make_variants, unavailable_engines
 from benchbook._models.loaders.source import Source, identify
 from benchbook._models.quality.output_check import EXACT
-from benchbook._models.workspace import temporary_workspace
+from benchbook._models.variants import Variant
+from benchbook._models.workspace import Workspace, temporary_workspace
 from benchbook._process.memory import free_bytes
 
 _LONE_BUDGET_S = 10.0
@@ -51,6 +57,7 @@ def generate(
     processes: int | None = None,
     timeout: float = 600,
     html: str | os.PathLike[str] | None = None,
+    save: str | os.PathLike[str] | None = None,
 ) -> Generation:
     """Time a language model's first token and its decoding on each engine, beside its quality.
 
@@ -67,8 +74,9 @@ def generate(
     chosen = options.named_engines(_usual_engines() if engines is None else engines, timeout)
     text = read_text(inputs, column, encoding, sheet)
     title = "benchbook's own page of prose" if inputs is None else Path(inputs).name
+    destination = _destination(save, source, chosen)
     if html is not None:
-        arguments.require_writable(html, inputs, *source.files())
+        arguments.require_writable(html, inputs, save, *source.files())
     timing = _timing(budget, processes, timeout, len(prompts), new_tokens)
 
     with (
@@ -88,20 +96,9 @@ def generate(
         scenario = TextDecoding(prepared, exact, float(tolerance))
         comparison = benchmark(scenario, variants, timing).record
 
-        with stage("measuring the memory's bandwidth"):
-            bandwidth = workspace.call(limits.bandwidth)
-        files = [variant.file for variant in variants if isinstance(variant.file, ModelFile)]
-        file_notes = [note for file in files for note in file.notes]
-        record = GenerationRecord(
-            timing=replace(comparison, notes=[*plan.notes, *file_notes, *comparison.notes]),
-            prompt_tokens=prompts,
-            new_tokens=new_tokens,
-            decoders=_decoder_records(scenario, reference),
-            opening=reference.text_of(plan.opening),
-            perplexity=scenario.perplexity,
-            bandwidth=bandwidth,
-            parameters=plan.parameters,
-        )
+        record = _record(scenario, variants, comparison, reference, workspace, prompts, new_tokens)
+        if destination:
+            record = _save(record, scenario, variants, reference, workspace, destination)
 
     warn_of(candidate.surprise() for candidate in comparison.candidates)
     result = Generation(record)
@@ -121,6 +118,22 @@ def _checkpoint(model: str | os.PathLike[str]) -> Source:
         )
     require_extra("torch", "transformers")
     return source
+
+
+def _destination(
+    save: str | os.PathLike[str] | None, source: Source, engines: Mapping[str, Engine]
+) -> Destination | None:
+    if save is None:
+        return None
+    if not any(map(_can_be_saved, engines)):
+        able = ", ".join(filter(_can_be_saved, DECODINGS))
+        raise BadInput(f"--save needs one of these among the engines: {able}")
+    require_extra("onnxruntime_genai")
+    return Destination(save, source, "generate", saving.files_in)
+
+
+def _can_be_saved(engine: str) -> bool:
+    return engine in DECODINGS and DECODINGS[engine].format != "pytorch"
 
 
 def _token_count(new_tokens: int, longest_prompt: int) -> int:
@@ -151,6 +164,67 @@ def _timing(
         min_rounds=_MIN_ROUNDS,
         parts=[decode for _prefill, decode in phases(prompts, new_tokens)],
     )
+
+
+def _record(
+    scenario: TextDecoding,
+    variants: Sequence[Variant[LanguageModel]],
+    comparison: ComparisonRecord,
+    reference: ReferenceWorker,
+    workspace: Workspace,
+    prompts: list[int],
+    new_tokens: int,
+) -> GenerationRecord:
+    plan = scenario.model.plan
+    with stage("measuring the memory's bandwidth"):
+        bandwidth = workspace.call(limits.bandwidth)
+    model_files = [variant.file for variant in variants if isinstance(variant.file, ModelFile)]
+    file_notes = [note for file in model_files for note in file.notes]
+    return GenerationRecord(
+        timing=replace(comparison, notes=[*plan.notes, *file_notes, *comparison.notes]),
+        prompt_tokens=prompts,
+        new_tokens=new_tokens,
+        decoders=_decoder_records(scenario, reference),
+        opening=reference.text_of(plan.opening),
+        perplexity=scenario.perplexity,
+        bandwidth=bandwidth,
+        parameters=plan.parameters,
+    )
+
+
+def _save(
+    record: GenerationRecord,
+    scenario: TextDecoding,
+    variants: Sequence[Variant[LanguageModel]],
+    reference: ReferenceWorker,
+    workspace: Workspace,
+    destination: Destination,
+) -> GenerationRecord:
+    """Save the pick among the ONNX engines. If that fails, it only warns."""
+    savable = {variant.name: variant for variant in variants if _can_be_saved(variant.name)}
+    name = Generation(record)._pick_among(savable)
+    if len(variants) == 1 and record.timing.timed:  # To name one engine is to pick it.
+        name = variants[0].name
+    if name is None:
+        cause = "no ONNX engine keeps the quality; to save one anyway, name it alone in --engines"
+        if not any(candidate.name in savable for candidate in record.timing.timed):
+            cause = "no ONNX engine gave a result"
+        warnings.warn(NotWritten(destination.given, cause), stacklevel=3)
+        return record
+
+    saver = saving.ModelSaver(
+        savable[name], scenario.scores[name].continuation, reference, workspace
+    )
+    with files.warn_if_not_written(destination.given), destination.staging() as folder:
+        try:
+            with stage(f"saving and checking the model of {name}"):
+                saver.write(folder)
+        except Failure as failure:
+            warnings.warn(NotWritten(destination.given, failure.message), stacklevel=3)
+            return record
+        destination.deliver(folder)
+        return replace(record, saved_engine=name, saved_folder=destination.given)
+    return record  # An error in writing has become a warning, and left the block above.
 
 
 def _decoder_records(

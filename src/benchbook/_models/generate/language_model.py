@@ -8,7 +8,7 @@ from typing import Any
 from benchbook._core.errors import refusing
 from benchbook._core.log import stage
 from benchbook._models.generate.plan import Plan
-from benchbook._models.generate.reference import ReferenceModel
+from benchbook._models.generate.reference import Conversation, ReferenceModel
 from benchbook._models.loaders.source import Source
 from benchbook._process.worker import Worker
 
@@ -53,6 +53,11 @@ class ReferenceWorker:
     def text_of(self, tokens: Sequence[int], before: Sequence[int] = ()) -> str:
         """The text that these tokens add to those ``before``."""
         return str(self._ask(ReferenceModel.text_of, tokens, before))
+
+    def save_tokenizer(self, folder: Path) -> Conversation:
+        """Write the tokenizer's files. A failure is raised as it is, since results are at stake."""
+        conversation: Conversation = self._worker.ask(ReferenceModel.save_tokenizer, folder)
+        return conversation
 
     def _ask(self, method: Callable[..., Any], *arguments: object) -> Any:
         return self._request(self._worker.ask, method, *arguments)

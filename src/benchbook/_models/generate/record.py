@@ -47,6 +47,9 @@ class GenerationRecord:
     parameters: int
     #: A study's own columns, each with a value for every row.
     columns: dict[str, list[Any]] = field(default_factory=dict)
+    #: The engine whose model was saved, and the folder that it is in.
+    saved_engine: str | None = None
+    saved_folder: str | None = None
 
     def validate(self) -> None:
         """Raise ValueError if the parts of a record that was read do not fit together."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchbook._core.errors import BadInput, as_failure
 from benchbook._models.generate.plan import MAX_SCORED, Plan, TokenSequence
@@ -18,6 +18,20 @@ from benchbook._models.loaders.source import Source
 
 _OPENING_TOKENS = 24
 _OTHER_WAY = "take another, as generate runs only float models that transformers has code for"
+_MESSAGES = [
+    {"role": "user", "content": 'Is 12 + 345 an "odd" number?\nÉté, 夏.'},
+    {"role": "assistant", "content": "Yes, it is."},
+    {"role": "user", "content": "Why?"},
+]
+
+
+class Conversation(NamedTuple):
+    """Some messages, with the prompt that transformers makes of them, in tokens and decoded."""
+
+    messages: list[dict[str, str]]
+    has_chat_template: bool
+    tokens: list[int]
+    text: str
 
 
 class ReferenceModel:
@@ -89,6 +103,23 @@ class ReferenceModel:
         whole = str(self._tokenizer.decode([*before, *kept], skip_special_tokens=True))
         shared = os.path.commonprefix([start, whole])  # noqa: RUF071  It compares characters.
         return whole.removeprefix(shared)
+
+    def save_tokenizer(self, folder: Path) -> Conversation:
+        """Write the tokenizer's files, and return an example of what they must give."""
+        tokenizer = self._tokenizer
+        tokenizer.save_pretrained(folder)
+        has_chat_template = bool(tokenizer.chat_template)
+        with _refusing_errors(f"the tokenizer of {self._given} fails on a conversation"):
+            if has_chat_template:
+                messages = _MESSAGES
+                tokens = tokenizer.apply_chat_template(
+                    messages, add_generation_prompt=True, return_dict=False
+                )
+            else:
+                messages = _MESSAGES[:1]
+                tokens = tokenizer.encode(messages[0]["content"])
+        text = tokenizer.decode(tokens, skip_special_tokens=True)
+        return Conversation(messages, has_chat_template, tokens, text)
 
     def _require_room(
         self, prompt: int, new_tokens: int, context: int | None, rescaling_length: int | None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -87,8 +88,7 @@ class Generation(_ResultWithOwnColumns):
 
     def summary(self) -> str:
         """Which engine to pick, and what the others gain and lose, after the first prompt."""
-        first_prompt = self._record.prompt_tokens[0]
-        rows = [row for row in self._rows() if row["prompt_tokens"] == first_prompt]
+        rows = self._first_prompt_rows()
         timed = [row for row in rows if row["status"] == "ok"]
         failures = [
             f"{row['candidate']} has no result ({row['status']})."
@@ -98,7 +98,7 @@ class Generation(_ResultWithOwnColumns):
         if not timed:
             return " ".join(["Nothing was timed.", *failures])
         sentences = advice.Advice(self._record, self._phases[0].decoding, timed).sentences()
-        return " ".join([*sentences, *failures, *self._busy()])
+        return " ".join([*sentences, *failures, *self._what_was_saved(timed), *self._busy()])
 
     def plot(self, y: str = "tokens_per_s", **options: Any) -> Axes:
         """Draw a column for each engine, with the options of :func:`benchbook.page.plot`."""
@@ -115,6 +115,30 @@ class Generation(_ResultWithOwnColumns):
         is_first_prompt = self.table["prompt_tokens"] == self._record.prompt_tokens[0]
         is_timed = self.table["status"] == "ok"
         return rate_against_quality(self.table[is_first_prompt & is_timed], ax)
+
+    def _first_prompt_rows(self) -> list[Row]:
+        first_prompt = self._record.prompt_tokens[0]
+        return [row for row in self._rows() if row["prompt_tokens"] == first_prompt]
+
+    def _pick_among(self, engines: Collection[str]) -> str | None:
+        """The engine that the summary would pick, had only these been timed."""
+        rows = [row for row in self._first_prompt_rows() if row["candidate"] in engines]
+        timed = [row for row in rows if row["status"] == "ok"]
+        if not timed:
+            return None
+        chosen = advice.Advice(self._record, self._phases[0].decoding, timed).choose()
+        return chosen["candidate"] if chosen else None
+
+    def _what_was_saved(self, timed: list[Row]) -> list[str]:
+        engine = self._record.saved_engine
+        if not engine:
+            return []
+        folder = self._record.saved_folder
+        sentence = f"The model of {engine} is saved in {folder}, where chat.py talks to it."
+        pick = self._pick_among([row["candidate"] for row in timed])
+        if pick in (None, engine):
+            return [sentence]
+        return [sentence, "That is the pick among the engines that onnxruntime-genai can load."]
 
     @property
     def _has_several_prompts(self) -> bool:

@@ -45,10 +45,10 @@ class Scores:
     def score(self) -> float:
         return self.metric.score(self.truth, self.answers)
 
-    def keeps(self, share: float) -> bool:
-        """Whether the engine has at least this share of the reference's score."""
+    def keeps(self, share: float, bonus: float = 0.0) -> bool:
+        """Whether the engine's score, with any ``bonus``, is this share of the reference's."""
         allowed_loss = (1 - share) * abs(self.reference_score)
-        return self.score >= self.reference_score - allowed_loss - 1e-12
+        return self.score + bonus >= self.reference_score - allowed_loss - 1e-12
 
     def margin(self, risk: float, is_lossy: bool = True) -> float:
         """Half the width of the interval of the difference between the two scores.

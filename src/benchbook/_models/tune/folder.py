@@ -106,7 +106,7 @@ class FolderWriter:
             trial.threads,
             batch=trial.batch or 1,
             answer=self.goal.answer,
-            guards_int8=recipe.can_guard_int8 and self.runner.could_overflow_elsewhere(trial),
+            guards_int8=bool(recipe.int8_overflows) and self.runner.could_overflow_elsewhere(trial),
         )
         (folder / SCRIPT).write_text(script.text(), encoding="utf-8")
         return folder / SCRIPT

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from benchbook._core.errors import BadInput
+from benchbook._core.stats import RISK
 from benchbook._models.quality.allowed import Outputs
 from benchbook._models.quality.answer import Answer, single_answer
 from benchbook._models.quality.reference import Reference
@@ -43,14 +44,19 @@ class Goal:
     #: Whether a useless file could keep the score, so that the answers must stay as well.
     has_weak_labels: bool = False
 
-    def shortfall(self, outputs: Outputs, numbers: Sequence[int]) -> str | None:
-        """How a lossy file's outputs for these samples miss the goal, or None if they meet it."""
+    def shortfall(self, outputs: Outputs, numbers: Sequence[int], is_final: bool) -> str | None:
+        """How a lossy file's outputs for these samples miss the goal, or None if they meet it.
+
+        Chance moves a score both ways. So unless the verdict ``is_final``, a score misses the goal
+        only if its whole interval does.
+        """
         if self.must_stay:
             tally = self.must_stay.tally(outputs, sorted(numbers))
             if tally.share < self.agree - 1e-12:
                 return f"it keeps {percent(tally.share)} of the {tally.unit}"
         scores = self.scores(outputs, numbers)
-        if scores and not scores.keeps(self.keep):
+        benefit_of_doubt = scores.margin(RISK) if scores and not is_final else 0.0
+        if scores and not scores.keeps(self.keep, benefit_of_doubt):
             return (
                 f"its {scores.metric.name} is {scores.score:.4f} against the float model's "
                 f"{scores.reference_score:.4f}"

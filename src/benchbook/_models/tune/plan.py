@@ -12,9 +12,10 @@ from benchbook._models.loaders.source import Source
 from benchbook._models.tune.trials import Trial, TrialRunner
 
 _BATCH_SIZES = (8, 32, 128)
-_LARGEST_FIRST_BATCH = 32
+# Engines are screened at this size or, for a convolutional model, at the smallest.
+_FIRST_BATCH = 32
 # A batch that takes the reference longer than this has gained all that it can, and is slow to time.
-_LONGEST_BATCH_S = 1.0
+_LONGEST_BATCH_S = 2.0
 # Samples that cannot be padded share a batch only with those of their own shape.
 _LEAST_FILLED_SHARE = 0.5
 _LARGE_CALL_S = 0.03
@@ -47,7 +48,10 @@ def batch_sizes(runner: TrialRunner) -> list[int]:
 
 def float_trial(runner: TrialRunner, sizes: list[int]) -> Trial:
     """The float model on all the threads, at the batch size that the engines are screened at."""
-    batch = max((size for size in sizes if size <= _LARGEST_FIRST_BATCH), default=None)
+    batch = None
+    if sizes:
+        wanted = _BATCH_SIZES[0] if runner.is_convolutional else _FIRST_BATCH
+        batch = max(size for size in sizes if size <= wanted)
     engine = BUILT_IN[FLOAT_ENGINE]
     file = runner.model.file("onnx")
     return Trial(FLOAT_ENGINE, FLOAT_ENGINE, engine, runner.workspace.threads, batch, file=file)

@@ -16,7 +16,6 @@ from benchbook._models.inputs.pictures import open_picture
 from benchbook._models.prepared import PreparedModel
 from benchbook._models.quality.answer import Answer
 from benchbook._models.quality.reference import Reference
-from benchbook._ort.int8_probe import int8_overflows
 
 LABELS = "labels.json"
 
@@ -55,6 +54,7 @@ class Script:
             undefined=jinja2.StrictUndefined,
         )
         constants = self._constants()
+        probe = self.recipe.int8_overflows if self.guards_int8 else None
         text: str = template.render(
             recipe=self.recipe,
             preprocessing=preprocessing.method if preprocessing else "arrays",
@@ -62,12 +62,11 @@ class Script:
             constants={
                 name: pprint.pformat(constants[name], sort_dicts=False) for name in constants
             },
-            guards_int8=self.guards_int8,
             makes_batches=self.batch > 1,
             classes=self.answer if class_names(self.answer) else None,
             # The script gets copies of these, so that it does exactly what was checked.
             open_picture=inspect.getsource(open_picture),
-            int8_overflows=inspect.getsource(int8_overflows),
+            int8_overflows=inspect.getsource(probe) if probe else None,
             batching="\n\n".join(map(inspect.getsource, _BATCHING_FUNCTIONS)),
         )
         return text

@@ -125,7 +125,7 @@ class Search:
         recipe = RECIPES.get(trial.engine_name)
         if not recipe:
             trial.dropped = "predict.py cannot run this engine"
-        elif not recipe.can_guard_int8 and self._has_unsafe_int8(trial):
+        elif not recipe.int8_overflows and self._has_unsafe_int8(trial):
             trial.dropped = "predict.py could not tell on which CPUs this engine's int8 overflows"
         elif trial.lossy and self.exact_only:
             trial.dropped = self.exact_only
@@ -221,13 +221,13 @@ class Search:
         screened = trial.judged_on
         saw_whole_search = len(screened) == len(search_samples)
         if saw_whole_search or self.goal.is_surely_missed(trial.outputs, screened):
-            miss = self._miss(trial, screened, "the search")
+            miss = self._miss(trial, screened, "the search", is_final=False)
             if miss:
                 return miss
 
         self.runner.check(trial, search_samples + self.held_out)
         self._judge_on(trial, held_out=False)
-        miss = self._miss(trial, search_samples, "the search")
+        miss = self._miss(trial, search_samples, "the search", is_final=False)
         if miss:
             return miss
         self._judge_on(trial, held_out=True)
@@ -236,8 +236,10 @@ class Search:
             return miss
         return self._miss(trial, search_samples + self.held_out, "all the samples together")
 
-    def _miss(self, trial: Trial, numbers: Sequence[int], where: str) -> str | None:
-        shortfall = self.goal.shortfall(trial.outputs, numbers) if trial.lossy else None
+    def _miss(
+        self, trial: Trial, numbers: Sequence[int], where: str, is_final: bool = True
+    ) -> str | None:
+        shortfall = self.goal.shortfall(trial.outputs, numbers, is_final) if trial.lossy else None
         return f"{shortfall} in {where}" if shortfall else None
 
     def _judge_on(self, trial: Trial, held_out: bool) -> None:

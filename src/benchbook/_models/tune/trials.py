@@ -15,8 +15,10 @@ from benchbook._measure.check.snapshot import snapshot
 from benchbook._measure.timing import Timing
 from benchbook._models.batches import Batches, make_batches
 from benchbook._models.benchmark import benchmark
+from benchbook._models.convert import openvino_probe
 from benchbook._models.convert.cache import ModelFile
 from benchbook._models.convert.formats import Conversion
+from benchbook._models.convert.openvino_int8 import keep_telemetry_out
 from benchbook._models.engines.engine import Engine
 from benchbook._models.engines.sample_workload import workload
 from benchbook._models.inference import Inference
@@ -110,6 +112,7 @@ class TrialRunner:
         #: The numbers of the samples that the search may see, and of those that are timed.
         self.search_samples = search_samples
         self.timed_samples = samples_to_time(model.shapes, search_samples)
+        self._overflows_here: dict[object, bool] = {}
         self._batches: dict[int, Batches] = {}
         self._tolerance = tolerance
         self._budget = budget
@@ -207,13 +210,15 @@ class TrialRunner:
 
         Where int8 does not overflow, the weights are given all 8 bits.
         """
+        probe = int8_overflows
         has_int8 = trial.engine.form == "onnx-int8" or self.model.precision == "int8"
-        return has_int8 and not self._int8_overflows_here
-
-    @cached_property
-    def _int8_overflows_here(self) -> bool:
-        with refusing("cannot test whether int8 overflows on this CPU"):
-            return self.workspace.call(int8_overflows)
+        if trial.engine.form == "openvino-int8":
+            probe = _openvino_int8_overflows
+            has_int8 = trial.is_static  # Its dynamic kind computes in float where VNNI is lacking.
+        if has_int8 and probe not in self._overflows_here:
+            with refusing("cannot test whether int8 overflows on this CPU"):
+                self._overflows_here[probe] = self.workspace.call(probe)
+        return has_int8 and not self._overflows_here[probe]
 
     @property
     def _onnx_path(self) -> Path:
@@ -265,6 +270,11 @@ def _outputs(
 ) -> object:
     work = workload(engine, path, samples_file, names, timed=[first])
     return snapshot(work.outputs(work()))
+
+
+def _openvino_int8_overflows() -> bool:
+    keep_telemetry_out()
+    return openvino_probe.int8_overflows()
 
 
 def _is_convolutional(path: Path) -> bool:
