@@ -24,7 +24,7 @@ EXTRA_OPTIONS = {
     "run": BRIEFLY,
     "funnel": ["--budget", 0.05],
     "tune": ["--budget", 0.05, "--engines", "ort", "--threads", 1],
-    "generate": [*BRIEFLY, "--engines", "eager", "--prompt-tokens", 8],
+    "generate": [*BRIEFLY, "--engines", "ort", "--prompt-tokens", 8],
 }
 WORDS = list("abcdefghij")
 
@@ -54,6 +54,8 @@ def stand_ins(tmp_path_factory, llama):
     folder = tmp_path_factory.mktemp("manual")
     np.savez(folder / "samples.npz", x=np.random.default_rng(0).random((20, 64)))
     (folder / "reviews.txt").write_text("\n".join(WORDS))
+    rows = [f"{word} a,{number % 2}" for number, word in enumerate(WORDS)]
+    (folder / "reviews.csv").write_text("\n".join(["text,label", *rows]))
     (folder / "my_studies").mkdir()
     (folder / "my_studies/plot_product.py").write_text("print(6 * 7)")
     for name in ("one.json", "two.json"):
@@ -62,7 +64,7 @@ def stand_ins(tmp_path_factory, llama):
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
     tokenizer = transformers.BertTokenizer({word: n for n, word in enumerate(vocabulary)})
     config = transformers.DistilBertConfig(dim=8, n_layers=1, n_heads=1, hidden_dim=8)
-    model = transformers.DistilBertModel(config)
+    model = transformers.DistilBertForSequenceClassification(config)
     for ending in ("", "-finetuned-sst-2-english"):
         model.save_pretrained(folder / f"distilbert/distilbert-base-uncased{ending}")
         tokenizer.save_pretrained(folder / f"distilbert/distilbert-base-uncased{ending}")

@@ -67,6 +67,10 @@ def add_options(parser: ArgumentParser) -> None:
 def main(model: str, output: str | None = None, as_json: bool = False, **options: Any) -> int:
     """Time a language model's first token and its decoding, beside the quality of each engine."""
     shared.require_free_output(output, [model], options)
+    if "save" in options:
+        from benchbook._models.generate.saving import require_outside
+
+        require_outside(options["save"], output)
     result = bb.generate(model, **options)
     shared.save_and_print(result, output, as_json)
     if as_json:

@@ -73,15 +73,15 @@ class Inference:
     def _calls(self, variant: Variant[PreparedModel]) -> tuple[str, list[int]]:
         """The file of the inputs that are checked, and the numbers of those that are timed."""
         batches = variant.batches
-        checked = variant.checked
+        if batches and variant.checked is not None:
+            numbers = batches.holding(variant.checked) + batches.timed
+            return sample_file.subset(batches.file, numbers), batches.timed
         if batches:
-            samples_file, timed = batches.samples_file, batches.timed
-            checked = None if checked is None else batches.holding(checked) + timed
-        else:
-            samples_file, timed = variant.model.samples_file, self.timed_samples(variant.model)
-        if checked is not None:
-            samples_file = sample_file.subset(samples_file, checked)
-        return samples_file, timed
+            return batches.file, batches.timed
+        samples_file = variant.model.samples_file
+        if variant.checked is not None:
+            samples_file = sample_file.subset(samples_file, variant.checked)
+        return samples_file, self.timed_samples(variant.model)
 
     def checker(self, candidates: list[Candidate]) -> OutputChecker:
         return OutputChecker(candidates, self.models[0].reference.outputs, baseline_may_fail=True)
@@ -98,10 +98,19 @@ class Inference:
 
     def check(self, variant: Variant[PreparedModel], got: Outputs, right: Outputs) -> float | None:
         """Return the error of a variant's outputs, or raise a mismatch."""
+        of_timed_batches: Outputs = {}
         if variant.batches:
-            got = variant.batches.split(got)
+            of_timed_batches = variant.batches.by_sample(got, timed=True)
+            got = variant.batches.by_sample(got, timed=False)
         if self.on_outputs:
             self.on_outputs(variant, got)
+        error = self._error(variant, got, right)
+        if not of_timed_batches:
+            return error
+        timed_error = self._error(variant, of_timed_batches, right)
+        return error if timed_error is None else max(error or 0.0, timed_error)
+
+    def _error(self, variant: Variant[PreparedModel], got: Outputs, right: Outputs) -> float | None:
         tolerance = self.tolerance_of(variant)
         allowed = self.reference_model(variant.model).reference.allowed
         return output_check.check_outputs(got, right, tolerance.limit, tolerance.is_lossy, allowed)

@@ -21,6 +21,20 @@ def test_it_is_float32_on_the_given_threads_and_every_sample_is_checked(dense, r
     assert "FullyConnected" in (tmp_path / "page.html").read_text()
 
 
+def test_its_static_int8_is_small_and_right_on_a_cpu_without_vnni(
+    write_model, rows, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    graph = "(float[n, 32, 8, 8] x) => (float[n, 64, 6, 6] y) { y = Conv(x, w) }"
+    random = np.random.default_rng(0)
+    model = write_model(graph, w=random.uniform(0.9, 1, (64, 32, 3, 3)))
+    np.savez(tmp_path / "x.npz", x=random.uniform(0.8, 1, (8, 32, 8, 8)))
+    flags = ("--inputs", tmp_path / "x.npz", "--calibrate")
+    (row,) = rows(model, "--engines", "openvino-int8", *flags)
+    assert 0 < row["error"] < 0.02
+    assert row["size_bytes"] < model.stat().st_size / 2
+
+
 def test_it_takes_strings_unused_inputs_and_one_value_twice(write_model, rows):
     model = write_model(
         """(string[2] s, float[2] unused, float[2] x, int64 k)
@@ -54,6 +68,12 @@ for engine in reversed(ENGINES.values()):
     with contextlib.suppress(benchbook.Unavailable):
         engine.require()
 ENGINES["openvino"].load({str(dense)!r}, 1)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    code = f"""
+import pathlib
+from benchbook._models.convert.openvino_int8 import write
+write(pathlib.Path({str(dense)!r}), pathlib.Path({str(tmp_path / "int8.xml")!r}), calibration=[])
 """
     subprocess.run([sys.executable, "-c", code], check=True)
     assert not mark.exists()

@@ -110,7 +110,7 @@ def test_a_plug_in_brings_its_tolerance_and_its_requirement(install, dense, rows
     lossy, false = rows(dense, "--engines", "lossy,false")
     assert (lossy["status"], false["status"]) == ("ok", "unavailable")
     assert lossy["error"] == pytest.approx(0.02, rel=1e-3)
-    assert "openvino-bf16, false, lossy" in refusal(dense, "--engines", "tvm")
+    assert "openvino-int8, false, lossy" in refusal(dense, "--engines", "tvm")
 
 
 @pytest.fixture

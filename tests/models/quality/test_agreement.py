@@ -31,7 +31,8 @@ def outputs(rows):
 def task(right, kind=None, purpose=None, allowed=None, items=None, free_axes=None, **asked):
     reference = outputs(right)
     count = 1 + max(number for _, number in reference)
-    samples = Samples("text", items or [()] * count, [f"line {n + 1}" for n in range(count)])
+    places = [f"line {n + 1}" for n in range(count)]
+    samples = Samples("text", items or [(place,) for place in places], places)
     allowed = allowed or AllowedDifferences()
     whole = Reference(samples, reference, allowed, "", purpose or Purpose(), free_axes or {})
     return task_of(whole, TaskOptions(kind, **asked))

@@ -153,7 +153,7 @@ def test_images_of_any_mode_give_the_models_own_scores(tuned, predict, refusal, 
     assert "4.png cannot be read" in refusal(tmp_path / "model", "--inputs", folder)
 
 
-@pytest.mark.parametrize("engine", ["openvino", "openvino-bf16", "eager-bf16"])
+@pytest.mark.parametrize("engine", ["openvino", "openvino-int8", "openvino-bf16", "eager-bf16"])
 def test_an_engine_ships_without_benchbook(engine, ship, predict, tmp_path):
     if "bf16" in engine and not any("bf16" in name for name in bb.machine().features):
         pytest.skip("needs a CPU with bfloat16")
@@ -166,4 +166,5 @@ def test_an_engine_ships_without_benchbook(engine, ship, predict, tmp_path):
     ship(f"{tmp_path}/net.py:make", engine)
     (tmp_path / "net.py").unlink()
     absent = ["benchbook", "onnxruntime"] + ["torch"] * ("eager" not in engine)
-    assert np.array_equal(predict([{"input": np.ones((2, 64))}], absent), np.full((1, 2, 64), 64))
+    (answer,) = predict([{"input": np.ones((2, 64))}], [*absent, "nncf"])
+    assert answer == pytest.approx(np.full((2, 64), 64), rel=0.01 if "int8" in engine else 0)

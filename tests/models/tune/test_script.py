@@ -1,5 +1,6 @@
 """What predict.py does on a machine that is unlike the one that wrote it."""
 
+import platform
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+import benchbook as bb
 from benchbook._models.engines import RECIPES
 from benchbook._models.inputs.batching import Batching
 from benchbook._models.loaders.source import identify
@@ -43,6 +45,15 @@ def test_int8_for_vnni_refuses_to_load_where_it_would_overflow(load):
             pytest.skip("needs a CPU without VNNI, or valgrind, which offers one")
         under = ["valgrind", "--tool=none", "-q"]
     assert b"overflow on this CPU" in load("ort-int8", guards_int8=True, under=under)
+
+
+def test_openvinos_int8_for_vnni_refuses_to_load_where_it_would_overflow(load):
+    if platform.machine() != "x86_64":
+        pytest.skip("only x86 overflows")
+    if "avx512_vnni" in bb.machine().features:
+        assert b"Traceback" not in load("openvino-int8", guards_int8=True)
+    without_vnni = ["env", "ONEDNN_MAX_CPU_ISA=AVX2"]
+    assert b"overflow on this CPU" in load("openvino-int8", guards_int8=True, under=without_vnni)
 
 
 def test_a_cuda_script_does_not_run_on_the_cpu(load):

@@ -58,7 +58,9 @@ def test_the_held_out_samples_veto_what_the_search_passed(classifier, tuned):
     chosen, rows = tuned(model, "--inputs", inputs, *INT8)
     assert chosen["candidate"] == "ort"
     assert "in the held-out samples" in rows["ort-int8, 1 layer in float"]["message"]
-    assert "The nearest, ort-int8" in bb.load(inputs.with_name("fast") / "result.json").summary()
+    summary = bb.load(inputs.with_name("fast") / "result.json").summary()
+    assert "The nearest, ort-int8" in summary
+    assert "true labels would settle it" in summary
 
 
 def test_a_lower_goal_lists_the_samples_that_change(classifier, tmp_path):
@@ -159,6 +161,9 @@ def test_a_folder_that_fails_its_check_is_not_delivered(dense, command, tmp_path
         ("-o mine/texts.txt", "is a file"),
         ("-o mine/texts.txt/within", "not a writable folder"),
         ("-o fast --agree 0.99", "a percentage"),
+        ("-o fast --keep 98", "--keep needs --labels"),
+        ("-o fast --labels y", "--labels needs --inputs"),
+        ("-o fast --throughput", "--throughput needs --inputs"),
         ("-o fast --task dance", "choose from labels"),
         ("-o fast --task score", "fits none of the model's outputs"),
         ("-o fast --threshold 0.3", "needs --task tags"),

@@ -158,7 +158,7 @@ def fetch_or_write(
 
 def files_of(path: Path) -> list[Path]:
     """A model that benchbook wrote, and the weights beside it."""
-    return sorted(path.parent.glob(f"{path.stem}.*"))
+    return sorted(path.parent.glob(f"{path.stem}*"))
 
 
 def _model_file(path: Path, notes: list[str], from_cache: bool) -> ModelFile:

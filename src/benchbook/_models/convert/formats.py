@@ -8,7 +8,7 @@ from benchbook._core.errors import Unavailable
 from benchbook._models.inputs import sample_file
 
 #: The formats that are static if there are samples to calibrate on, and else dynamic.
-CALIBRATED = ("onnx-int8", "openvino-int8")
+CALIBRATED = ("onnx-int8", "openvino-ir-int8")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Conversion:
     @property
     def file_name(self) -> str:
         """OpenVINO's own format is an .xml file, with its weights in a .bin file beside it."""
-        suffix = ".xml" if self.format == "openvino-int8" else ".onnx"
+        suffix = ".xml" if self.format == "openvino-ir-int8" else ".onnx"
         return self.format.removeprefix("onnx-") + suffix
 
     def fingerprint(self) -> object:
@@ -53,7 +53,7 @@ def write(conversion: Conversion, original: Path, target: Path) -> list[str]:
         calibration = list(sample_file.inputs(conversion.calibration_file))
     if conversion.format == "onnx-int8":
         return [int8.write(original, target, calibration, conversion.float_layers)]
-    if conversion.format == "openvino-int8":
+    if conversion.format == "openvino-ir-int8":
         return [openvino_int8.write(original, target, calibration)]
     if conversion.format == "onnx-int4":
         return [int4.write(original, target)]

@@ -7,7 +7,7 @@ from typing import Any
 from benchbook._core.arguments import require_amount
 from benchbook._core.errors import BadInput
 
-_FROM_ONNX = ("onnx", "onnx-int8", "onnx-int4", "onnx-fp16", "onnx-fixed", "openvino-int8")
+_FROM_ONNX = ("onnx", "onnx-int8", "onnx-int4", "onnx-fp16", "onnx-fixed", "openvino-ir-int8")
 _FORMATS = (*_FROM_ONNX, "pytorch", "paddle")
 
 

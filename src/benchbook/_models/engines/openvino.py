@@ -131,7 +131,7 @@ ENGINES = {
         require=_require_openvino_and_bfloat16,
     ),
     "openvino-int8": Engine(
-        "openvino-int8",
+        "openvino-ir-int8",
         partial(load, int8=True),
         tolerance=LOSS["int8"],
         require=_require_openvino_and_nncf,

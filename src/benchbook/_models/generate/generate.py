@@ -74,7 +74,7 @@ def generate(
     chosen = options.named_engines(_usual_engines() if engines is None else engines, timeout)
     text = read_text(inputs, column, encoding, sheet)
     title = "benchbook's own page of prose" if inputs is None else Path(inputs).name
-    destination = _destination(save, source, chosen)
+    destination = _destination(save, source, chosen, html)
     if html is not None:
         arguments.require_writable(html, inputs, save, *source.files())
     timing = _timing(budget, processes, timeout, len(prompts), new_tokens)
@@ -121,7 +121,10 @@ def _checkpoint(model: str | os.PathLike[str]) -> Source:
 
 
 def _destination(
-    save: str | os.PathLike[str] | None, source: Source, engines: Mapping[str, Engine]
+    save: str | os.PathLike[str] | None,
+    source: Source,
+    engines: Mapping[str, Engine],
+    html: str | os.PathLike[str] | None,
 ) -> Destination | None:
     if save is None:
         return None
@@ -129,6 +132,7 @@ def _destination(
         able = ", ".join(filter(_can_be_saved, DECODINGS))
         raise BadInput(f"--save needs one of these among the engines: {able}")
     require_extra("onnxruntime_genai")
+    saving.require_outside(save, html)
     return Destination(save, source, "generate", saving.files_in)
 
 

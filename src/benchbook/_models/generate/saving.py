@@ -13,7 +13,7 @@ from pathlib import Path
 import jinja2
 
 from benchbook._core import files
-from benchbook._core.errors import Failure
+from benchbook._core.errors import BadInput, Failure
 from benchbook._core.privacy import redacted
 from benchbook._models.convert.cache import ModelFile, files_of
 from benchbook._models.generate.language_model import LanguageModel, ReferenceWorker
@@ -36,7 +36,7 @@ sys.modules.update(dict.fromkeys(absent_modules))
 chat = runpy.run_path(script)
 messages, opening, count = json.loads(question)
 prompt = chat["tokens_of"](messages)
-answer = [prompt, chat["text_of"](prompt), list(chat["continuation"](opening, count))]
+answer = [prompt, "".join(chat["pieces_of"](prompt)), list(chat["continuation"](opening, count))]
 with open(answer_path, "w") as file:
     json.dump(answer, file)
 """
@@ -48,6 +48,14 @@ class Manifest:
 
     engine: str
     files: list[str]
+
+
+def require_outside(folder: str | os.PathLike[str], path: str | os.PathLike[str] | None) -> None:
+    """A page or a result quotes the user's text, which must not be shipped with the model."""
+    if path is not None and Path(path).resolve().is_relative_to(
+        Path(folder).expanduser().resolve()
+    ):
+        raise BadInput(f"{os.fspath(path)} would be shipped with the model; write it elsewhere")
 
 
 def files_in(folder: Path) -> list[str]:

@@ -83,7 +83,8 @@ class _Builder:
         return self._files[decoder_format]
 
     def _fetch_or_build(self, decoder_format: str) -> ModelFile:
-        path = self._workspace.new_folder() / "model.onnx"
+        path = self._workspace.new_folder() / decoder_format / "model.onnx"
+        path.parent.mkdir()
 
         def build() -> list[str]:
             folder = self._model.checkpoint.location

@@ -68,11 +68,16 @@ def read_arrays(
 def read_labels(location: str, name: str, count: int) -> list[Any]:
     """The true label of each of ``count`` samples, from the array of this name in their files."""
     labels = []
-    for path in _sample_paths(Path(location)):
+    paths = _sample_paths(Path(location))
+    for path in paths:
         arrays = {} if path.is_dir() else _read_numpy_file(path)
         if name not in arrays:
             raise BadInput(f"{path} has no array {name!r} of labels; save one in an .npz file")
-        labels += np.atleast_1d(arrays[name]).tolist()
+        has_one_sample = len(paths) == count
+        if has_one_sample:
+            labels.append(np.ravel(arrays[name]).tolist())
+        else:
+            labels += np.atleast_1d(arrays[name]).tolist()
     if len(labels) != count:
         raise BadInput(f"{location} has {count:,} samples, and {len(labels):,} labels in {name!r}")
     return labels

@@ -27,7 +27,7 @@ def as_classes(samples: Samples, names: Mapping[int, str], count: float) -> np.n
 
 def as_tags(samples: Samples, names: Mapping[int, str], count: int) -> np.ndarray:
     """A row of booleans for each sample. A cell lists its tags, or has a 0 or a 1 for every tag."""
-    words = [_listed_words(cell) for cell in _cells(samples, may_be_empty=True)]
+    words = [_listed_words(cell) for cell in samples.labels or ()]
     flags = [[_TRUTH_VALUES.get(word.lower(), word) for word in row] for row in words]
     if all(len(row) == count and set(row) <= {"0", "1"} for row in flags):
         return np.array(np.array(flags) == "1")
@@ -74,10 +74,10 @@ def as_single_texts(pairs: Samples) -> Samples:
     return Samples("text", items, places, notes, labels)
 
 
-def _cells(samples: Samples, may_be_empty: bool = False) -> list[Any]:
+def _cells(samples: Samples) -> list[Any]:
     assert samples.labels is not None
     for place, cell in zip(samples.places, samples.labels, strict=True):
-        if cell is None or (cell in ("", []) and not may_be_empty):
+        if cell in (None, "", []):
             raise BadInput(f"{place} has no label; give it one, or leave it out")
     return samples.labels
 
@@ -90,6 +90,8 @@ def _as_word(cell: Any) -> str:
 
 
 def _listed_words(cell: Any) -> list[str]:
+    if cell is None:  # A workbook leaves out the empty cells at the end of a row.
+        return []
     if isinstance(cell, list):
         return [_as_word(item) for item in cell]
     text = str(cell).strip(_LIST_MARKS)

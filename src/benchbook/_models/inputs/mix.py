@@ -20,12 +20,16 @@ def value_counts(shapes: Sequence[SampleShapes]) -> list[int]:
 
 
 def samples_to_time(
-    shapes: Sequence[SampleShapes], among: Sequence[int] | None = None, most: int = MOST_TIMED
+    shapes: Sequence[SampleShapes],
+    among: Sequence[int] | None = None,
+    most: int = MOST_TIMED,
+    padded_sizes: Sequence[int] | None = None,
 ) -> list[int]:
     """The numbers of the samples to time, from the smallest to the largest.
 
-    The samples are cut by size into ``most`` equal parts, and a typical one is taken from each.
-    If all have the same shapes, the first is enough.
+    The samples are cut by size into ``most`` equal parts, and a typical one is taken for each. If
+    all have the same shapes, the first is enough. With ``padded_sizes``, the chosen samples' own
+    sizes are typical of those.
     """
     numbers = range(len(shapes)) if among is None else among
     first = numbers[0]
@@ -33,17 +37,19 @@ def samples_to_time(
         return [first]
 
     size_of = np.array(value_counts(shapes))
-    by_size = sorted(numbers, key=lambda number: size_of[number])
-    part_count = min(len(by_size), most)
+    work_of = size_of if padded_sizes is None else np.array(padded_sizes)
+    by_work = sorted(numbers, key=lambda number: work_of[number])
+    part_count = min(len(by_work), most)
     # Repeating each sample makes the parts equal, however many samples there are.
-    parts = np.split(np.repeat(by_size, part_count), part_count)
+    parts = np.split(np.repeat(by_work, part_count), part_count)
 
     chosen = []
     excess = 0.0
     for part in reversed(parts):
         # The largest part's mean can lie far from any member, so the next part makes up for that.
-        wanted_size = size_of[part].mean() - excess
-        nearest = int(part[np.abs(size_of[part] - wanted_size).argmin()])
+        wanted_size = work_of[part].mean() - excess
+        choices = part if padded_sizes is None else np.array(numbers)
+        nearest = int(choices[np.abs(size_of[choices] - wanted_size).argmin()])
         chosen.append(nearest)
         excess = size_of[nearest] - wanted_size
     return chosen[::-1]

@@ -97,7 +97,7 @@ class Preparer:
         try:
             self._model.export(with_a_batch(inputs, self._batching), path)
         except BadInput as error:
-            if not self._batching or self._options.for_batches:
+            if not self._batching:
                 raise
             self._model.export(inputs, path)
             return [f"The export takes one sample at a time. With a free batch axis, {error}."]

@@ -1,6 +1,6 @@
 """In a worker: run a model in its own framework, to get the outputs that engines must match."""
 
-import math
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -23,11 +23,16 @@ class ModelFails(Exception):
 
 
 class ReferenceRunner:
-    """Calls a model, and keeps the time of its quickest call."""
+    """Calls a model, and keeps the time that a call takes."""
 
     def __init__(self, model: LoadedModel) -> None:
         self._model = model
-        self.quickest_s = math.inf
+        self._seconds: list[float] = []
+
+    @property
+    def call_s(self) -> float:
+        """The mean time of a call. The first includes a warm-up, and counts only if it is alone."""
+        return statistics.fmean(self._seconds[1:] or self._seconds)
 
     def run(self, model_input: ModelInput) -> NamedOutputs:
         return self._outputs(lambda: self._model.run(model_input))
@@ -44,7 +49,7 @@ class ReferenceRunner:
             raise
         except (Exception, SystemExit) as error:  # A user's model may raise anything.
             raise ModelFails(short_ort_message(error) or type(error).__name__) from None
-        self.quickest_s = min(self.quickest_s, time.perf_counter() - started)
+        self._seconds.append(time.perf_counter() - started)
         if any(map(_has_nan, outputs.values())):
             raise ModelFails("an output has NaN, so it cannot be checked")
         return dict(snapshot(outputs))

@@ -37,7 +37,7 @@ class SampleSet:
     samples: Samples
     inputs: list[ModelInput]
     outputs: list[NamedOutputs]
-    #: The seconds of the quickest call.
+    #: The mean seconds of a call.
     call_s: float
     notes: list[str] = field(default_factory=list)
     #: The file that the values came from, unless they were generated for this model.
@@ -187,7 +187,7 @@ class Sampler:
         _require_room(location, input_bytes, largest_outputs)
         for number in range(len(chosen.inputs)):
             chosen.outputs.append(largest_outputs if number == largest else outputs_of(number))
-        chosen.call_s = runner.quickest_s
+        chosen.call_s = runner.call_s
 
     def _stock_samples(self) -> SampleSet | None:
         """With no samples, a model that is shipped must still take texts or images if it can."""
@@ -215,7 +215,7 @@ class Sampler:
             outputs = runner.run(model_input)
         except (BadInput, ModelFails):
             return None
-        chosen = _generated_sample(model_input, outputs, runner.quickest_s, shared.note)
+        chosen = _generated_sample(model_input, outputs, runner.call_s, shared.note)
         chosen.origin = shared.file
         return chosen
 
@@ -232,7 +232,7 @@ class Sampler:
                 failures.append(f"the guessed inputs ({describe(model_input)}): {error}")
                 continue
             note = self._describe_generated(model_input)
-            return _generated_sample(model_input, outputs, runner.quickest_s, note)
+            return _generated_sample(model_input, outputs, runner.call_s, note)
         raise BadInput(
             f"{self._source.given} fails on {failures[0].rstrip('.')}. "
             "Set sizes with --dim or --shape, or give real values with --inputs"

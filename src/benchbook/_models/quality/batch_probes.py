@@ -39,7 +39,7 @@ class BatchProber:
             padded = Batching(pad_values, self._token_axes(pair))
             if lengths[pair[0]] > lengths[pair[1]] and self._is_right(pair, padded):
                 return padded
-        pair = self._pair_of_one_shape() or [0, 0]
+        pair = self._pair_of_one_shape() or [0, 0]  # A lone sample still shows that rows fit.
         return Batching() if self._is_right(pair, Batching()) else None
 
     def has_independent_rows(self) -> bool:
@@ -58,9 +58,12 @@ class BatchProber:
         return all(isinstance(array, np.ndarray) and array.shape[:1] == (1,) for array in arrays)
 
     def _pair_of_one_shape(self) -> list[int] | None:
-        first = outline(self._inputs[0])
-        like_first = [n for n, other in enumerate(self._inputs) if outline(other) == first]
-        return like_first[:2] if len(like_first) > 1 else None
+        first_by_outline: dict[str, int] = {}
+        for number, model_input in enumerate(self._inputs):
+            first = first_by_outline.setdefault(repr(outline(model_input)), number)
+            if first != number:
+                return [first, number]
+        return None
 
     def _token_axes(self, pair: list[int]) -> dict[str, list[int]]:
         """The axes of each output on which two texts of different lengths differ."""

@@ -59,9 +59,9 @@ class Metric(ABC):
         is_right = (truth == answers).reshape(len(truth), -1).all(axis=1)
         return np.asarray(is_right, float)
 
-    def step(self, count: int) -> float:
-        """About how far the score of so many cases moves if one of them changes."""
-        return 1 / count
+    def step(self, truth: np.ndarray) -> float:
+        """About how far the score of these cases moves if one answer changes."""
+        return 1 / len(truth)
 
     def _values(self, outputs: Outputs, number: int) -> np.ndarray:
         return values_of(outputs[self.output, number])
@@ -109,6 +109,10 @@ class TagF1(Metric):
     def score(self, truth: np.ndarray, answers: np.ndarray) -> float:
         return float(sklearn.metrics.f1_score(truth.ravel(), answers.ravel(), zero_division=1.0))
 
+    def step(self, truth: np.ndarray) -> float:
+        """F1 gives no credit for the samples that rightly have no tag."""
+        return 1 / max(int(truth.any(axis=1).sum()), 1)
+
 
 @dataclass(frozen=True)
 class Correlation(Metric):
@@ -131,8 +135,9 @@ class Correlation(Metric):
     def merits(self, truth: np.ndarray, answers: np.ndarray) -> None:
         return None
 
-    def step(self, count: int) -> float:
+    def step(self, truth: np.ndarray) -> float:
         """That of two neighbours that swap their ranks."""
+        count = len(truth)
         return 12 / (count**3 - count)
 
 

@@ -15,6 +15,7 @@ from benchbook._models.quality.allowed import Outputs
 from benchbook._models.quality.answer import Answer
 from benchbook._models.quality.metrics import Case, Metric
 from benchbook._models.quality.reference import Reference
+from benchbook._models.quality.task import MIN_SAMPLES
 from benchbook._models.quality.task_measures import queries_of
 
 # Fewer cases have no spread to make an interval from.
@@ -60,7 +61,7 @@ class Scores:
         count = len(self.cases)
         variance = self._bootstrap_variance()
         if is_lossy:
-            variance += 2 * self.metric.step(count) ** 2
+            variance += 2 * self.metric.step(self.truth) ** 2
         return stats.t_critical(count - 1, risk) * math.sqrt(variance)
 
     def fixed_and_broken(self) -> tuple[int, int] | None:
@@ -121,7 +122,7 @@ class Scorer:
         It would not with labels that are very few, nearly all the same, or not this model's.
         """
         cases = self.metric.cases(range(self.reference.count))
-        if len(cases) < _FEWEST_CASES:
+        if len(cases) < MIN_SAMPLES:
             return False
         reference_answers = self._answers(self.reference.outputs, cases)
         blind = Scores(self.metric, cases, reference_answers, self.metric.blind_answers(cases))

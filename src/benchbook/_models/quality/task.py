@@ -93,7 +93,7 @@ def other_outputs(reference: Reference, asked: TaskOptions, scored: str) -> Task
     tolerance = _tolerance(asked)
     description = (
         f"The labels do not cover {_quoted(others)}, which must stay within {tolerance:g} of the "
-        "norm."
+        "norm; --tolerance sets that."
     )
     return Task("other", reference, [Closeness(others, tolerance)], description, others)
 

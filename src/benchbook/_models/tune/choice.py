@@ -32,7 +32,10 @@ def ranking(
     faster.sort(key=credited_speedup, reverse=True)
     on_all_threads = floats[0]
     if rows[on_all_threads.name]["verdict"] == "slower":
-        faster += [trial for trial in floats if rows[trial.name]["verdict"] == "baseline"]
+        to_beat = rows[on_all_threads.name]["speedup_high"]
+        timed = [trial for trial in floats if rows[trial.name]["status"] == "ok"]
+        better = [trial for trial in timed if rows[trial.name]["speedup_low"] > to_beat]
+        faster += sorted(better, key=lambda trial: -rows[trial.name]["speedup"])
     if final.busy:
         # Other work favours fewer threads, and may be gone when the model is served.
         for trial in faster:

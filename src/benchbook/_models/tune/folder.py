@@ -77,7 +77,7 @@ class FolderWriter:
         original = Path(trial.file.path)
         if trial.engine.form == "pytorch":
             model = self.runner.model
-            batching = model.batching if (trial.batch or 1) > 1 else None
+            batching = model.batching if trial.is_batched else None
             request = (model.source, model.samples_file, model.export_inputs, batching, folder)
             self.runner.workspace.call(_save_program, *request)
             return "model.pt2"
@@ -87,8 +87,9 @@ class FolderWriter:
             if paddle_weights(original).is_file():
                 shutil.copyfile(paddle_weights(original), paddle_weights(folder / name))
             return name
-        if trial.engine.form == "openvino-int8":
-            shutil.copyfile(original, folder / "model.xml")
+        if trial.engine.form == "openvino-ir-int8":
+            # It keeps the ONNX file's metadata, which may name a folder of the user's.
+            (folder / "model.xml").write_text(redacted(original.read_text("utf-8")), "utf-8")
             shutil.copyfile(original.with_suffix(".bin"), folder / "model.bin")
             return "model.xml"
         _copy_onnx(original, folder / "model.onnx")

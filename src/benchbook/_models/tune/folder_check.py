@@ -88,7 +88,7 @@ class FolderCheck:
             places = own_samples.places
 
         calls = [[sample] for sample in samples]
-        if (self.trial.batch or 1) > 1:
+        if self.trial.is_batched:
             # The samples then make the same batches as in the search. The edge cases share one,
             # in which the shortest text gets all the padding that it can.
             calls = [samples[:sample_count], samples[sample_count:]]

@@ -44,6 +44,11 @@ class Goal:
     #: Whether a useless file could keep the score, so that the answers must stay as well.
     has_weak_labels: bool = False
 
+    @property
+    def needs_agreement(self) -> bool:
+        """Whether the answers themselves must stay, and not only their score."""
+        return self.must_stay is self.task
+
     def shortfall(self, outputs: Outputs, numbers: Sequence[int], is_final: bool) -> str | None:
         """How a lossy file's outputs for these samples miss the goal, or None if they meet it.
 
@@ -55,6 +60,8 @@ class Goal:
             if tally.share < self.agree - 1e-12:
                 return f"it keeps {percent(tally.share)} of the {tally.unit}"
         scores = self.scores(outputs, numbers)
+        if self.scorer and not scores and is_final and not self.needs_agreement:
+            return f"it has too few {self.scorer.metric.unit} to score"
         benefit_of_doubt = scores.margin(RISK) if scores and not is_final else 0.0
         if scores and not scores.keeps(self.keep, benefit_of_doubt):
             return (
@@ -104,6 +111,6 @@ def _why_labels_do_not_fit(reference: Reference, asked: TaskOptions) -> str:
         )
     return (
         "--labels needs a model that gives one class, set of tags, embedding or score for each "
-        "sample, and not one for each token, pixel or row; without --labels, tune counts the "
-        "answers that stay"
+        "sample, in numbers, and not one for each token, pixel or row; without --labels, tune "
+        "counts the answers that stay"
     )

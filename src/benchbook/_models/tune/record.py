@@ -54,6 +54,8 @@ class LabelsRecord:
     #: Whether all the answers had to stay as well, and whether that was for the labels' weakness.
     needs_agreement: bool
     are_weak: bool
+    #: Whether further outputs had to stay within the tolerance.
+    has_unscored_outputs: bool
 
 
 @dataclass(frozen=True)

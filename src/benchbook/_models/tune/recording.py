@@ -77,7 +77,7 @@ def _notes(search: Search, chosen: Trial) -> Iterator[str]:
     goal = search.goal
     if goal.scorer:
         yield f"The score is {goal.scorer.metric.description}."
-        if goal.must_stay and goal.must_stay is not goal.task:
+        if goal.must_stay and not goal.needs_agreement:
             yield goal.must_stay.description
     yield f"{goal.task.description} The reference is {model.reference.whose}."
     if search.held_out:
@@ -91,10 +91,11 @@ def _notes(search: Search, chosen: Trial) -> Iterator[str]:
 
 
 def _on_batches(search: Search) -> str:
-    if not search.runner.model.batching:
-        return "The model cannot run these samples in batches, so they run one at a time."
     if search.batch_sizes == [1]:
-        return "The samples are too few, or too unlike in shape, to fill a batch."
+        return (
+            "The samples run one at a time. Batches need enough samples of one shape, or texts "
+            "that can be padded, and a model whose rows do not affect each other."
+        )
     return (
         "The samples are sorted by size and cut into batches, as predict does. A rate is that of "
         "typical batches that are full, without the tokenizer or image processor."
@@ -105,8 +106,15 @@ def _labels_record(goal: Goal) -> LabelsRecord | None:
     if not goal.scorer:
         return None
     metric = goal.scorer.metric
-    needs_agreement = goal.must_stay is goal.task
-    return LabelsRecord(metric.name, metric.unit, goal.keep, needs_agreement, goal.has_weak_labels)
+    has_unscored_outputs = bool(goal.must_stay) and not goal.needs_agreement
+    return LabelsRecord(
+        metric.name,
+        metric.unit,
+        goal.keep,
+        goal.needs_agreement,
+        goal.has_weak_labels,
+        has_unscored_outputs,
+    )
 
 
 def _trial_record(search: Search, trial: Trial, is_finalist: bool) -> TrialRecord:

@@ -83,6 +83,8 @@ class Search:
         Otherwise a lossy engine could take the credit for a better setting.
         """
         of_leader = list(self._in_other_settings(self.finalists[0])) if self.finalists else []
+        tried = {trial.name for trial in self.trials}
+        of_leader = [trial for trial in of_leader if trial.name not in tried]
         of_float = list(self._in_other_settings(self.baseline))
         for trial in self._screen([*of_leader, *of_float]):
             if trial in of_float:
@@ -203,6 +205,7 @@ class Search:
                 self.finalists.append(trial)
                 self.finalists.sort(key=_speedup, reverse=True)
             elif trial.engine.form == "onnx-int8" and has_first_settings:
+                self._try_smaller_batches(trial)
                 self._try_more_layers_in_float(trial)
 
     def _leader(self) -> Trial:
@@ -246,6 +249,13 @@ class Search:
         """Have a trial's row report on one half. Without a held-out half, that is the search's."""
         trial.held_out = held_out and bool(self.held_out)
         trial.judged_on = self.held_out if trial.held_out else self.runner.search_samples
+
+    def _try_smaller_batches(self, failed: Trial) -> None:
+        """Dynamic int8 rounds a whole batch with one scale, so it is more exact in a small one."""
+        if failed.is_static or failed.float_layers:
+            return
+        smaller = [size for size in self.batch_sizes if size < (failed.batch or 1)]
+        self._try([replace(failed, batch=size) for size in smaller])
 
     def _try_more_layers_in_float(self, failed: Trial) -> None:
         """Try mixed precision: int8 with its most sensitive layers kept in float."""

@@ -126,7 +126,7 @@ def _weak_labels(record: TuningRecord) -> str | None:
 
 def _too_few_to_agree(record: TuningRecord, trial: TrialRecord) -> str | None:
     """A warning, if the interval of a lossy trial's agreement reaches below the goal."""
-    if record.labels:
+    if record.labels and not record.labels.needs_agreement:
         return None
     _, lowest_share, _ = trial.agreement
     if not (trial.lossy and trial.held_out and lowest_share < record.goal):
@@ -149,6 +149,8 @@ def _why_float(record: TuningRecord, trial: TrialRecord, row: Row) -> str:
     kept = []
     if record.labels:
         kept.append(f"{units.percent(record.labels.keep)} of its {record.labels.metric}")
+        if record.labels.has_unscored_outputs:
+            kept.append("its other outputs within --tolerance")
     if not record.labels or record.labels.needs_agreement:
         kept.append(f"{units.percent(record.goal)} of the {record.unit}")
     return f"nothing else is surely faster and keeps {' and '.join(kept)}"

@@ -33,7 +33,7 @@ from benchbook._ort.int8_probe import int8_overflows
 # For each trial in a screening run, and for the float model.
 _SCREENING_S = 0.5
 # A screening run checks as many samples as the reference computes in this time, or at least 8.
-_SCREENING_CHECK_S = 0.25
+_SCREENING_CHECK_S = 0.4
 _MIN_SCREENING_SAMPLES = 8
 # For each finalist. Stopping at the verdict would leave the size of the gain too vague to quote.
 _FINAL_S = 5.0
@@ -51,7 +51,7 @@ class Trial:
     engine_name: str
     engine: Engine
     threads: int
-    #: The samples in each call, if the search is for throughput.
+    #: The samples in each call. It is None unless the search is for throughput.
     batch: int | None = None
     #: Whether int8 is calibrated, and the layers that it leaves in float.
     is_static: bool = False
@@ -74,6 +74,10 @@ class Trial:
     @property
     def name(self) -> str:
         return self.label if self.batch is None else f"{self.label}, batch {self.batch}"
+
+    @property
+    def is_batched(self) -> bool:
+        return self.batch is not None and self.batch > 1
 
     @property
     def lossy(self) -> bool:
@@ -159,7 +163,7 @@ class TrialRunner:
         return record.busy
 
     def _timed_only(self, trial: Trial) -> list[int]:
-        """The fewest samples that a trial can be checked on. Timed batches are always checked."""
+        """The samples to check beside the timing. The batches that are timed need no others."""
         return [] if self._batches_of(trial) else self.timed_samples
 
     def _screening_samples(self, trial: Trial) -> list[int]:
@@ -179,10 +183,12 @@ class TrialRunner:
     def check(self, trial: Trial, samples: list[int]) -> None:
         """Get a trial's outputs for these samples. An exact one that is off raises a mismatch."""
         assert trial.file
+        if set(samples) <= {number for _, number in trial.outputs}:
+            return
         reference = self.model.reference
         batches = self._batches_of(trial)
         calls = batches.holding(samples) if batches else samples
-        all_calls_file = batches.samples_file if batches else self.model.samples_file
+        all_calls_file = batches.file if batches else self.model.samples_file
         samples_file = sample_file.subset(all_calls_file, calls)
         request = (trial.engine, trial.file.path, samples_file, reference.names, calls[0])
         with (
@@ -212,7 +218,7 @@ class TrialRunner:
         """
         probe = int8_overflows
         has_int8 = trial.engine.form == "onnx-int8" or self.model.precision == "int8"
-        if trial.engine.form == "openvino-int8":
+        if trial.engine.form == "openvino-ir-int8":
             probe = _openvino_int8_overflows
             has_int8 = trial.is_static  # Its dynamic kind computes in float where VNNI is lacking.
         if has_int8 and probe not in self._overflows_here:
@@ -245,7 +251,7 @@ class TrialRunner:
         )
 
     def _batches_of(self, trial: Trial) -> Batches | None:
-        return self.batches(trial.batch) if trial.batch and trial.batch > 1 else None
+        return self.batches(trial.batch) if trial.batch and trial.is_batched else None
 
     def _scenario(self, trials: Sequence[Trial]) -> Inference:
         by_name = {trial.name: trial for trial in trials}

@@ -5,6 +5,7 @@ import numbers
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from benchbook._core import arguments, files
 from benchbook._core.errors import BadInput, Failure, refusing, require_extra
@@ -96,6 +97,7 @@ def tune(
         search = _new_search(prepared, goal, input_options, tolerance, budget, workspace)
         writer = FolderWriter(search.runner, goal, tolerance)
         _rehearse(writer, search)
+        _try_batches_in_float(writer, search)
         with _refusing_a_failed_float_model():
             final = _search_and_time(search, named)
         record = _ship(search, final, writer, destination)
@@ -197,7 +199,23 @@ def _rehearse(writer: FolderWriter, search: Search) -> None:
         stage("checking predict.py against the model's own library"),
         refusing(context, always=True),
     ):
-        writer.rehearse(search.baseline)
+        writer.rehearse(replace(search.baseline, batch=None))
+
+
+def _try_batches_in_float(writer: FolderWriter, search: Search) -> None:
+    """The probe had only two samples. If real batches fail, the search goes on without any."""
+    baseline = search.baseline
+    if not baseline.is_batched:
+        return
+    try:
+        search.runner.check(baseline, search.runner.search_samples + search.held_out)
+        writer.rehearse(baseline)
+    except Failure as failure:
+        search.notes.append(
+            f"In batches of {baseline.batch}, the float model fails: {failure.message}."
+        )
+        search.baseline = replace(baseline, batch=1)
+        search.batch_sizes = [1]
 
 
 @contextmanager
