@@ -168,7 +168,8 @@ class _Result(ABC):
         """The table without the ``hidden`` columns, and with those that matter most in front."""
         table = self.table
         hidden = set(hidden)
-        leading = [*first, "candidate", "status", "median_s", "speedup", "verdict", "error"]
+        leading = [*first, "candidate", "status", "median_s", "samples_per_s"]
+        leading += ["speedup", "verdict", "error"]
         if self._is_model():  # Whoever deploys it needs its tail latency and its memory too.
             hidden -= {"p99_s", "peak_memory_bytes"}
             leading += ["p99_s", "slowest_s"]

@@ -241,7 +241,7 @@ class Order:
             kept = 0
             change = f"the best for its query is now {evidence.place(ranking.sample_of[now_best])}"
         elif kept < total:
-            change = f"{total - kept} pairs of its query swap"
+            change = f"pairs of its query that swap: {total - kept}"
         return ranking.sample_of[best], Count(kept, total, change)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from benchbook._models.batches import Batches
 from benchbook._models.convert.cache import ModelFile
 from benchbook._models.inference import Inference
 from benchbook._models.inputs.mix import describe_mix
@@ -21,7 +22,7 @@ def notes_on(
         *_on_samples(scenario, variants),
         *_on_references(scenario, models),
         *_on_tolerances(scenario, variants),
-        *_on_agreements(agreements),
+        *_on_agreements(agreements, variants[0].batches),
     ]
     return list(dict.fromkeys(notes))
 
@@ -112,9 +113,10 @@ def _on_tolerances(scenario: Inference, variants: _Variants) -> Iterator[str]:
         )
 
 
-def _on_agreements(agreements: Mapping[str, Tally]) -> Iterator[str]:
+def _on_agreements(agreements: Mapping[str, Tally], batches: Batches | None) -> Iterator[str]:
+    where = f" in batches of {batches.size}" if batches else ""
     for name, tally in agreements.items():
         share, low, high = tally.interval()
-        yield f"{name} keeps {share:.1%} of the {tally.unit} ({low:.1%} to {high:.1%})."
+        yield f"{name} keeps {share:.1%} of the {tally.unit} ({low:.1%} to {high:.1%}){where}."
     if agreements:
         yield "benchbook tune finds the fastest file that keeps them."

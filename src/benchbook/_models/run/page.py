@@ -71,7 +71,8 @@ def _plots(table: pd.DataFrame, x: str | None, title: str = "") -> str:
     timed_rows = table["median_s"].count()
     columns = []
     if timed_rows >= 1:
-        columns.append("median_s")
+        # A larger batch takes longer, so its time says little.
+        columns.append("samples_per_s" if "samples_per_s" in table else "median_s")
     if timed_rows >= 2:
         columns.append("speedup")
 

@@ -39,7 +39,8 @@ class ScoreRecord:
     @property
     def change(self) -> Interval:
         change = self.value - self.float_value
-        return Interval(change, change - self.margin, change + self.margin)
+        most_possible = max(1 - self.float_value, change)  # No score is above 1.
+        return Interval(change, change - self.margin, min(change + self.margin, most_possible))
 
 
 @dataclass(frozen=True)
