@@ -151,7 +151,12 @@ def _quantize_dynamic(model: onnx.ModelProto, target: Path, float_layers: Collec
     }
     common_options = _common_options(model, float_layers)
     quantization.quantize_dynamic(model, target, extra_options=extra_options, **common_options)
-    _use_scalar_zero_points(target)
+    quantized = onnx_file.read(target)
+    _use_scalar_zero_points(quantized)
+    # Given these shapes, the runtime would fuse each residual Add with its LayerNormalization. On a
+    # CPU the fused kernel is slower than the two, by up to a tenth of an int8 transformer's time.
+    del quantized.graph.value_info[:]
+    onnx.save(quantized, target)
 
 
 def _common_options(model: onnx.ModelProto, float_layers: Collection[str]) -> dict[str, Any]:
@@ -247,12 +252,11 @@ def _shield_float_layers(graph: onnx.GraphProto, float_layers: Collection[str]) 
             graph.node.insert(index, copy)
 
 
-def _use_scalar_zero_points(path: Path) -> None:
+def _use_scalar_zero_points(model: onnx.ModelProto) -> None:
     """Give each weight matrix one zero point in place of a vector of zeros, one for each channel.
 
     The kernel is faster with one, and refuses a vector for a stack of matrices.
     """
-    model = onnx_file.read(path)
     nodes = onnx_graph.nodes(model)
     zero_points = {node.input[3] for node in nodes if node.op_type == "MatMulInteger"}
     for node in nodes:
@@ -261,7 +265,6 @@ def _use_scalar_zero_points(path: Path) -> None:
     for tensor in onnx_graph.constants(model):
         if tensor.name in zero_points and not numpy_helper.to_array(tensor).any():
             tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, dims=[], vals=[0]))
-    onnx.save(model, path)
 
 
 def _require_int8(quantized: onnx.ModelProto) -> None:

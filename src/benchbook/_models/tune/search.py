@@ -18,6 +18,7 @@ _FINALISTS = 3
 _SCREENED_TOGETHER = 4
 # Compiling takes minutes. It is tried where this gain over the uncompiled engine would count.
 _HOPED_COMPILER_GAIN = 1.5
+_HOPED_GAIN_OF_INT8_OVER_BFLOAT16 = 1.5
 # Each step of mixed precision keeps in float the fewest layers that make this share of the error.
 _ERROR_SHARES = (0.5, 0.8, 0.95, 0.99)
 _BUSY = "The machine was busy during the search, which may have dropped a better candidate."
@@ -158,13 +159,12 @@ class Search:
         return on_cpu and self.runner.could_overflow_elsewhere(trial)
 
     def _worth_trying(self, reserves: list[Trial]) -> list[Trial]:
-        """If plain int8 leads, a reserve can win only in a runtime that is faster in float."""
+        """If plain int8 leads, a reserve can win only in another runtime that shows promise."""
         leader = self._leader()
         if leader.engine.form not in CALIBRATED or leader.float_layers:
             return reserves
-        in_float = [trial for trial in self.trials if trial.engine.form == "onnx"]
-        faster = [trial for trial in in_float if trial.row.get("verdict") == "faster"]
-        runtimes = {_runtime(trial) for trial in faster} - {_runtime(leader)}
+        promising = [trial for trial in self.trials if self._shows_promise(trial)]
+        runtimes = {_runtime(trial) for trial in promising} - {_runtime(leader)}
         hopeful = [trial for trial in reserves if _runtime(trial) in runtimes]
         skipped = [trial.label for trial in reserves if trial not in hopeful]
         if skipped:
@@ -173,6 +173,14 @@ class Search:
                 f"{'; '.join(skipped)}. --engines names those to try."
             )
         return hopeful
+
+    def _shows_promise(self, trial: Trial) -> bool:
+        """Whether a trial in float32 or bfloat16 suggests that its runtime's int8 could lead."""
+        if trial.engine.form != "onnx" or trial.row.get("verdict") != "faster":
+            return False
+        if trial.lossy:
+            return not self._is_outrun(_HOPED_GAIN_OF_INT8_OVER_BFLOAT16 * _speedup(trial))
+        return bool(trial.row["speedup_low"] > _PROCESS_VARIANCE)
 
     def _is_worth_compiling(self, trial: Trial, uncompiled: Trial) -> bool:
         if not uncompiled.works:
