@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import importlib.util
 import json
 import os
@@ -189,3 +190,15 @@ def test_python_takes_an_environments_folder_and_runs_there(command, dense, tmp_
     assert json.loads(out)[0]["status"] == "ok"
     Path(libraries, "ours.pth").unlink()
     assert "with NumPy" in command("run", dense, "--python", folder, *flags)[2]
+
+
+@pytest.mark.parametrize("own_threshold", [None, 1234])
+def test_timed_calls_collect_garbage_as_usual_or_as_their_build_says(own_threshold):
+    def build():
+        if own_threshold:
+            gc.set_threshold(own_threshold)
+        return lambda: gc.get_threshold()[0]
+
+    expected = own_threshold or bb.isolate(gc.get_threshold)[0]
+    result = bb.compare({"a": bb.Isolated(build)}, 0.01, reference=expected, processes=1)
+    assert result.row(candidate="a")["error"] == 0

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchbook._core.arguments import QUICK_BUDGET_S, quick
 from benchbook._core.threads import default_threads
 from benchbook._process.worker import call_once
 
@@ -107,7 +108,7 @@ def _measure_here() -> Limits:
 
     thread_count = "1 thread" if threads == 1 else f"{threads} threads"
     method = (
-        f"Each is the best trial in {_TRIALS_S:g} s on {thread_count}: {arithmetic}, "
+        f"Each is the best trial in {_trials_s():g} s on {thread_count}: {arithmetic}, "
         f"and one read of {_ARRAY_MIB} MiB."
     )
     return Limits(operations_per_s, bytes_per_s, method)
@@ -133,10 +134,14 @@ def _matmul_rate() -> float:
     return _best_rate(multiply)
 
 
+def _trials_s() -> float:
+    return QUICK_BUDGET_S if quick() else _TRIALS_S
+
+
 def _best_rate(work: Callable[[], int]) -> float:
     """The highest rate, over many trials, of a call that returns how much it did."""
     best = 0.0
-    end = time.perf_counter() + _TRIALS_S
+    end = time.perf_counter() + _trials_s()
     while time.perf_counter() < end:
         start = time.perf_counter()
         amount = work()

@@ -1,8 +1,11 @@
 """The worker process's main loop: run what the parent sends, and send back the outcome."""
 
+import gc
 import logging
 import os
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Literal
 
 from benchbook._core import log
@@ -16,6 +19,8 @@ from benchbook._process import system
 #: - ``ask``: call the function on the kept object, and send back its result.
 #: - ``remake``: call the function on the kept object, and keep its result instead.
 Verb = Literal["call", "keep", "ask", "remake"]
+# Python's own thresholds collect garbage after some hundreds of new objects.
+_RARE_COLLECTIONS = (100_000, 10, 10)
 
 
 def serve(handle: int) -> None:
@@ -32,19 +37,34 @@ def serve(handle: int) -> None:
         try:
             verb, function, arguments = pickle.loads(request)
             if verb in ("ask", "remake"):
-                result = function(kept_object, *arguments)
-            else:
+                arguments = (kept_object, *arguments)
+            is_build = verb in ("keep", "remake")
+            with _collecting_rarely() if is_build else nullcontext():
                 result = function(*arguments)
-            if verb in ("keep", "remake"):
+            if is_build:
                 kept_object = result
                 result = None
             reply = pickle.dumps(result)
         except (Exception, SystemExit) as error:
             reply = pickle.dumps(as_failure(error))
         connection.send_bytes(reply)
-        # Neither must count in the next call's memory.
-        result = None
+        # None of these must count in the next call's memory.
+        result = arguments = None
         del reply
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """A build imports a framework, and collecting garbage would be a quarter of that time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(*_RARE_COLLECTIONS)
+    rare = gc.get_threshold()
+    try:
+        yield
+    finally:
+        if gc.get_threshold() == rare:  # A build may have set its own.
+            gc.set_threshold(*usual)
+        gc.collect()  # Or the collection that was put off would fall into a timed call.
 
 
 def _log_to_stderr() -> None:
