@@ -26,7 +26,7 @@ import benchbook as bb
 from benchbook import page
 
 # A quick build of this site uses small sizes, only to show that the study runs.
-TRIALS = 5 if page.quick() else 30
+TRIALS = 3 if page.quick() else 30
 SECONDS = 0.3  # What a stopwatch may spend on comparing two functions.
 THRESHOLD = 1.01  # A difference counts if it is more than 1%.
 

@@ -267,7 +267,7 @@ page.show(runs.select("speedup", "gflop_per_s", "median_s", "verdict", "error", 
 #
 # A smaller MatMul has fewer operations for each byte, which is called its arithmetic intensity.
 # With one row, each value of the second matrix is read to be used only once, so the roofline is set
-# by the memory.
+# by the memory. ``plot_batching.py`` shows what that means for a server.
 #
 # The roofline is only a model. It assumes main memory, so operands that stay in a cache can beat
 # it. And it leaves out the time to rearrange the operands for the kernel, which a few rows cannot

@@ -67,7 +67,7 @@ def make_candidates(max_position_embeddings=MAX_POSITIONS):
 # The tensors are tiny, so the cost should be the overhead of Paddle's calls, not the arithmetic.
 # Recomputing takes three calls and the cache takes two. If all calls cost the same, the cache would
 # be 3 / 2 times as fast. That is rough, because some calls have more arguments to parse than
-# others.
+# others. ``plot_bottlenecks.py`` shows up to what size overhead rules.
 #
 # A plain stopwatch shows the scale of that overhead, on a subtraction of single values. It will
 # time the wrong-axis slice too, without complaint.

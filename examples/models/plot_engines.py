@@ -151,15 +151,17 @@ CPU_ENGINES = {
     "ort-int8": "int8",
 }
 GPU_ENGINES = {"eager-cuda": "float32", "ort-cuda": "float32"}
-if page.quick():
-    del CPU_ENGINES["inductor"]  # A quick build of this site does not wait for it to compile.
+timed_models = list(MODELS)
+if page.quick():  # A quick build of this site times one model, and waits for no compiler.
+    timed_models = ["ResNet-50"]
+    del CPU_ENGINES["inductor"]
 ENGINES = CPU_ENGINES | GPU_ENGINES
 
 results = {}
-for name, repository in MODELS.items():
+for name in timed_models:
     has_convolutions = name == "ResNet-50"
     result = bb.run(
-        repository,
+        MODELS[name],
         list(ENGINES),
         inputs=INPUT_FILES[name],
         calibrate=has_convolutions,
@@ -244,7 +246,8 @@ page.show(page.plot(results, "median_s", predicted="floor_s"))
 #
 # The floor counts only matrix multiplications and convolutions, all in the engine's precision. It
 # assumes that the weights come from main memory, and that convolutions are computed directly. A
-# large cache, or Winograd's method, can beat it.
+# large cache, or Winograd's method, can beat it. These are the times of a warm engine, and
+# ``plot_cold_start.py`` has those of the first answer.
 #
 # A float32 engine's error is that of its worst value. A lossy engine's is the norm of the
 # difference over the norm of the scores, in the worst sample. A few samples show the size of the

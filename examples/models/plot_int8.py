@@ -214,7 +214,8 @@ page.download(result, "int8.csv")
 # limited more by reading the weights, so there the smaller weights can gain more than they do here.
 #
 # One scale for a whole tensor has to reach its largest weight, and so rounds every other channel
-# coarsely. A scale for each channel avoids that, and the multiplication itself stays the same.
+# coarsely. A scale for each channel avoids that, and the multiplication itself stays the same. If
+# that is not enough, ``plot_int8_rescue.py`` finds the layers to leave in float32.
 #
 # The agreement is with the float model, not with people, and comes from a few short sentences. A
 # larger collection has more near ties, and more of them will flip. Dynamic quantization takes its

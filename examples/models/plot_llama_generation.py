@@ -193,7 +193,8 @@ page.show(result.plot("first_token_s", limits=floor_line))
 #
 # A model this small has little to spare, and a larger one usually loses less to the same recipe.
 # The quality comes from one short text. The times are for one conversation at a time, while a batch
-# shares each weight among its tokens, as the prefill does.
+# shares each weight among its tokens, as the prefill does. ``plot_speculative_decoding.py`` gets
+# that sharing within one conversation, and ``plot_kv_cache.py`` shortens the prefill.
 #
 # Try it yourself
 # ---------------

@@ -230,8 +230,9 @@ page.download(runs, "llama_training.csv")
 # Why
 # ---
 #
-# A compiler gains by fusing the small operators between the matrix multiplications. The nearer
-# eager mode already is to the floor, the less there is to gain.
+# A compiler gains by fusing the small operators between the matrix multiplications, as
+# ``plot_bottlenecks.py`` shows for one chain of them. The nearer eager mode already is to the
+# floor, the less there is to gain.
 #
 # ``bb.ort_operators`` profiles the ``ort`` backend, and returns a DataFrame of its operators.
 # ``mm`` and ``bmm`` are the matrix multiplications, and every other bar is time that more fusion

@@ -210,7 +210,8 @@ page.download(result, "padding.csv")
 # The prediction takes every token to cost the same, and two things bend that. A small batch reads
 # all the weights for the sake of a few tokens, which counts most against texts that go one at a
 # time. A large batch has activations that no longer fit in the CPU's caches. So batching by itself
-# may gain little on a CPU. A GPU needs large batches to be busy, and ranks these differently.
+# may gain little on a CPU, and ``plot_batching.py`` finds where its gain ends. A GPU needs large
+# batches to be busy, and ranks these differently.
 #
 # The gain belongs to these lengths: texts that are all alike have no padding to save. The times
 # leave out the tokenizer, and the wait for a batch to fill.

@@ -20,7 +20,7 @@ from benchbook._core.log import logger
 from benchbook._core.privacy import redacted
 from benchbook._core.threads import default_threads
 from benchbook._report import displays, ending
-from benchbook._site import answers, findings, log_relay, order, search
+from benchbook._site import answers, findings, links, log_relay, order, search
 from benchbook._site.collector import Collector
 
 __all__ = ["setup"]
@@ -64,6 +64,7 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("env-updated", _pages_to_write_again)
     app.connect("html-page-context", search.add_script)
     app.connect("doctree-read", answers.put_first, priority=400)  # Before images are collected.
+    app.connect("doctree-read", links.link_studies)
     app.connect("build-finished", answers.write_results)
     app.connect("build-finished", search.write_paragraphs)
     app.add_directive("benchbook-studies", answers.Studies)

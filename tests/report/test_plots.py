@@ -35,6 +35,11 @@ def test_a_value_stands_at_its_bar_and_a_wide_interval_does_not_flatten_the_rest
     assert ">" in [line.get_marker() for line in ax.lines]
 
 
+def test_an_axis_of_bytes_has_a_unit_that_suits_them():
+    ax = page.plot([{"candidate": "a", "peak_bytes": 3 * 2**20}], "peak_bytes")
+    assert (ax.get_xlabel(), ax.patches[0].get_width()) == ("peak, MiB", 3)
+
+
 def test_bars_have_their_predictions_limits_notes_and_headings():
     first = [row("a", 1, guess=3, error=0.02)]
     second = [row("a", 2, guess=None), {"candidate": "gpu", "status": "unavailable"}]

@@ -42,7 +42,7 @@ def answer(name, *arguments):
     return text
 
 
-def comparison(outcomes, errors=None):
+def comparison(outcomes, errors=None, mib=None):
     """Each outcome is seconds, the seconds of six rounds, or a status."""
     records = []
     for number, (name, outcome) in enumerate(outcomes.items()):
@@ -52,6 +52,7 @@ def comparison(outcomes, errors=None):
             continue
         rounds = np.broadcast_to(outcome, 6).reshape(1, 6, 1).astype(float).tolist()
         known = {"error": (errors or {}).get(name, 0.02), "first_call_s": 1 + 350 * bool(number)}
+        known["peak_memory_bytes"] = mib and mib[number] * 2**20
         records.append(CandidateRecord(name, "ok", samples=rounds, **known))
     return bb.Comparison(ComparisonRecord(records, 1, bb.machine(), now()))
 
@@ -357,3 +358,173 @@ def test_the_llama_step_mixes_in_a_precision_that_the_card_has(monkeypatch, capa
     exact, mixed = (study["make_step"](None, "cpu", 1, p)() for p in ("float32", "mixed"))
     for name in list(exact)[1:]:  # Every gradient survives, up to the loss's scale.
         assert torch.cosine_similarity(exact[name].ravel(), mixed[name].ravel(), 0, 1e-20) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("times", "regimes"),
+    [
+        ([10, 19, 500, 20_000], ["overhead", "overhead", "compute", "memory"]),
+        ([10, 150, 500, 20_000], ["overhead", "compute", "compute", "memory"]),
+        ([10, 150, 1500, 20_000], ["overhead", "memory", "memory", "memory"]),
+        ([10, 11, 12, 5000], ["overhead", "overhead", "overhead", "compute"]),
+    ],
+)
+def test_the_regimes_follow_from_the_overhead_and_the_memorys_floor(times, regimes):
+    times = dict(zip([1, 100, 1000, 10_000], times, strict=True))
+    assert list(functions_of("bottlenecks")["find_regimes"](times, 1).values()) == regimes
+
+
+@pytest.mark.parametrize(
+    ("fused", "words"),
+    [(WIN, "is 2.00× faster on the largest"), ("unavailable", "is unavailable here on the")],
+)
+def test_bottlenecks(fused, words):
+    runs = sweep(
+        ({"device": "cpu", "size": 1}, comparison({"e": 1, "Inductor": 4, "ONNX Runtime": WIN})),
+        ({"device": "cpu", "size": 1000}, comparison({"e": 1, "Inductor": fused})),
+        ({"device": "cuda", "size": 1000}, None),
+    )
+    text = answer("bottlenecks", runs, {1: "overhead", 10: "memory", 1000: "memory"}, 10)
+    assert "overhead at first, then memory from 10 values." in text
+    assert words in text
+    assert text.endswith("it is 4.00× slower, and ONNX Runtime is 2.00× faster.")
+
+
+@pytest.mark.parametrize(
+    ("strided", "last", "converting", "lead", "ending"),
+    [
+        (LOSS, WIN, WIN, "Yes.", "even for one layer."),
+        (NO_VERDICT, WIN, LOSS, "This run cannot tell.", "a whole model, just once."),
+        (TIE, NO_VERDICT, LOSS, "Not in the way", "no sure reason to leave NCHW."),
+    ],
+)
+def test_memory_layout(strided, last, converting, lead, ending):
+    sums = comparison({"contiguous": 1, "stride 16": strided})
+    layers = comparison({"NCHW": 1, "channels-last": last, "channels-last, converting": converting})
+    text = answer("memory_layout", sums, layers)
+    assert text.startswith(lead)
+    assert text.endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("fused", "fused_mib", "gpu", "lead", "ending"),
+    [
+        (WIN, 100, None, "It saves time and memory. ", "CUDA is unavailable here."),
+        (NO_VERDICT, 100, WIN, "It saves memory. ", "the longest text is 2.00× faster."),
+        (WIN, 990, None, "It saves time. ", "here."),
+        (LOSS, 990, None, "It shows no sure saving here. ", "here."),
+        ("mismatch", 0, None, "This run cannot tell. ", "the output check failed."),
+    ],
+)
+def test_attention(fused, fused_mib, gpu, lead, ending):
+    outcomes = {"written out": 1, "fused": fused}
+    runs = sweep(
+        ({"device": "cpu", "length": 8}, comparison({"written out": 1, "fused": TIE})),
+        ({"device": "cpu", "length": 64}, comparison(outcomes, mib=[1000, fused_mib])),
+        ({"device": "cuda", "length": 64}, gpu and comparison({"written out": 1, "fused": gpu})),
+    )
+    text = answer("attention", runs, [8, 64])
+    assert text.startswith(lead)
+    assert text.endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("cached", "words"),
+    [
+        (0.25, ["saves 75% of", "a cached prefix is 2.00× faster, and keeping it takes 3.00 MiB"]),
+        (NO_VERDICT, ["no sure saving"]),
+        ("mismatch", ["no sure saving", "the output check failed"]),
+    ],
+)
+def test_kv_cache(cached, words):
+    result = comparison({"no cache": 1, "KV cache": cached, "cached prefix": 0.125})
+    text = answer("kv_cache", result, 3 * 2**20)
+    assert all(part in text for part in words), text
+
+
+@pytest.mark.parametrize(
+    ("copying", "inventing", "lead"),
+    [
+        (WIN, TIE, "Yes, when copying. "),
+        (WIN, WIN, "Yes, when copying and when inventing. "),
+        (LOSS, TIE, "No. "),
+        (NO_VERDICT, LOSS, "Not clearly. "),
+        ("mismatch", LOSS, "Not clearly. "),
+    ],
+)
+def test_speculative_decoding(copying, inventing, lead):
+    results = {
+        task: comparison({"alone": 1, "draft model": LOSS, "prompt lookup": lookup})
+        for task, lookup in {"copying": copying, "inventing": inventing}.items()
+    }
+    assert answer("speculative_decoding", results).startswith(lead)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_guesses_of_any_quality_leave_the_text_as_it_was_and_each_kept_one_saves_a_step(seed):
+    study = functions_of("speculative_decoding")
+    study["NEW_TOKENS"] = 30
+    random = np.random.default_rng(seed)
+    text = random.integers(0, 3, 100).tolist()
+
+    class Target:
+        def choose(self, token_ids, count):
+            ends = range(len(token_ids) - count + 1, len(token_ids) + 1)
+            return [text[end] if token_ids[:end] == text[:end] else -1 for end in ends]
+
+    def always_right(token_ids, count):
+        return text[len(token_ids) :][:count]
+
+    for guess in (study["guess_nothing"], study["guess_by_lookup"], always_right):
+        written, guesses_by_step = study["write"](Target(), guess, text[:20])
+        assert written == text[20:50]
+    assert guesses_by_step == [4] * 6
+    assert study["predict"](guesses_by_step, 0.25) == (1, 2.5)
+
+
+@pytest.mark.parametrize(
+    ("times", "words"),
+    [
+        ([1, 0.3, 0.25], "A batch of 4 in float32. In float32, that is 3.33× faster than single"),
+        ([1, 0.4, 0.25], "A batch of 16 or more in float32. "),
+        ([1, 0.9, 2], "A batch of 1 in float32. In float32, no batch gains enough"),
+        ([1, 0.5, "mismatch"], "A batch of 4 in float32. "),
+    ],
+)
+def test_batching(times, words):
+    sizes = {f"batch of {size}": size for size in (1, 4, 16)}
+    result = comparison(dict(zip(sizes, times, strict=True)))
+    result = result.with_columns(batch_size=sizes, latency_s=sizes)
+    runs = sweep(({"variant": "float32"}, result), ({"variant": "float32 on CUDA"}, None))
+    assert answer("batching", runs).startswith(words)
+
+
+@pytest.mark.parametrize(
+    ("share", "lead"),
+    [
+        (0.7, "It is mostly the model."),
+        (0.5, "It is both, about evenly."),
+        (0.2, "It is mostly what comes before."),
+    ],
+)
+def test_preprocessing(share, lead):
+    outcomes = {"as it was": 1, "int8 model": "mismatch", "draft decoding": WIN, "both": 0.25}
+    text = answer("preprocessing", comparison(outcomes), share)
+    assert text.startswith(f"{lead} The model takes {share:.0%} of a request.")
+    assert text.endswith("with both it is 4.00× faster.")
+
+
+@pytest.mark.parametrize(
+    ("cold", "warm", "ending"),
+    [
+        (6, WIN, "6.00× slower, but it catches up after 10 requests."),
+        (6, LOSS, "and it never catches up."),
+        (6, NO_VERDICT, "does not show that it ever catches up."),
+        (TIE, WIN, "as fast, within 1%."),
+        ("unavailable", "unavailable", "unavailable here."),
+    ],
+)
+def test_cold_start(cold, warm, ending):
+    text = answer("cold_start", comparison({"a": 1, "b": cold}), comparison({"a": 1, "b": warm}))
+    assert text.startswith("About 1.00 s, with a. The start of b is ")
+    assert text.endswith(ending)

@@ -53,6 +53,12 @@ def test_the_contents_list_every_study():
     assert sorted(ROOT / "examples" / name for name in listed) == STUDIES
 
 
+def test_every_study_that_another_points_to_is_there():
+    named = {name for study in STUDIES for name in re.findall(r"plot_\w+\.py", study.read_text())}
+    assert named
+    assert named <= {study.name for study in STUDIES}
+
+
 @pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.stem)
 def test_each_of_a_studys_functions_has_a_docstring_of_one_line(study):
     functions = (n for n in ast.parse(study.read_text()).body if isinstance(n, ast.FunctionDef))
@@ -99,6 +105,7 @@ def test_with_no_hub_a_study_says_so_and_ends(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     names = ["int8", "int8_rescue", "engines", "llama_generation", "padding", "threads"]
+    names += ["kv_cache", "speculative_decoding", "batching", "preprocessing", "cold_start"]
     studies = [study for study in STUDIES if study.stem.removeprefix("plot_") in names]
     shown = subprocess.check_output([sys.executable, "-c", RUN_EACH, *studies], text=True)
     assert shown.count("Nothing was measured, because the hub cannot be reached") == len(names)

@@ -12,6 +12,8 @@ sphinx_gallery_conf = {"examples_dirs": "../studies", "gallery_dirs": "gallery"}
 STUDY = '''"""
 A question?
 ===========
+
+See ``plot_one.py``, but not ``plot_none.py``.
 """
 import os
 import benchbook as bb
@@ -51,6 +53,9 @@ def test_every_build_measures_again_and_keeps_nothing_of_the_last(tmp_path):
 
     page, index = build(tmp_path, RUN="1", BENCHBOOK_QUICK="1")
     assert "Run 1." in page
+    assert re.search(
+        r'See <a class="reference internal"[^>]*>.*plot_one.py.*</a>, but not <c', page
+    )
     assert "Quick build" in page
     assert "Quick build" in index
     assert "sphx_glr_plot_one_001.png" in page

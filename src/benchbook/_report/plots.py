@@ -135,6 +135,8 @@ def _unit(table: pd.DataFrame, y: str) -> tuple[float, str]:
     """The size of the axis's unit, and its name."""
     if units.is_time(y) and table[y].notna().any():
         return units.time_unit(table[y].astype(float).max())
+    if y.endswith("_bytes") and table[y].notna().any():
+        return units.memory_unit(table[y].astype(float).max())
     if y.endswith("share"):
         return 0.01, "%"
     return 1, ""

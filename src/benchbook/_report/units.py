@@ -56,12 +56,19 @@ def moment(iso: str) -> str:
     return f"{datetime.fromisoformat(iso).astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
+def memory_unit(size: float) -> tuple[int, str]:
+    """The unit that suits a number of bytes: its size in bytes, and its name."""
+    for power, name in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >= 2**power:
+            return 2**power, name
+    return 1, "B"
+
+
 def memory(size: float) -> str:
     """A number of bytes with its unit, such as ``1.50 MiB``."""
-    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if size >= 2**power:
-            return f"{number(size / 2**power)} {unit}"
-    return f"{quantity(size)} B"
+    unit_size, name = memory_unit(size)
+    figure = quantity(size) if unit_size == 1 else number(size / unit_size)
+    return f"{figure} {name}"
 
 
 def ratio(value: float, more_digits: int = 0) -> str:
