@@ -71,8 +71,9 @@ class Limits:
 def limits() -> Limits:
     """Measure this CPU's attainable float32 rate and memory bandwidth, in a few seconds.
 
-    The rate is that of a loop of multiply-adds or, with no C++ compiler, of NumPy's matrix
-    multiplication.
+    The result has ``operations`` and ``bandwidth``, each per second, and a sentence on their
+    ``method``. The rate is that of a loop of multiply-adds or, with no C++ compiler, of NumPy's
+    matrix multiplication.
     """
     measured: Limits = call_once(_measure_here, timeout=120)
     return measured

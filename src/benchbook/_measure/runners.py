@@ -1,9 +1,11 @@
 """Where a candidate runs: in the caller's process, or suspended in one of its own."""
 
+import copy
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
-from benchbook._core.errors import as_failure
+from benchbook._core.errors import BadInput, as_failure
 from benchbook._core.threads import lift_blas_cap, usable_cpus
 from benchbook._measure import building, pickling
 from benchbook._measure.stopwatch import Stopwatch
@@ -22,6 +24,19 @@ class Isolated:
             raise TypeError(f"Isolated needs a function to call, not {type(build).__name__}")
         self._build = build
         self._kwargs = kwargs
+        self._checkout: str | None = None
+
+    def in_checkout(self, folder: str | os.PathLike[str]) -> Self:
+        """A copy whose build imports your code from this folder, and not from an installed copy.
+
+        Name the folder that holds your package, and import the package within ``build``. The
+        candidate fails if the build imports nothing from there.
+        """
+        if not os.path.isdir(folder):
+            raise BadInput(f"there is no folder {os.fspath(folder)} to import from")
+        candidate = copy.copy(self)
+        candidate._checkout = os.path.realpath(folder)
+        return candidate
 
     def __repr__(self) -> str:
         arguments = "".join(f", {name}={value!r}" for name, value in self._kwargs.items())
@@ -63,6 +78,7 @@ class IsolatedRunner:
         except TypeError as error:
             raise as_failure(error) from error
         self._is_oversubscribed = not python and threads > usable_cpus()
+        self._checkout = isolated._checkout
         self._is_built = False
         self.worker = Worker(threads, folder, timeout, python=python)
 
@@ -71,7 +87,7 @@ class IsolatedRunner:
         if self._is_oversubscribed:
             self.worker.call(lift_blas_cap)
         first_step = building.unpickle_and_run if and_build else building.unpickle
-        self.worker.begin(first_step, self._pickled_build, verb="keep")
+        self.worker.begin(first_step, self._pickled_build, self._checkout, verb="keep")
         self._pickled_build = b""  # Its arguments may be large.
         self._is_built = and_build
 

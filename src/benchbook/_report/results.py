@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from benchbook._core import files, stats
-from benchbook._core.errors import Unavailable
+from benchbook._core.arguments import require_amount
+from benchbook._core.errors import ResultWarning, Unavailable
 from benchbook._core.machine import Machine
 from benchbook._core.plain_values import plain
 from benchbook._core.records import CandidateRecord, ComparisonRecord, Row, SweepRecord
@@ -100,6 +102,38 @@ class Comparison(_ResultWithOwnColumns):
         timed = [candidate.name for candidate in candidates if candidate.status == "ok"]
         ranked = sorted(timed, key=self.speedup, reverse=True)
         return [name for name in ranked if self.verdict(ranked[0], over=name) != "faster"]
+
+    def assert_not_slower(self, name: str, percent: float) -> None:
+        """Fail a test if a candidate surely takes over ``percent`` longer than the baseline.
+
+        It also fails if either has no time, as after a mismatch. If the interval spans the limit,
+        or the machine was busy, it passes with a :class:`ResultWarning`.
+        """
+        __tracebackhide__ = True  # pytest then shows the caller's line.
+        require_amount("percent", percent)
+        baseline = self._record.candidates[0].name
+        if name == baseline:
+            raise ValueError(f"{name!r} is the baseline; name the candidate to hold against it")
+        speedup = self.speedup(name, over=baseline)
+        least_speedup = 100 / (100 + percent)
+        outcome = f"Against {baseline}, {name} is {self.in_words(name, over=baseline)}"
+        if math.isnan(speedup):
+            raise AssertionError(f"{outcome}. {self.summary()}")
+        if speedup.high < least_speedup:
+            raise AssertionError(f"{outcome}, which is beyond the {percent:g}% allowed.")
+        doubts = self._busy()
+        if speedup.low < least_speedup:
+            doubts.append(f"{outcome}, so it may be over {percent:g}% slower; time it for longer.")
+        if doubts:
+            warnings.warn(" ".join(doubts), ResultWarning, stacklevel=2)
+
+    def to_markdown(self) -> str:
+        """The summary, the table and the method as Markdown, as for a pull request."""
+        from benchbook._report.tables import as_markdown, markdown
+
+        method = " ".join([*self._notes(), self._caption()])
+        parts = [markdown(self.summary()), as_markdown(self._rendered()), markdown(method)]
+        return "\n\n".join(parts) + "\n\n"
 
     def summary(self) -> str:
         """The finding in words."""
