@@ -180,6 +180,33 @@ def test_devices_and_speeds_that_changed_are_listed(visit, tmp_path):
     assert "for the cuda target" in tab.inner_text("#stages")
 
 
+def test_a_whole_device_is_said_once_and_namesakes_are_told_apart(visit):
+    before = pd.DataFrame({"model_name": [*"aabb"], "author": [*"xyzz"], "onnx_exported": True})
+    before = before.assign(x86_latency=1.0, nvidia_latency=2.0)
+    after = before.rename(columns={"nvidia_latency": "qnn_latency"})
+    after["onnx_exported"] = [True, False, True, False]
+    tab = visit(after, before)
+    assert tab.locator("#stages .bb-finding").all_inner_texts() == [
+        "The device qnn is new. Models timed on it: 4.",
+        "The device nvidia is gone. Models timed on it before: 4.",
+    ]
+    tab.wait_for_selector("#stages li")
+    assert tab.locator("#stages li").all_inner_texts() == [
+        "a (by y) no longer passes onnx_exported",
+        "b (number 4 in the report) no longer passes onnx_exported",
+    ]
+
+
+def test_paging_and_sorting_keep_the_sideways_scroll(visit, report):
+    tab = visit(report, width=360)
+    table = tab.locator("#table .bb-table")
+    table.evaluate("table => table.scrollLeft = 150")
+    tab.click("#table button[name=Next]")
+    assert table.evaluate("table => table.scrollLeft") == 150
+    tab.locator("#table th button").first.dispatch_event("click")
+    assert table.evaluate("table => table.scrollLeft") == 150
+
+
 def test_a_filter_keeps_a_model_that_stopped_loading_with_its_whole_error(visit):
     tab = visit(*two_reports())
     tab.select_option("#size", "under 1M")

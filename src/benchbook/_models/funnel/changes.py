@@ -1,7 +1,8 @@
 """What changed between two funnel reports."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator
+import itertools
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ class ModelChanges(NamedTuple):
     previous_row: int | None
     #: Each completes a sentence that starts with the model's name.
     changes: list[str]
+    #: What tells the model from others of its name, if there are any.
+    which: str | None = None
 
 
 class _Figure(NamedTuple):
@@ -73,7 +76,31 @@ class _Row:
         return _Figure(value, low=value, high=value) if value else None
 
 
-def changes_by_model(report: Report, previous: Report) -> list[ModelChanges]:
+def changes_of_devices(report: Report, previous: Report) -> dict[str, str]:
+    """A sentence for each device on which only one of the reports has any latency."""
+    now = _timed_model_counts(report)
+    before = _timed_model_counts(previous)
+    changes = {}
+    for device in sorted(now.keys() - before.keys()):
+        changes[device] = f"The device {device} is new. Models timed on it: {now[device]:,}."
+    for device in sorted(before.keys() - now.keys()):
+        changes[device] = (
+            f"The device {device} is gone. Models timed on it before: {before[device]:,}."
+        )
+    return changes
+
+
+def _timed_model_counts(report: Report) -> Counter[str]:
+    counts = Counter[str]()
+    for device, row in itertools.product(report.latencies, range(report.row_count)):
+        if any(report.latency(device, kind, row) for kind in _LATENCY_NAMES):
+            counts[device] += 1
+    return counts
+
+
+def changes_by_model(
+    report: Report, previous: Report, ignored_devices: Collection[str] = ()
+) -> list[ModelChanges]:
     """Every model of either report, with those that are gone at the end."""
     previous_row_of = _match_rows(report, previous)
     models = []
@@ -82,14 +109,47 @@ def changes_by_model(report: Report, previous: Report) -> list[ModelChanges]:
         if previous_row is None:
             changes = ["is new"]
         else:
-            changes = list(_changes(_Row(report, row), _Row(previous, previous_row)))
+            changes = list(
+                _changes(_Row(report, row), _Row(previous, previous_row), ignored_devices)
+            )
         models.append(ModelChanges(report.cell("model_name", row), row, previous_row, changes))
 
     gone = set(range(previous.row_count)) - set(previous_row_of.values())
     for previous_row in sorted(gone):
         name = previous.cell("model_name", previous_row)
         models.append(ModelChanges(name, row=None, previous_row=previous_row, changes=["is gone"]))
-    return models
+    return _with_namesakes_told_apart(models, report, previous)
+
+
+def _with_namesakes_told_apart(
+    models: list[ModelChanges], report: Report, previous: Report
+) -> list[ModelChanges]:
+    namesakes = defaultdict[str | None, list[int]](list)
+    for index, model in enumerate(models):
+        namesakes[model.name].append(index)
+    told_apart = list(models)
+    for indices in namesakes.values():
+        if len(indices) == 1:
+            continue
+        labels = [_possible_labels(models[index], report, previous) for index in indices]
+        # The first kind of label that differs for all. The last kind always does.
+        distinct = next(kind for kind in zip(*labels, strict=True) if len(set(kind)) == len(kind))
+        for index, label in zip(indices, distinct, strict=True):
+            told_apart[index] = models[index]._replace(which=label)
+    return told_apart
+
+
+def _possible_labels(model: ModelChanges, report: Report, previous: Report) -> list[str]:
+    """Ways to say which model is meant, from the most telling to its place in the report."""
+    if model.row is not None:
+        row = _Row(report, model.row)
+        place = f"number {model.row + 1} in the report"
+    else:
+        assert model.previous_row is not None
+        row = _Row(previous, model.previous_row)
+        place = f"number {model.previous_row + 1} in the previous report"
+    author = f"by {row.cell('author') or 'no named author'}"
+    return [author, f"hash {row.cell('hash') or 'unknown'}", place]
 
 
 def _match_rows(report: Report, previous: Report) -> dict[int, int]:
@@ -113,14 +173,14 @@ def _keys(report: Report, columns: list[str]) -> Iterator[tuple[str | None, ...]
     return zip(*(report.text[name] for name in columns), strict=True)
 
 
-def _changes(now: _Row, before: _Row) -> Iterator[str]:
+def _changes(now: _Row, before: _Row, ignored_devices: Collection[str]) -> Iterator[str]:
     for stage in now.report.stages:
         if stage in before.report.stages and now.passes(stage) != before.passes(stage):
             yield f"now passes {stage}" if now.passes(stage) else f"no longer passes {stage}"
 
     for device in sorted(now.report.latencies.keys() | before.report.latencies.keys()):
         change = _change_on_device(now, before, device)
-        if change:
+        if change and device not in ignored_devices:
             yield change
 
     both_have_ratios = "total" in now.report.ratios and "total" in before.report.ratios

@@ -11,6 +11,7 @@ from benchbook._models.funnel.changes import (
     CHANGE_WITHOUT_INTERVALS,
     ModelChanges,
     changes_by_model,
+    changes_of_devices,
 )
 from benchbook._models.funnel.reader import Report, read_report
 from benchbook._models.funnel.summary import choose_baseline, summarize
@@ -52,9 +53,9 @@ def dashboard(
     summary = summarize(current, baseline)
     page_data = _page_data(current, baseline)
     if earlier:
-        models = changes_by_model(current, earlier)
-        summary["changed"] = _changed(models)
-        page_data["previous"] = _previous_page_data(earlier, models)
+        summary["changed"] = _changed(changes_by_model(current, earlier))
+        summary["changed_devices"] = changes_of_devices(current, earlier)
+        page_data["previous"] = _previous_page_data(current, earlier, summary["changed_devices"])
     if html is not None:
         page = _page(current.name, page_data)
         # The title has the file's name, whose bytes need not be UTF-8.
@@ -66,7 +67,10 @@ def _changed(models: list[ModelChanges]) -> list[dict[str, str | None]]:
     """The summary's list, with an item for each change."""
     changed = []
     for model in models:
-        changed += [{"model_name": model.name, "change": change} for change in model.changes]
+        identity = {"model_name": model.name}
+        if model.which:
+            identity["which"] = model.which
+        changed += [identity | {"change": change} for change in model.changes]
     return changed
 
 
@@ -86,9 +90,14 @@ def _page_data(report: Report, baseline: str | None) -> dict[str, Any]:
     }
 
 
-def _previous_page_data(previous: Report, models: list[ModelChanges]) -> dict[str, Any]:
+def _previous_page_data(
+    report: Report, previous: Report, device_changes: dict[str, str]
+) -> dict[str, Any]:
     """What the page's script knows as ``report.previous``."""
+    # A device that came or went as a whole is said once, and not again for every model.
+    models = changes_by_model(report, previous, ignored_devices=device_changes)
     return {
+        "device_changes": list(device_changes.values()),
         "name": previous.name,
         "text": previous.text,
         "params": previous.params,

@@ -72,7 +72,9 @@ def _run_stages(
     """Run the stages in order, until one fails or the ``timeout`` for them all has passed."""
     progress = _Progress()
     deadline = time.monotonic() + timeout
-    options = InputOptions(sizes, ignore_unknown_sizes=True)
+    options = InputOptions(
+        sizes, ignore_unknown_sizes=True, remedy="Set sizes with --dim or --shape"
+    )
     with Worker(default_threads(), str(folder), timeout) as worker:
         try:
             with stage(f"preparing {source.given}"):

@@ -95,7 +95,7 @@ function paged(items, pageSize, draw) {
 
   function show(start) {
     const end = Math.min(start + pageSize, items.length);
-    holder.replaceChildren(draw(items.slice(start, end)));
+    replaceKeepingScroll(holder, draw(items.slice(start, end)));
     if (items.length <= pageSize) return null;
     const pager = html(
       "div",
@@ -120,6 +120,13 @@ function paged(items, pageSize, draw) {
 
   show(0);
   return holder;
+}
+
+// Replace what the holder shows. A new table is scrolled as far sideways as the old one was.
+function replaceKeepingScroll(holder, content) {
+  const scrollLeft = holder.querySelector(".bb-table")?.scrollLeft ?? 0;
+  holder.replaceChildren(content);
+  if (scrollLeft) holder.querySelector(".bb-table").scrollLeft = scrollLeft;
 }
 
 // A section that opens on a click. Its content is made only then.

@@ -58,13 +58,21 @@ function changeList(models) {
       `differs by more than ${100 * previous.change_without_intervals}%.`,
   );
   const changed = models.filter((model) => model.changes.length);
-  if (!changed.length) return [note(`No model has changed since ${previous.name}.`), rule];
+  const devices = previous.device_changes.map((text) => html("p", { class: "bb-finding" }, text));
+  if (!changed.length) {
+    const otherwise = devices.length ? " in any other way" : "";
+    return [devices, note(`No model has changed${otherwise} since ${previous.name}.`), rule];
+  }
 
-  const describe = (model) => `${model.name ?? UNKNOWN} ${model.changes.join(", ")}`;
+  function describe({ name, which, changes }) {
+    const label = which ? `${name ?? UNKNOWN} (${which})` : (name ?? UNKNOWN);
+    return `${label} ${changes.join(", ")}`;
+  }
+
   const summary = `Changed since ${previous.name}: ${formatModels(changed.length)}`;
   const details = folded(summary, () => pagedList(changed, describe));
   details.open = changed.length <= MOST_CHANGES_UNFOLDED;
-  return [details, rule];
+  return [devices, details, rule];
 }
 
 function speedupsPanel({ rows, baseline, others }) {

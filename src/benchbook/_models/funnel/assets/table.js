@@ -83,7 +83,7 @@ function sortTable(columnName, columnIndex, view) {
   sorting.ascending = sorting.column === columnName ? !sorting.ascending : true;
   sorting.column = columnName;
   const holder = document.getElementById("table");
-  holder.replaceChildren(tablePanel(view));
+  replaceKeepingScroll(holder, tablePanel(view));
   saveViewInAddress();
-  holder.querySelectorAll("th button")[columnIndex].focus();
+  holder.querySelectorAll("th button")[columnIndex].focus({ preventScroll: true });
 }
