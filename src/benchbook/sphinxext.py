@@ -20,7 +20,7 @@ from benchbook._core.log import logger
 from benchbook._core.privacy import redacted
 from benchbook._core.threads import default_threads
 from benchbook._report import displays, ending
-from benchbook._site import answers, findings, links, log_relay, order, search
+from benchbook._site import answers, contents, downloads, findings, links, log_relay, order, search
 from benchbook._site.collector import Collector
 
 __all__ = ["setup"]
@@ -57,6 +57,7 @@ def setup(app: Sphinx) -> dict[str, Any]:
     Name the folders in ``sphinx_gallery_conf``.
     """
     app.setup_extension("sphinx_gallery.gen_gallery")
+    app.setup_extension("sphinx.ext.githubpages")  # Without its .nojekyll, Pages drops _static.
     gen_rst._exec_and_get_memory = _run_block
     app.connect("config-inited", _configure, priority=5)
     app.connect("builder-inited", _redact_pages, priority=900)  # After the studies have run.
@@ -65,9 +66,11 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("html-page-context", search.add_script)
     app.connect("doctree-read", answers.put_first, priority=400)  # Before images are collected.
     app.connect("doctree-read", links.link_studies)
+    app.connect("doctree-resolved", contents.link_plots)
+    app.connect("html-page-context", downloads.embed_files)
     app.connect("build-finished", answers.write_results)
-    app.connect("build-finished", search.write_paragraphs)
-    app.add_directive("benchbook-studies", answers.Studies)
+    app.connect("build-finished", search.write_passages)
+    app.add_directive("benchbook-studies", contents.Studies)
     app.add_directive("benchbook-plot", answers.Plot)
     app.add_css_file("benchbook.css", priority=900)
     return {"parallel_read_safe": True, "parallel_write_safe": True}
@@ -77,7 +80,7 @@ def _configure(app: Sphinx, config: Config) -> None:
     source = Path(app.srcdir)
     gallery_conf = _GALLERY_DEFAULTS | config.sphinx_gallery_conf
     try:
-        answers.read_others()
+        answers.read_others(scripts for scripts, _ in findings.folders(source, gallery_conf))
         sections = _listed_sections(source, gallery_conf)
     except (BadInput, OSError) as error:
         raise ConfigError(str(error)) from None
@@ -91,20 +94,13 @@ def _configure(app: Sphinx, config: Config) -> None:
         gallery_conf["filename_pattern"] = rf"[\\/](plot_)?({any_study})\.py$"
 
     config.sphinx_gallery_conf = gallery_conf
-    config.html_show_search_summary = False  # A browser cannot fetch summaries from file://.
     config.html_static_path = [*config.html_static_path, str(Path(__file__).with_name("_static"))]
-
-
-def _folders(source: Path, setting: str | list[str]) -> list[Path]:
-    """The folders that one of sphinx-gallery's settings names, relative to the project."""
-    names = setting if isinstance(setting, list) else [setting]
-    return [(source / name).resolve() for name in names]
 
 
 def _listed_sections(source: Path, gallery_conf: dict[str, Any]) -> list[str]:
     """The studies' folders in the order of ``contents.txt``, relative to the project."""
     sections = []
-    for folder in _folders(source, gallery_conf.get("examples_dirs", [])):
+    for folder, _ in findings.folders(source, gallery_conf):
         for study in order.listed(folder):
             section = os.path.relpath(folder / study.parent, source.resolve())
             if section not in sections:
@@ -114,10 +110,8 @@ def _listed_sections(source: Path, gallery_conf: dict[str, Any]) -> list[str]:
 
 def _edited_studies(source: Path, gallery_conf: dict[str, Any]) -> list[str]:
     """Studies that changed since they ran. Unless they run too, their pages lose their results."""
-    script_folders = _folders(source, gallery_conf["examples_dirs"])
-    page_folders = _folders(source, gallery_conf["gallery_dirs"])
     edited = []
-    for scripts, pages in zip(script_folders, page_folders, strict=True):
+    for scripts, pages in findings.folders(source, gallery_conf):
         for checksum_file in pages.rglob("*.py.md5"):
             script = scripts / checksum_file.relative_to(pages).with_suffix("")
             if script.exists() and get_md5sum(script, mode="t") != checksum_file.read_text():
@@ -158,7 +152,8 @@ def _end_study() -> None:
 
 def _forget_helper_modules(gallery_conf: dict[str, Any]) -> None:
     """Unload the modules that lie beside the studies. Two folders may each have a ``helper.py``."""
-    folders = _folders(Path(gallery_conf["src_dir"]), gallery_conf["examples_dirs"])
+    source = Path(gallery_conf["src_dir"])
+    folders = [scripts for scripts, _ in findings.folders(source, gallery_conf)]
     for name, module in list(sys.modules.items()):
         # To ask a lazy module for an attribute could make it load.
         attributes = getattr(module, "__dict__", {})
@@ -191,7 +186,7 @@ def _scrape(block: object, block_vars: dict[str, Any], gallery_conf: dict[str, A
 
 def _redact_pages(app: Sphinx) -> None:
     """Take the user's paths out of what the studies printed, before pages and search are made."""
-    for folder in _folders(Path(app.srcdir), app.config.sphinx_gallery_conf["gallery_dirs"]):
+    for _, folder in findings.folders(Path(app.srcdir), app.config.sphinx_gallery_conf):
         for path in [*folder.rglob("*.rst"), *folder.rglob("*.finding")]:
             text = path.read_text(encoding="utf-8")
             shareable = redacted(text)

@@ -50,9 +50,11 @@ raise bb.Unavailable("there is no <b>GPU</b>")
 print(never_defined)
 """
 TITLE = '"""\nIs it quick?\n============\n"""'
+SITE_TITLE = '*My* <b>site</b> -- \\ `a_` |b| "c"'
 SECTION = f"\n{CELL}\n# Its limits\n# ----------\n"
 FILES = {
     "contents.txt": "plot_titled.py\nplot_bare.py\nsecond/plot_b.py\nfirst/plot_a.py",
+    "first/GALLERY_HEADER.rst": ".. _a_label:\n\nThe start\n=========\n\nIt teaches *walking*.\n",
     "helper.py": "ANSWER = '1'",
     "data.txt": "1",
     "plot_bare.py": MEASURING.replace("NAME", "bare"),
@@ -111,16 +113,22 @@ def built(tmp_path_factory):
     for name, text in FILES.items():
         (gallery.studies / name).parent.mkdir(parents=True, exist_ok=True)
         (gallery.studies / name).write_text(text)
-    done = gallery.build("--quick", "--verbose", run=1)
+    done = gallery.build("--quick", "--verbose", "--title", SITE_TITLE, run=1)
     assert done.returncode == 0, done.stderr
     return gallery
 
 
 @pytest.fixture(scope="module")
 def rebuilt(built, tmp_path_factory):
-    """A copy in which one study was edited and another run again, beside the first site."""
+    """A copy in which one study was edited, one added and one run again, beside the first site."""
     gallery = built.copy_into(tmp_path_factory.mktemp("again"))
     (gallery.studies / "plot_edited.py").write_text(FILES["plot_edited.py"] + "print('edited')")
+    (gallery.studies / "plot_added.py").write_text(FILES["plot_edited.py"])
+    recorded = json.loads((built.site / "results.json").read_text())
+    recorded["studies"] = [recorded["studies"][0] | {"name": "added", "finding": "From afar."}]
+    (gallery.studies / "recorded_results").mkdir()
+    (gallery.studies / "recorded_results/afar.json").write_text(json.dumps(recorded))
+    (gallery.home / ".site.benchbook").rename(gallery.site / ".benchbook")  # As released.
     done = gallery.build("--only", "titled", "--with", built.site, run=2)
     assert done.returncode == 0, done.stderr
     return gallery
@@ -205,12 +213,65 @@ def test_a_search_quotes_the_paragraph_that_matches(built, browser):
     assert "An aside about walruses." in tab.inner_text("ul.search li > span")
 
 
+@pytest.mark.parametrize("query", ["basicConfig", "ipynb", "<img src=x>", "the"])
+def test_a_search_finds_no_code_and_no_files_name(built, browser, query):
+    tab = browser.new_page(offline=True)
+    tab.goto(f"{(built.site / 'search.html').as_uri()}?q={query}")
+    tab.wait_for_selector(".search-summary:has-text('found')")
+    assert tab.locator("ul.search li").count() == 0
+
+
 def test_only_runs_one_study_and_those_that_were_edited_and_keeps_the_other_pages(rebuilt):
     for name, run in {"titled": 2, "edited": 2, "bare": 1}.items():
         assert f"Run {run}&lt;/b&gt; of {name}" in rebuilt.page("index")
         is_from_the_quick_build = run == 1
         assert ("Quick build" in rebuilt.page(f"studies/plot_{name}")) == is_from_the_quick_build
-    assert (rebuilt.site / ".benchbook/scripts/log.txt").read_text() == "ran " * 5
+    assert (rebuilt.home / ".site.benchbook/scripts/log.txt").read_text() == "ran " * 5
+
+
+def test_only_refuses_a_site_whose_other_pages_it_would_lose(built, command, tmp_path):
+    moved = shutil.copytree(built.site, tmp_path / "moved")
+    status, _, err = command("gallery", built.studies, "-o", moved, "--only", "bare")
+    assert status == 2
+    assert "would lose the other pages" in err
+
+
+def test_the_site_holds_only_what_is_to_be_published(built, rebuilt):
+    for gallery in (built, rebuilt):
+        assert [path.name for path in gallery.site.rglob(".*")] == [".nojekyll"]
+        assert list(gallery.site.rglob("log.txt")) == []
+
+
+def test_a_study_that_has_not_run_shows_a_recorded_answer(rebuilt):
+    assert "On another machine, it answered: From afar." in rebuilt.page("index")
+    assert "C: From afar." in rebuilt.page("studies/plot_added")
+    assert "added" not in rebuilt.results()
+
+
+def test_another_machines_answer_says_if_the_study_has_changed_since(rebuilt):
+    for name, has_changed in {"edited": True, "added": True, "titled": False}.items():
+        assert ("has changed since" in rebuilt.page(f"studies/plot_{name}")) == has_changed
+
+
+def test_the_landing_page_has_the_title_as_text_and_sections_and_plots_that_link(built, browser):
+    tab = browser.new_page(offline=True)
+    tab.goto((built.site / "index.html").as_uri())
+    assert tab.title() == tab.text_content(".sidebar-brand-text") == SITE_TITLE
+    assert tab.text_content("article h1").startswith(SITE_TITLE)
+    assert tab.locator("h2.bb-section").all_inner_texts() == ["Second", "The start"]
+    assert "It teaches walking." in tab.inner_text("article")
+    tab.click(".bb-thumbnail")
+    assert tab.url.endswith("plot_bare.html")
+
+
+def test_the_notebooks_button_saves_the_file_from_a_local_page(built, browser):
+    tab = browser.new_page(offline=True)
+    tab.goto((built.site / "studies/plot_bare.html").as_uri())
+    with tab.expect_download() as download:
+        tab.click(".sphx-glr-download-jupyter a")
+    assert download.value.suggested_filename == "plot_bare.ipynb"
+    (offered,) = built.site.rglob("plot_bare.ipynb")
+    assert Path(download.value.path()).read_text() == offered.read_text()
 
 
 def test_without_verbose_no_study_is_timed_in_the_log(rebuilt):
@@ -249,6 +310,8 @@ def test_a_study_that_exits_is_no_success(command, tmp_path):
         ({"plot_a.py": b"def"}, [], "plot_a.py is not valid Python"),
         ({"plot_a.py": b"\n\n'\xe9'"}, [], "plot_a.py is not valid Python"),
         ({"plot_a.py": b""}, ["--only", "b"], "there is no study 'b'; choose from plot_a"),
+        ({"plot_a.py": b""}, ["--title", "a\nb"], "--title needs one line of text"),
+        ({"plot_a.py": b"", "recorded_results/a.json": b"{"}, [], "a.json"),
         ({"plot_a.py": b"", "contents.txt": b"\xe9"}, [], "contents.txt is not UTF-8"),
         ({"plot_a.py": b"", "site/mine.txt": b""}, [], "site holds other files"),
         ({"plot_a.py": b"", "site": b""}, [], "is not a writable folder"),

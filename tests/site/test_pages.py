@@ -68,7 +68,7 @@ def test_the_answer_comes_first_and_the_landing_page_and_the_results_agree(visit
     assert "Made-up GPU" in tab.inner_text(".bb-answer")
     assert tab.locator(".bb-answer img").bounding_box()["y"] < 600
     assert tab.locator(".bb-aside.bb-finding").count() == 0 < tab.locator(".bb-aside").count()
-    assert ("Placement counts" in tab.inner_text("article")) == ("matmul" in name)
+    assert ("ONNX nodes are" in tab.inner_text("article")) == ("matmul" in name)
     link = tab.get_attribute("a[href$='.csv']", "href")
     rows = csv.DictReader((site / "studies" / link).open())
     assert all("Made-up GPU" in row["measured_on"] for row in rows)

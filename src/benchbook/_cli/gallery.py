@@ -14,6 +14,7 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="SITE", dest="site", required=True, help="the site's folder"
     )
+    parser.add_argument("--title", metavar="TEXT", help="the site's name and its first heading")
     parser.add_argument("--quick", action="store_true", help="use small sizes")
     parser.add_argument(
         "--only", metavar="STUDY", help="run this study again, and keep the other pages"

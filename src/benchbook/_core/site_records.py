@@ -44,6 +44,8 @@ class StudyRecord:
     quick: bool = False
     #: Whether other work took enough of the CPUs to change its results.
     busy: bool = False
+    #: A hash of the script that ran. A result that was saved alone has none, nor has an old site.
+    script_digest: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Set several sources' studies side by side. Their times are shown, but never paired."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import pandas as pd
 
@@ -18,6 +18,7 @@ _METHOD = (
     "Times come from different runs, so they are not paired and get no verdict."
 )
 _OTHER_SIZES = "A quick run has other sizes, so these are not compared."
+_OTHER_SCRIPT = "These ran different versions of the study, so they are not compared."
 
 
 def legend(sources: Sequence[ResultSource], shown: Sequence[Chapter]) -> Iterator[Words]:
@@ -61,28 +62,54 @@ def whole(study: StudyRecord) -> Iterator[Block]:
             yield Words(" ".join(table.notes))
 
 
-def findings(chapter: Chapter) -> Iterator[Words]:
-    """Each source's finding, after its letter."""
-    for letter, study in chapter.items():
-        finding = _finding_with_caveats(study)
-        if finding:
+def findings(chapter: Chapter, among: Container[str] | None = None) -> Iterator[Words]:
+    """Each source's finding, after its letter. ``among`` limits the letters."""
+    for letter, finding in findings_by_letter(chapter).items():
+        if among is None or letter in among:
             yield Words(f"{letter}: {finding}", "finding")
+
+
+def findings_by_letter(chapter: Chapter) -> dict[str, str]:
+    """The findings that the sources have, each with what its reader should beware of."""
+    first_letter, first = next(iter(chapter.items()))
+    texts = {}
+    for letter, study in chapter.items():
+        text = _finding_with_caveats(study)
+        if _scripts_differ([first, study]):
+            is_earlier = not first.measured_at or (study.measured_at or "") < first.measured_at
+            if is_earlier:
+                text += " The study has changed since this was measured."
+            else:
+                text += f" The study had changed since {first_letter} was measured."
+        if text:
+            texts[letter] = text.strip()
+    return texts
+
+
+def _scripts_differ(studies: Sequence[StudyRecord]) -> bool:
+    return len({study.script_digest for study in studies} - {None}) > 1
 
 
 def side_by_side(chapter: Chapter) -> Iterator[Block]:
     """The chapter's tables that were measured or, if none was, all of them."""
     groups = matching.table_groups(chapter)
     measured_groups = [group for group in groups if _is_measured(group)]
-    has_same_sizes = len({study.quick for study in chapter.values()}) == 1
+    has_same_sizes = len({study.quick for study in chapter.values() if study.tables}) <= 1
+    has_same_script = not _scripts_differ(list(chapter.values()))
     for group in measured_groups or groups:
         yield from _what_ran(group)
-        yield from _merged_table(group, has_same_sizes)
+        yield from _merged_table(group, is_same_work=has_same_sizes and has_same_script)
         for letter, table in group.items():
             # Where the legend has no machine for a source, only its notes say where it ran.
             if table.notes and not chapter[letter].machines:
                 yield Words(f"{letter}: {' '.join(table.notes)}")
     if any(_is_timed(group) for group in groups):
-        yield Words(_METHOD if has_same_sizes else f"{_METHOD} {_OTHER_SIZES}")
+        sentences = [_METHOD]
+        if not has_same_sizes:
+            sentences.append(_OTHER_SIZES)
+        if not has_same_script:
+            sentences.append(_OTHER_SCRIPT)
+        yield Words(" ".join(sentences))
 
 
 def _finding_with_caveats(study: StudyRecord) -> str:
@@ -123,14 +150,14 @@ def _workload(table: TableRecord) -> str:
     return f"{table.model or 'the candidates'} with {' and '.join(settings)}"
 
 
-def _merged_table(group: TableGroup, has_same_sizes: bool) -> Iterator[Block]:
+def _merged_table(group: TableGroup, is_same_work: bool) -> Iterator[Block]:
     if not _is_timed(group):
         yield merging.merged_columns(group)
         return
     reason = _why_not_ranked(group)
     if reason:
         yield Words(reason)
-    yield merging.merged_speedups(group, ranked=has_same_sizes and not reason)
+    yield merging.merged_speedups(group, ranked=is_same_work and not reason)
 
 
 def _why_not_ranked(group: TableGroup) -> str | None:

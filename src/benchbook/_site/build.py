@@ -1,5 +1,6 @@
 """``benchbook gallery``: build a folder of studies into a site, with no Sphinx project."""
 
+import html
 import os
 import re
 import shutil
@@ -11,7 +12,7 @@ from benchbook._core.arguments import require_writable
 from benchbook._core.errors import BadInput, require_extra
 from benchbook._process.cleanup import run_interruptibly, scratch, temporary_files_in
 from benchbook._show.sources import read_all
-from benchbook._site import log_relay, order
+from benchbook._site import findings, log_relay, order
 from benchbook._site.mirror import mirrored
 
 _PACKAGE = Path(__file__).parents[1]
@@ -27,9 +28,10 @@ sphinx_gallery_conf = {{
     "ignore_pattern": {ignored!r},
 }}
 """
+_USUAL_HEADING = "Which is faster here, and is it still right?"
 _INDEX = """
-Which is faster here, and is it still right?
-============================================
+{heading}
+{underline}
 
 Each page says when it was measured, and on what machine.
 
@@ -43,11 +45,11 @@ Each page says when it was measured, and on what machine.
 
 
 class _Folders:
-    """A site's folders. Sphinx's sources stay within it, so that one study can be run again."""
+    """A site, and the hidden folder beside it that lets a later build run just one study."""
 
     def __init__(self, site: Path) -> None:
         self.site = site
-        self.hidden = site / ".benchbook"
+        self.hidden = site.parent / f".{site.name}.benchbook"
         #: The mirror of the user's folder, in which the studies run.
         self.scripts = self.hidden / "scripts"
         #: The Sphinx project of this build, and that of the last build that succeeded.
@@ -64,12 +66,16 @@ def build(
     quick: bool = False,
     only: str | None = None,
     others: Sequence[str] = (),
+    title: str | None = None,
 ) -> int:
     """Build the site and return the exit status. A build that fails leaves the last site as is."""
-    read_all(list(others), own=1)  # Results that cannot be read are refused before any study runs.
+    source = _resolved(folder) if folder else _bundled_studies()
+    # Results that cannot be read are refused before any study runs.
+    read_all([*others, *findings.recorded_results(source)], own=1)
     if folder is None:
         require_extra("onnxruntime", "torch", "transformers")
-    source = _resolved(folder) if folder else _bundled_studies()
+    if title is not None and not (title.strip() and title.isprintable()):
+        raise BadInput(f"--title needs one line of text, not {title!r}")
     folders = _Folders(_resolved(site))
     studies = _find_studies(source, folders.site)
     _require_readable_names(source, studies)
@@ -77,9 +83,16 @@ def build(
     _require_usable_site(folders, site)
     if only is not None:
         _require_study(only, studies)
+    _make_hidden_folder(folders)
+    keep_pages = only is not None and _is_a_site(folders.site)
+    if keep_pages and not folders.last_project.exists():
+        raise BadInput(
+            f"--only would lose the other pages of {site}, because {folders.hidden.name} is not "
+            "beside it; bring that folder along, or build the whole site"
+        )
 
-    title = source.name if folder else "benchbook"
-    _write_project(folders, title, studies, keep_pages=only is not None)
+    name = title or (source.name if folder else "benchbook")
+    _write_project(folders, name, title or _USUAL_HEADING, studies, keep_pages)
     settings = {
         "BENCHBOOK_QUICK": "1" if quick else "0",
         "BENCHBOOK_ONLY": only or "",
@@ -141,12 +154,28 @@ def _require_readable_contents(source: Path, studies: list[Path]) -> None:
 
 
 def _require_usable_site(folders: _Folders, given_name: str) -> None:
+    require_writable(folders.site / "index.html")
     require_writable(folders.hidden / "conf.py")
     has_files = folders.site.exists() and any(folders.site.iterdir())
-    if has_files and not folders.hidden.exists():
+    if has_files and not _is_a_site(folders.site) and not (folders.site / ".benchbook").exists():
         raise BadInput(
             f"{given_name} holds other files; name a new or empty folder, or an earlier site"
         )
+
+
+def _is_a_site(folder: Path) -> bool:
+    return (folder / "_static" / "benchbook.css").exists()
+
+
+def _make_hidden_folder(folders: _Folders) -> None:
+    """An earlier release kept this folder within the site, with the files that studies wrote."""
+    within_the_site = folders.site / ".benchbook"
+    if within_the_site.exists():
+        if folders.hidden.exists():
+            raise BadInput(f"both {within_the_site} and {folders.hidden} exist; remove one of them")
+        shutil.move(within_the_site, folders.hidden)
+    folders.hidden.mkdir(parents=True, exist_ok=True)
+    (folders.hidden / ".gitignore").write_text("*\n")
 
 
 def _require_study(name: str, studies: list[Path]) -> None:
@@ -157,7 +186,9 @@ def _require_study(name: str, studies: list[Path]) -> None:
         raise BadInput(f"there is no study {name!r}; choose from {names}")
 
 
-def _write_project(folders: _Folders, title: str, studies: list[Path], keep_pages: bool) -> None:
+def _write_project(
+    folders: _Folders, name: str, heading: str, studies: list[Path], keep_pages: bool
+) -> None:
     """Write a Sphinx project, which with ``keep_pages`` starts from the last build's."""
     for stale in (folders.project, folders.new_pages, folders.doctrees):
         shutil.rmtree(stale, ignore_errors=True)
@@ -167,9 +198,14 @@ def _write_project(folders: _Folders, title: str, studies: list[Path], keep_page
 
     any_study = "|".join(re.escape(study.name) for study in studies)
     all_but_studies = rf"^(?!({any_study})$)"
-    conf = _CONF.format(title=title, ignored=all_but_studies)
+    # The theme takes the name as HTML.
+    conf = _CONF.format(title=html.escape(name), ignored=all_but_studies)
     (folders.project / "conf.py").write_text(conf, encoding="utf-8")
-    (folders.project / "index.rst").write_text(_INDEX, encoding="utf-8")
+
+    literal_heading = re.sub(r"[^\w\s]|_", r"\\\g<0>", heading.strip())
+    underline = "=" * 2 * (len(literal_heading) + 2)  # A wide character takes two columns.
+    index = _INDEX.format(heading=literal_heading, underline=underline)
+    (folders.project / "index.rst").write_text(index, encoding="utf-8")
 
 
 def _run_sphinx(folders: _Folders, settings: dict[str, str]) -> bool:
@@ -189,9 +225,11 @@ def _publish(folders: _Folders) -> None:
     """Replace what the last build wrote, and keep whatever else has been put in the site."""
     shutil.rmtree(folders.last_project, ignore_errors=True)
     folders.project.rename(folders.last_project)
+    (folders.new_pages / ".buildinfo").unlink()
+    folders.site.mkdir(exist_ok=True)
     for path in folders.new_pages.iterdir():
         published = folders.site / path.name
         if path.is_dir():
             shutil.rmtree(published, ignore_errors=True)
-        path.replace(published)
+        shutil.move(path, published)
     folders.new_pages.rmdir()

@@ -125,7 +125,7 @@ class Collector(displays.Display):
     def _record(self, script: Path) -> StudyRecord:
         machines, measured_at = origin(self._results)
         return StudyRecord(
-            name=script.stem.removeprefix("plot_"),
+            name=findings.study_name(script),
             title="",  # It is known only once Sphinx has read the page.
             finding=self._answer or self._last_remark,
             machines=machines or [machine()],
@@ -133,4 +133,5 @@ class Collector(displays.Display):
             tables=self._tables,
             quick=quick(),
             busy=self._busy or any(result.busy for result in self._results),
+            script_digest=findings.script_digest(script),
         )

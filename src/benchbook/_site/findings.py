@@ -1,15 +1,19 @@
 """Keep what each study found when it last ran, in two files beside its page."""
 
+import hashlib
 import json
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from sphinx.config import Config
 
 from benchbook._core import files
 from benchbook._core.site_records import SiteRecord, StudyRecord
 
+#: The folder, among the studies, of the results that every build shows beside its own.
+RECORDED_RESULTS = "recorded_results"
 _LINK_IN_INDEX = re.compile(r"^  :doc:`/?(.*)`$", re.MULTILINE)
 
 
@@ -46,6 +50,31 @@ def results(page: Path) -> StudyRecord | None:
     if not path.exists():
         return None
     return files.read(path, {"site": SiteRecord}).studies[0]
+
+
+def study_name(script: Path) -> str:
+    return script.stem.removeprefix("plot_")
+
+
+def script_digest(script: Path) -> str:
+    """A hash of a study's text, which is the same whatever its line endings."""
+    return hashlib.sha256(script.read_text("utf-8").encode()).hexdigest()[:16]
+
+
+def recorded_results(script_folder: Path) -> list[str]:
+    return sorted(map(str, (script_folder / RECORDED_RESULTS).glob("*.json")))
+
+
+def folders(source: Path, gallery_conf: dict[str, Any]) -> list[tuple[Path, Path]]:
+    """Each folder of scripts that the gallery's settings name, with the folder of its pages."""
+    script_folders = _resolved(source, gallery_conf.get("examples_dirs", []))
+    page_folders = _resolved(source, gallery_conf.get("gallery_dirs", "auto_examples"))
+    return list(zip(script_folders, page_folders, strict=False))
+
+
+def _resolved(source: Path, setting: str | list[str]) -> list[Path]:
+    names = setting if isinstance(setting, list) else [setting]
+    return [(source / name).resolve() for name in names]
 
 
 def pages(source: Path, config: Config) -> list[str]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from benchbook._core.errors import BadInput
 
 _HEADER = "GALLERY_HEADER.rst"
-_ACCEPTED_HEADERS = (_HEADER, "README.rst", "README.txt")
+ACCEPTED_HEADERS = (_HEADER, "README.rst", "README.txt")
 # Windows lets few users make links, so it gets copies, which this file lists.
 _COPIES = ".copies"
 _RST_UNDERLINE = re.compile(r"^([=\-~#*])\1{2,}\s*$", re.MULTILINE)
@@ -69,10 +69,10 @@ def _fill(source: Path, mirror: Path, studies: list[Path], site: Path) -> None:
             counterpart.write_bytes(_with_title(path))
         elif any(study.parent == path for study in studies):
             _fill(path, counterpart, studies, site)
-        elif not site.is_relative_to(path):
+        elif not site.is_relative_to(path) and not mirror.is_relative_to(path):
             _move_aside(counterpart)
             _link_or_copy(path, counterpart)
-    if not any((mirror / name).exists() for name in _ACCEPTED_HEADERS):
+    if not any((mirror / name).exists() for name in ACCEPTED_HEADERS):
         (mirror / _HEADER).write_text(_heading(source.name), encoding="utf-8")
 
 

@@ -1,4 +1,4 @@
-"""Give the search each page's paragraphs, as a script: from ``file://`` it can fetch nothing."""
+"""Give the search each page's prose, as a script: from ``file://`` it can fetch nothing."""
 
 import json
 from collections.abc import Iterator
@@ -9,38 +9,64 @@ from docutils import nodes
 from markupsafe import Markup
 from sphinx.application import Sphinx
 
-_SCRIPT = "paragraphs.js"
+_SCRIPT = "passages.js"
+# These repeat other pages, or are the gallery's own buttons and footers.
+_NOT_CONTENT = {
+    "bb-study",
+    "sphx-glr-download-link-note",
+    "sphx-glr-footer",
+    "sphx-glr-script-out",
+    "sphx-glr-timing",
+}
 
 
 def add_script(app: Sphinx, page_name: str, *_: Any) -> None:
-    """Load the paragraphs, and the script that ranks by them, in the search page alone."""
+    """Load the passages, and the script that searches them, in the search page alone."""
     if page_name == "search":
         app.add_js_file(_SCRIPT)
         app.add_js_file("benchbook-search.js")
 
 
-def write_paragraphs(app: Sphinx, error: Exception | None) -> None:
+def write_passages(app: Sphinx, error: Exception | None) -> None:
     if error is not None or app.builder.format != "html":
         return
-    by_page = {name: list(_paragraphs(app.env.get_doctree(name))) for name in app.env.found_docs}
-    Path(app.outdir, "_static", _SCRIPT).write_text(f"const PARAGRAPHS = {json.dumps(by_page)};")
+    pages = []
+    for name in sorted(app.env.found_docs):
+        page = {
+            "address": app.builder.get_target_uri(name),
+            "title": app.env.titles[name].astext(),
+            "passages": list(_passages(app.env.get_doctree(name))),
+        }
+        pages.append(page)
+    Path(app.outdir, "_static", _SCRIPT).write_text(f"const PAGES = {json.dumps(pages)};")
 
 
-def _paragraphs(tree: nodes.document) -> Iterator[tuple[str, str]]:
-    """The anchor and the text of each paragraph, title and block of code."""
-    for node in tree.findall(nodes.Element):
-        if isinstance(node, nodes.paragraph | nodes.literal_block | nodes.title):
-            text = node.astext()
-        elif isinstance(node, nodes.raw) and node.astext().startswith("<p "):
-            text = Markup(node.astext()).striptags()  # A study's answer and remarks are raw HTML.
-        else:
-            continue
-        yield _anchor(node), " ".join(text.split())
+def _passages(node: nodes.Element, anchor: str = "", heading: str = "") -> Iterator[dict[str, str]]:
+    """Each paragraph, row of a table, finding and remark, with the section that holds it."""
+    if isinstance(node, nodes.section):
+        anchor = node["ids"][0] if node["ids"] else ""
+        heading = node[0].astext()
+    if anchor == "bb-others" or _NOT_CONTENT.intersection(node["classes"]):
+        return
+    kind, text = _kind_and_text(node)
+    if text:
+        yield {"anchor": anchor, "heading": heading, "kind": kind, "text": " ".join(text.split())}
+        return
+    for child in node.children:
+        if isinstance(child, nodes.Element) and not isinstance(child, nodes.thead):
+            yield from _passages(child, anchor, heading)
 
 
-def _anchor(node: Any) -> str:
-    """The id of the section that holds the node, or an empty text if it has none."""
-    while node.parent and not isinstance(node, nodes.section):
-        node = node.parent
-    ids = node["ids"]
-    return str(ids[0]) if ids else ""
+def _kind_and_text(node: nodes.Element) -> tuple[str, str]:
+    """The text is empty for a node that is no passage."""
+    if isinstance(node, nodes.row):
+        cells = [cell.astext() for cell in node.children]
+        return "row", " · ".join(filter(None, cells))
+    if isinstance(node, nodes.paragraph):
+        offers_a_file = any(child.tagname == "download_reference" for child in node.children)
+        return "prose", "" if offers_a_file else node.astext()
+    if isinstance(node, nodes.raw):  # A study's answer and remarks are raw HTML.
+        for css_class, kind in {"bb-finding": "finding", "bb-aside": "prose"}.items():
+            if node.astext().startswith(f'<p class="{css_class}'):
+                return kind, Markup(node.astext()).striptags()
+    return "", ""

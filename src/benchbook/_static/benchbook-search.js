@@ -1,76 +1,123 @@
-// Give each search result the paragraph that matches best, and rank a page by how many match.
+// Search the pages' prose and findings, and quote the passage of each page that matches best.
+// Sphinx's own search would match code too, and knows nothing of phrases.
 "use strict";
 
 {
-  const EXCERPT_CHARACTERS = 220;
+  const EXCERPT_CHARACTERS = 240;
   const CHARACTERS_BEFORE_MATCH = 80;
-  const FULL_PARAGRAPH_CHARACTERS = 100;
-  // Sphinx passes each result as an array. These are the places that this script changes.
-  const ANCHOR = 2;
-  const DESCRIPTION = 3;
+  // A passage of this many words is long enough to make sense alone.
+  const FULL_PASSAGE_WORDS = 20;
+  const KIND_BONUS = { finding: 0.3, prose: 0.2, row: 0 };
 
-  // The query's words without their endings. A minus sign marks a word that must be absent.
-  function queryStems() {
-    const query = new URLSearchParams(location.search).get("q") ?? "";
-    const words = query.toLowerCase().split(/\s+/);
-    const wanted = words.filter((word) => word && !word.startsWith("-"));
-    return wanted.map((word) => word.replace(/(?<=...)(s|ing|ed)$/, ""));
+  // A page that has the query in its title is about it. One that repeats it says much on it.
+  const TITLE_WEIGHT = 4;
+  const HEADING_WEIGHT = 1.5;
+
+  const stemsByWord = new Map();
+
+  function stem(word) {
+    // The stemmer and the stop words are Sphinx's.
+    if (!stemsByWord.has(word)) stemsByWord.set(word, new Stemmer().stemWord(word));
+    return stemsByWord.get(word);
   }
 
-  // A page's paragraphs, or one section's, each with the positions of the stems that it has.
-  function paragraphsOf(page, anchor, stems) {
-    const paragraphs = [];
-    for (const [id, text] of PARAGRAPHS[page] ?? []) {
-      if (anchor && anchor !== `#${id}`) continue;
-      const positions = stems.map((stem) => text.toLowerCase().indexOf(stem));
-      paragraphs.push({ id, text, matches: positions.filter((position) => position >= 0) });
-    }
-    return paragraphs;
+  function wordsOf(text) {
+    return text.toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? [];
   }
 
-  // The number of stems decides. Length adds less than 1, so that a paragraph beats a title.
-  function relevance({ text, matches }) {
-    const length = Math.min(text.length, FULL_PARAGRAPH_CHARACTERS);
-    return matches.length + length / (FULL_PARAGRAPH_CHARACTERS + 1);
+  function stemsOf(text) {
+    return wordsOf(text)
+      .filter((word) => !stopwords.has(word))
+      .map(stem);
   }
 
-  function mostRelevant(paragraphs) {
-    let best = paragraphs[0];
-    for (const paragraph of paragraphs) {
-      if (relevance(paragraph) > relevance(best)) best = paragraph;
-    }
-    return best;
+  // The share of the query's stems that a text has, plus 1 if they stand there as a phrase.
+  function match(text, query) {
+    const stems = stemsOf(text);
+    const found = query.filter((wanted) => stems.includes(wanted));
+    const isPhrase = ` ${stems.join(" ")} `.includes(` ${query.join(" ")} `);
+    return found.length / query.length + Number(isPhrase);
+  }
+
+  function passageScore(passage, query) {
+    const inText = match(passage.text, query);
+    const inHeading = match(passage.heading, query);
+    if (inText === 0 && inHeading === 0) return 0;
+    const fullness = Math.min(wordsOf(passage.text).length / FULL_PASSAGE_WORDS, 1);
+    return 2 * inText + inHeading / 2 + KIND_BONUS[passage.kind] + fullness / 2;
+  }
+
+  function highest(items, scoreOf) {
+    const scores = items.map(scoreOf);
+    return items[scores.indexOf(Math.max(...scores))];
+  }
+
+  // A page's best passage, its score, and how many of the query's stems it has anywhere.
+  function judge(page, query) {
+    const texts = page.passages.map(({ heading, text }) => `${heading} ${text}`);
+    const stems = new Set(stemsOf([page.title, ...texts].join(" ")));
+    const found = query.filter((wanted) => stems.has(wanted)).length;
+
+    const passage = highest(page.passages, (passage) => passageScore(passage, query));
+    const mentions = page.passages.filter(({ text }) => match(text, query) >= 1).length;
+    const score =
+      TITLE_WEIGHT * match(page.title, query) +
+      HEADING_WEIGHT * match(passage.heading, query) +
+      match(passage.text, query) +
+      Math.log2(1 + mentions);
+    return { page, passage, found, score };
+  }
+
+  // The pages that have the most of the query's words, the best first.
+  function search(query) {
+    if (query.length === 0) return [];
+    const pages = PAGES.filter((page) => page.passages.length > 0);
+    const results = pages.map((page) => judge(page, query));
+    const most = Math.max(1, ...results.map(({ found }) => found));
+    return results.filter(({ found }) => found === most).sort((a, b) => b.score - a.score);
   }
 
   // The text around the first match, from the start of a word.
-  function excerpt({ text, matches }) {
-    const firstMatch = matches[0] ?? 0;
-    const start = text.lastIndexOf(" ", firstMatch - CHARACTERS_BEFORE_MATCH) + 1;
+  function excerpt(text, query) {
+    const words = [...text.matchAll(/[\p{L}\p{N}]+/gu)];
+    const firstMatch = words.find(([word]) => query.includes(stem(word.toLowerCase())));
+    const start = text.lastIndexOf(" ", (firstMatch?.index ?? 0) - CHARACTERS_BEFORE_MATCH) + 1;
     const end = start + EXCERPT_CHARACTERS;
     const before = start > 0 ? "…" : "";
     const after = end < text.length ? "…" : "";
     return before + text.slice(start, end) + after;
   }
 
-  // Give the result an excerpt and its anchor, and return the result's new score.
-  function scoreAndQuote(result, stems) {
-    const [page, , anchor, description, score] = result;
-    if (description) return score;
-    const paragraphs = paragraphsOf(page, anchor, stems);
-    if (paragraphs.length === 0) return score;
-
-    const best = mostRelevant(paragraphs);
-    result[ANCHOR] = best.id ? `#${best.id}` : "";
-    result[DESCRIPTION] = excerpt(best);
-    const matching = paragraphs.filter(({ matches }) => matches.length > 0);
-    return score + 2 * Math.log2(1 + matching.length);
+  function element(tag, properties, ...children) {
+    const node = Object.assign(document.createElement(tag), properties);
+    node.append(...children);
+    return node;
   }
 
-  function replaceScorer() {
-    const stems = queryStems();
-    Scorer.score = (result) => scoreAndQuote(result, stems);
+  function listItem({ page, passage }, query) {
+    const root = document.documentElement.dataset.content_root;
+    const isOpening = passage.heading === page.title;
+    const href = root + page.address + (isOpening ? "" : `#${passage.anchor}`);
+    const title = isOpening ? page.title : `${page.title} › ${passage.heading}`;
+    const quote = element("span", {}, excerpt(passage.text, query));
+    return element("li", {}, element("a", { href }, title), quote);
+  }
+
+  function showResults(text) {
+    const query = stemsOf(text);
+    const items = search(query).map((result) => listItem(result, query));
+    const count = items.length === 1 ? "1 page" : `${items.length || "no"} pages`;
+    document
+      .getElementById("search-results")
+      .replaceChildren(
+        element("h2", {}, "Search results"),
+        element("p", { className: "search-summary" }, `The search found ${count}.`),
+        element("ul", { className: "search" }, ...items),
+      );
   }
 
   // Capturing puts this before Sphinx's own listener, which starts the search.
-  addEventListener("DOMContentLoaded", replaceScorer, { capture: true });
+  addEventListener("DOMContentLoaded", () => (Search.performSearch = showResults), {
+    capture: true,
+  });
 }
