@@ -74,6 +74,20 @@ def test_on_a_phone_a_long_note_and_a_long_legend_stay_inside_the_picture():
     assert pixels[:, :2].min() == 255
 
 
+def test_on_a_phone_a_title_stands_clear_of_the_legend(monkeypatch):
+    title = "A title that is far too long for one line of a phone's screen"
+    ax = page.plot([row("a", 1, guess=2)], "speedup", predicted="guess", title=title)
+
+    def gap_above_the_legend(figure):
+        figure.draw_without_rendering()
+        (shown_title,) = figure.texts
+        legend = figure.axes[0].get_legend()
+        return shown_title.get_window_extent().y0 - legend.get_window_extent().y1
+
+    monkeypatch.setattr(pictures, "wide", gap_above_the_legend)
+    assert pictures.narrow(ax.figure) > 0
+
+
 def test_a_line_that_ends_early_is_labelled_where_it_ends():
     rows = [row("whole", 1, size=size) for size in (1, 2, 3)] + [row("short", 2, size=1)]
     ax = page.plot(rows, "speedup", "size")

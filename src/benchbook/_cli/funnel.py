@@ -47,6 +47,8 @@ def main(report: str, dims: Sequence[str] = (), shapes: Sequence[str] = (), **op
     options["dims"] = shared.parsed_dims(dims)
     options["shapes"] = shared.parsed_shapes(shapes)
     table = bb.funnel(report=report, **options)
+    passed = table[STAGES[-1]].eq(True).sum()
+    print(f"Models that pass every stage: {passed} of {len(table)}.\n")
     for name in STAGES:
         print(f"{name:<18} {table[name].eq(True).sum():>4} of {len(table)}")
     for row in table.dropna(subset="failed_stage").itertuples():

@@ -66,13 +66,16 @@ def add_options(parser: ArgumentParser) -> None:
 
 def main(model: str, output: str | None = None, as_json: bool = False, **options: Any) -> int:
     """Time a language model's first token and its decoding, beside the quality of each engine."""
+    from benchbook._models.generate.generate import checkpoint_named
+
+    checkpoint_named(model)  # Its refusal names only the kinds of model that this command takes.
     shared.require_free_output(output, [model], options)
     if "save" in options:
         from benchbook._models.generate.saving import require_outside
 
         require_outside(options["save"], output)
     result = bb.generate(model, **options)
-    shared.save_and_print(result, output, as_json)
+    shared.save_and_print(result, output, as_json, bb.Generation._for_the_terminal)
     if as_json:
         print(result.summary(), file=sys.stderr)
     candidates = result._record.timing.candidates

@@ -74,13 +74,18 @@ def _parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,  # So that the Python function's defaults apply.
         )
-        command.add_options(parser)
-        parser.add_argument(
-            "--verbose",
-            action="store_true",
-            help="log each stage, its time, the cache's hits and what workers print, to stderr",
-        )
+        add_options(parser, name)
     return top
+
+
+def add_options(parser: argparse.ArgumentParser, name: str) -> None:
+    """Add a command's own options, and the one that all commands have."""
+    COMMANDS[name].add_options(parser)
+    parser.add_argument(
+        "--verbose",
+        action="store_true",
+        help="print the method's details, and log each stage to standard error",
+    )
 
 
 def _exit_status(name: str, command: Callable[..., int], options: dict[str, Any]) -> int:

@@ -72,13 +72,15 @@ def main(
     **options: Any,
 ) -> int:
     """Check and time your models on several engines."""
+    from benchbook._models.run.choice import for_the_terminal
+
     if fail_slower is not None:
         _require_gate(fail_slower, model, options)
     options["dims"] = shared.parsed_dims(dims)
     options["shapes"] = shared.parsed_shapes(shapes)
     shared.require_free_output(output, model, options)
     result = bb.run(model, _gate_percent=fail_slower, **options)
-    shared.save_and_print(result, output, as_json)
+    shared.save_and_print(result, output, as_json, for_the_terminal)
 
     records = result._comparisons()
     if fail_slower is not None and _gate_trips(records, fail_slower):

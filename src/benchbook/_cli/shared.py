@@ -3,9 +3,10 @@
 import json
 import re
 from argparse import ArgumentParser
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from benchbook._core import log
 from benchbook._core.arguments import require_writable
 from benchbook._core.errors import BadInput
 
@@ -119,10 +120,13 @@ def require_free_output(output: str | None, models: Iterable[str], options: dict
     require_writable(output, *model_files, options.get("inputs"), options.get("html"))
 
 
-def save_and_print(result: Any, output: str | None, as_json: bool) -> None:
+def save_and_print(
+    result: Any, output: str | None, as_json: bool, as_text: Callable[[Any, bool], str]
+) -> None:
+    """``as_text`` takes the result, and whether the user asked for ``--verbose``."""
     from benchbook._core.files import warn_if_not_written
 
     if output is not None:
         with warn_if_not_written(output):
             result.save(output)
-    print(json.dumps(result._rows(), indent=1) if as_json else result)
+    print(json.dumps(result._rows(), indent=1) if as_json else as_text(result, log.is_verbose()))

@@ -79,7 +79,7 @@ def add_options(parser: ArgumentParser) -> None:
 def main(as_json: bool = False, **options: Any) -> int:
     """Find the fastest variant of your model that keeps its answers, and write it to a folder."""
     result = bb.tune(**options)
-    shared.save_and_print(result, None, as_json)
+    shared.save_and_print(result, None, as_json, bb.Tuning._for_the_terminal)
     if as_json:
         print(result.summary(), file=sys.stderr)
     named_engine_failed = "engines" in options and result._failures()

@@ -68,7 +68,12 @@ class Machine:
 
 
 def machine() -> Machine:
-    """Describe this machine: CPU, features, cores, GPUs, Python and library versions."""
+    """Describe this machine. ``str()`` of the result gives one line.
+
+    Its fields are ``name``, ``system``, ``cpu``, ``features``, ``cores``, ``memory_bytes``,
+    ``gpus``, ``compiler``, ``python`` and ``libraries``. The name is a short code, or the label in
+    ``BENCHBOOK_MACHINE``, and never the host name.
+    """
     import psutil  # Here, since another interpreter's worker imports this module without it.
 
     return Machine(

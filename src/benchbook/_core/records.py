@@ -35,6 +35,10 @@ COLUMNS = ("candidate", *_FIGURES)
 POINT_COLUMNS = ("status", "message", "machine", "measured_at", "reused")
 
 
+class MethodNote(str):
+    """A note that only tells how a result was made. A command prints it only with ``--verbose``."""
+
+
 @dataclass(frozen=True)
 class CandidateRecord:
     """One candidate's outcome. Only one that is ``ok`` has samples."""

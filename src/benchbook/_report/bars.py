@@ -1,5 +1,6 @@
 """Draw a horizontal bar for each row, under the headings of their groups."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,8 @@ _WHISKER_OFFSET = 0.24
 # As shares of the axes' width on a phone: a letter, and the least that is left for a bar.
 _LETTER_WIDTH = 0.018
 _LEAST_ROOM_FOR_A_BAR = 0.55
-_WHISKER_STYLE: Any = {"color": "0.1", "linewidth": 1.2, "markersize": 5}
+_WHISKER_STYLE: Any = {"color": "0.1", "linewidth": 1.2, "markersize": 5, "path_effects": HALO}
+_NAME_LETTERS = 30
 
 
 def height(marks: pd.DataFrame) -> float:
@@ -88,7 +90,8 @@ def _draw_whisker(ax: Axes, low: float, high: float, place: float, axis_end: flo
 
 
 def _set_axes(ax: Axes, marks: pd.DataFrame, axis_end: float) -> None:
-    ax.set_yticks(marks["place"], list(marks["name"]), parse_math=False)
+    names = [textwrap.fill(name, _NAME_LETTERS) for name in marks["name"]]
+    ax.set_yticks(marks["place"], names, parse_math=False)
     ax.tick_params(axis="y", length=0)
     last_place = max(marks["place"], default=0)
     ax.set_ylim(last_place + 0.6, -0.6)  # The first row is at the top.

@@ -15,12 +15,12 @@ from matplotlib.text import Text
 
 DPI = 200
 _CSS_PIXELS_PER_INCH = 100
-# In inches: a phone's column, a character, and a line of a legend or a label.
+# In inches: a phone's column, and a line of a legend or a label.
 _PHONE_WIDTH = 3.7
-_LETTER_WIDTH = 0.09
 _LINE_HEIGHT = 0.22
 # The letters that fit on a line of each kind of text, on a phone.
 _TEXT_LETTERS = 22
+_TITLE_LETTERS = 36
 _AXIS_LABEL_LETTERS = 26
 _X_TICK_LETTERS = 10
 _Y_TICK_LETTERS = 17
@@ -47,8 +47,6 @@ def narrow(figure: Figure) -> bytes | None:
         added_lines = _rearrange(ax)
         figure.set_size_inches(_PHONE_WIDTH, figure.get_figheight() + _LINE_HEIGHT * added_lines)
         figure.set_layout_engine("constrained")
-        figure.draw_without_rendering()  # The room for a title is known only after the layout.
-        _wrap_titles(ax)
         return wide(figure)
     finally:
         plt.close(figure)
@@ -106,6 +104,7 @@ def _rearrange(ax: Axes) -> float:
     y_breaks = _wrap_ticks(ax.yaxis, _Y_TICK_LETTERS)
     added_lines += max(0.8 * y_breaks - 0.6, 0) * len(ax.yaxis.get_ticklabels())
     added_lines += _move_legend_above(ax)
+    added_lines += _move_title_to_the_top(ax)
     for text in ax.texts:
         is_heading = text.get_fontweight() == "bold"
         if not is_heading:
@@ -125,31 +124,33 @@ def _wrap_ticks(axis: Axis, letters: int) -> int:
     plain_names = [name for name in names if not name.startswith("$\\math")]
     if all(len(name) <= letters for name in plain_names):
         return 0
-    broken = [_wrapped(name, letters) for name in names]
+    broken = [textwrap.fill(name, letters) for name in names]
     axis.set_ticks(axis.get_ticklocs(), broken, parse_math=False)
     return max(name.count("\n") for name in broken)
 
 
 def _move_legend_above(ax: Axes) -> int:
-    """Put the legend above the axes and their title, and return the lines that this adds."""
+    """Put the legend above the axes, and return the lines that this adds."""
     legend = ax.get_legend()
     if legend is None:
         return 0
-    has_title = ax.get_title("left") or ax.get_title()
     legend.set_loc("lower left")
-    legend.set_bbox_to_anchor((0, 1.1 if has_title else 1.0))
+    legend.set_bbox_to_anchor((0, 1))
     texts = legend.get_texts()
     breaks = sum(_wrap_text(text) for text in texts)
     return len(texts) + breaks - 2
 
 
-def _wrap_titles(ax: Axes) -> None:
-    room = _PHONE_WIDTH * (1 - ax.get_position().x0)
-    letters = max(int(room / _LETTER_WIDTH) - 2, 10)
-    for place in ("left", "center"):
-        title = ax.get_title(place)
-        if title:
-            ax.set_title(textwrap.fill(title, letters), loc=place, parse_math=False)
+def _move_title_to_the_top(ax: Axes) -> int:
+    """Make the title the figure's, which the layout keeps above the legend. Return its lines."""
+    title = ax.get_title("left") or ax.get_title()
+    if not title:
+        return 0
+    ax.set_title("", loc="left")
+    ax.set_title("")
+    wrapped = textwrap.fill(title, _TITLE_LETTERS)
+    ax.figure.suptitle(wrapped, x=0.02, horizontalalignment="left", parse_math=False)
+    return wrapped.count("\n") + 1
 
 
 def _wrap_text(text: Text) -> int:

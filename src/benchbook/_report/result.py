@@ -10,7 +10,7 @@ import html
 import os
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Self
 from benchbook._core import files
 from benchbook._core.machine import Machine
 from benchbook._core.plain_values import plain
-from benchbook._core.records import COLUMNS, DETAILS, ComparisonRecord, Row
+from benchbook._core.records import COLUMNS, DETAILS, ComparisonRecord, MethodNote, Row
 from benchbook._report import estimate, own_columns, units
 from benchbook._report.estimate import Estimate
 
@@ -32,8 +32,21 @@ _TEXT_COLUMNS = ("candidate", "status", "message", "verdict", "placement", "cont
 _TERMS = {
     "error": "Error is how far an output lies from the reference, as its check measures it.",
     "first_call_s": "The first call includes any warm-up, and is not in the time per call.",
-    "placement": "Placement counts the ONNX nodes that each device took, before it fused any.",
+    "placement": "ONNX nodes are the model's operators, counted by the device that took them.",
+    "p99_s": "p99 is the time within which 99% of the calls end.",
+    "top_token_share": "Top-1 agreement is how often an engine's most likely token is float32's.",
+    "kl": "KL, the Kullback-Leibler divergence, is how far its probabilities lie from float32's.",
+    "perplexity": "Perplexity is how surprised it is by the text, and lower is better.",
+    "agreement": "Agreement is the share of the float model's answers that stay the same.",
+    "score_change": "The score change is a file's score minus the float model's.",
 }
+_INTERVALS = "Ranges in brackets, and a plot's whiskers, are 95% confidence intervals."
+_PRECISIONS = (
+    "An engine with int8, int4, fp16 or bf16 in its name works in that type, and ort-qnn in "
+    "float16. The others keep the model's own type, which is float32 unless a note says otherwise."
+)
+_BRIEF_CAPTION = "Ranges are 95% confidence intervals. --verbose adds the method and the machine."
+PICK_MARK = " (pick)"
 
 
 class _Result(ABC):
@@ -44,6 +57,8 @@ class _Result(ABC):
     _kind: str
     #: The columns that a rendering is limited to, if any were selected.
     _selected: tuple[str, ...] = ()
+    #: For each row, whether a command advises it. A study's results have no picks.
+    _is_picked: Sequence[bool] = ()
 
     def __init__(self, record: Any) -> None:
         self._record = record
@@ -147,6 +162,18 @@ class _Result(ABC):
         names.append("message")
         return self.table[[name for name in dict.fromkeys(names) if name in self.table]]
 
+    def _with_picks(self, is_picked: Sequence[bool]) -> Self:
+        marked = copy.copy(self)
+        marked._is_picked = is_picked
+        return marked
+
+    def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Some rows of the table, with a mark after the name of each that is picked."""
+        if not any(self._is_picked):
+            return table
+        marks = [PICK_MARK if self._is_picked[row] else "" for row in table.index]
+        return table.assign(candidate=table["candidate"] + marks)
+
     def _shared(self) -> pd.DataFrame:
         """The table to set beside another run's, where a candidate's name is its key."""
         return self._rendered()
@@ -199,7 +226,7 @@ class _Result(ABC):
         all_notes = [note for record in self._comparisons() for note in record.notes]
         notes = list(dict.fromkeys(all_notes))
         if self._is_model() and not self._selected and self._lacks_p99().any():
-            notes.append("A p99 needs 500 calls, which a long enough --budget gives.")
+            notes.append(MethodNote("A p99 needs 500 calls, which a long enough --budget gives."))
         return notes
 
     def _terms(self, shown: pd.DataFrame) -> list[str]:
@@ -207,22 +234,36 @@ class _Result(ABC):
         if not self._comparisons():  # Then the columns are a study's own, whatever their names.
             return []
         filled = [name for name in _TERMS if name in shown and shown[name].notna().any()]
-        return [_TERMS[name] for name in filled]
+        terms = [_TERMS[name] for name in filled]
+        if self._is_model():
+            terms.append(_PRECISIONS)
+        return [*terms, _INTERVALS]
 
-    def __repr__(self) -> str:
+    def _as_text(self, verbose: bool = True) -> str:
+        """The table and its notes. Only a verbose text has the method and the machine."""
         from benchbook._report.tables import as_text
 
         wrapper = textwrap.TextWrapper(
             width=100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
         )
-        remarks = [*self._busy(), *self._notes(), self._caption()]
+        notes = [note for note in self._notes() if verbose or not isinstance(note, MethodNote)]
+        remarks = [*self._busy(), *notes, self._caption() if verbose else _BRIEF_CAPTION]
         paragraphs = [wrapper.fill(remark) for remark in remarks]
-        return "\n".join([as_text(self._rendered()), "", *paragraphs])
+        return "\n".join([as_text(self._marked(self._rendered())), "", *paragraphs])
+
+    def _framed(self, headline: str, decisions: list[str], verbose: bool) -> str:
+        """A command's output: its decision in a few words, the table, and the decision in full."""
+        closing = [textwrap.fill(text, 100, break_on_hyphens=False) for text in decisions]
+        parts = [headline, self._as_text(verbose), *closing]
+        return "\n\n".join(part for part in parts if part)
+
+    def __repr__(self) -> str:
+        return self._as_text()
 
     def _repr_html_(self) -> str:
         from benchbook._report.tables import as_html
 
-        shown = self._rendered()
+        shown = self._marked(self._rendered())
         markup = as_html(shown)
         for warning in self._busy():
             markup += f'<p class="bb-busy"><strong>{warning}</strong></p>'
@@ -230,7 +271,7 @@ class _Result(ABC):
         if notes:
             items = "".join(f"<li>{html.escape(note)}</li>" for note in notes)
             markup += f'<ul class="bb-notes">{items}</ul>'
-        caption = " ".join([*self._terms(shown), html.escape(self._caption())])
+        caption = html.escape(" ".join([*self._terms(shown), self._caption()]))
         return f'{markup}<p class="bb-caption"><small>{caption}</small></p>'
 
 

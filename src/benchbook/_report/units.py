@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 _HEADINGS = {
     "median_s": "time per call",
     "kl": "KL",
+    "placement": "ONNX nodes",
     "top_token_share": "top-1 agreement",
     "first_token_s": "time to first token",
     "first_token_speedup": "prefill speed-up",

@@ -26,7 +26,7 @@ def test_int8_keeps_a_sensitive_layer_in_float_and_the_folder_gives_the_same_lab
     model, inputs, x = classifier
     model = model.rename(model.with_name("<b>.onnx"))
     chosen, rows = tuned(model, "--inputs", inputs, *INT8, "--html", tmp_path / "page.html")
-    assert (chosen["candidate"], chosen["spared"]) == ("ort-int8, 1 layer in float", ["logits"])
+    assert (chosen["candidate"], chosen["spared"]) == ("ort-int8, 1 operator in float", ["logits"])
     assert (chosen["agreement"], chosen["samples"], chosen["held_out"]) == (1, 40, True)
     assert chosen["agreement_low"] == pytest.approx(0.025 ** (1 / 40), abs=1e-4)
     assert rows["ort-int8"]["agreement"] < 0.6
@@ -40,7 +40,9 @@ def test_int8_keeps_a_sensitive_layer_in_float_and_the_folder_gives_the_same_lab
     for said in ("changes none of 40 held-out labels", "too few to prove 99%", "smaller"):
         assert said in result.summary()
     beside = command("show", tmp_path / "fast", tmp_path / "fast/result.json")[1]
-    assert len(re.findall(r"^ort-int8, 1 layer in float  .*not clear", beside, re.MULTILINE)) == 1
+    assert (
+        len(re.findall(r"^ort-int8, 1 operator in float  .*not clear", beside, re.MULTILINE)) == 1
+    )
     assert ("int8_overflows" in (tmp_path / "fast/predict.py").read_text()) != int8_overflows()
     page = browser.new_page()
     page.goto((tmp_path / "page.html").as_uri())
@@ -57,7 +59,7 @@ def test_the_held_out_samples_veto_what_the_search_passed(classifier, tuned):
     np.savez(inputs, h0=x)
     chosen, rows = tuned(model, "--inputs", inputs, *INT8)
     assert chosen["candidate"] == "ort"
-    assert "in the held-out samples" in rows["ort-int8, 1 layer in float"]["message"]
+    assert "in the held-out samples" in rows["ort-int8, 1 operator in float"]["message"]
     summary = bb.load(inputs.with_name("fast") / "result.json").summary()
     assert "The nearest, ort-int8" in summary
     assert "true labels would settle it" in summary

@@ -83,7 +83,7 @@ def write(
     else:
         method = "dynamic"
         if is_convolutional(model):
-            method += " (convolutions suit --calibrate better)"
+            method += " (static int8 suits convolutions better)"
         _quantize_dynamic(model, target, float_layers)
     if needs_seven_bits():
         method += ", with 7-bit weights as this CPU lacks VNNI"

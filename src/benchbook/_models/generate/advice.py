@@ -35,18 +35,19 @@ class Advice:
         self._rounds = {candidate.name: candidate.rounds() for candidate in decoding.candidates}
 
     def sentences(self) -> list[str]:
-        """The baseline's speed, the engine to pick, and each other one that might tempt."""
+        """The engine to pick, the baseline's speed, and each other engine that might tempt."""
         baseline = self._timed[0]
-        sentences = [
-            f"After {baseline['prompt_tokens']:,} tokens, {baseline['candidate']} gives its first "
-            f"token in {units.duration(baseline['first_token_s'])}, and then decodes "
-            f"{units.number(baseline['tokens_per_s'])} a second."
-        ]
+        sentences = []
         chosen = self.choose()
         remaining = self._timed
         if chosen and len(self._timed) > 1:
             sentences.append(self._recommend(chosen))
             remaining = [row for row in self._timed if row is not chosen]
+        sentences.append(
+            f"After {baseline['prompt_tokens']:,} tokens, {baseline['candidate']} gives its first "
+            f"token in {units.duration(baseline['first_token_s'])}, and then decodes "
+            f"{units.number(baseline['tokens_per_s'])} a second."
+        )
 
         for row in remaining:
             why_not = self._why_passed_over(row, chosen) if chosen else None

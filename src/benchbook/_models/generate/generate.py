@@ -30,6 +30,7 @@ from benchbook._models.generate.record import DecoderRecord, GenerationRecord, p
 from benchbook._models.generate.result import Generation
 from benchbook._models.generate.text import read_text
 from benchbook._models.generate.variants import make_variants, unavailable_engines
+from benchbook._models.loaders import checkpoint_files
 from benchbook._models.loaders.source import Source, identify
 from benchbook._models.quality.output_check import EXACT
 from benchbook._models.variants import Variant
@@ -64,7 +65,7 @@ def generate(
     The arguments are those of ``benchbook generate``. A model or an option that cannot be used
     raises ValueError, and an engine that fails becomes a row and a :class:`ResultWarning`.
     """
-    source = _checkpoint(model)
+    source = checkpoint_named(model)
     prompts = options.counts("prompt_tokens", prompt_tokens)
     threads = default_threads() if threads is None else threads
     new_tokens = _token_count(new_tokens, max(prompts))
@@ -109,13 +110,19 @@ def generate(
     return result
 
 
-def _checkpoint(model: str | os.PathLike[str]) -> Source:
+def checkpoint_named(model: str | os.PathLike[str]) -> Source:
+    """The Hugging Face model that the argument names. Any other kind of model is refused."""
+    given = os.fspath(model)
+    path = Path(given).expanduser()
+    refusal = BadInput(f"generate takes a Hugging Face id or folder, and {given!r} is neither")
+    if not given or path.is_file():
+        raise refusal
+    if path.is_dir() and not checkpoint_files.holds_checkpoint(path):
+        checkpoint_files.refuse_other_kinds(path, given)
+        raise BadInput(f"{refusal}: it has no config.json with weights")
     source = identify(model)
     if source.kind not in ("hub", "folder"):
-        raise BadInput(
-            f"generate takes a Hugging Face id or folder, and {source.given} is neither; "
-            "benchbook run times one pass of it"
-        )
+        raise refusal
     require_extra("torch", "transformers")
     return source
 

@@ -14,6 +14,7 @@ from benchbook._report.result import _Result
 
 def generation_page(result: Generation) -> str:
     """The whole page, as HTML."""
+    result = result._with_pick_marked()
     record = result._record
     finding = f'<p class="bb-finding">{html.escape(result.summary())}</p>'
     body = section("Which to pick", f'{finding}<div class="grid">{_plots(result)}</div>')

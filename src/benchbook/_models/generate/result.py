@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from benchbook._core import stats
 from benchbook._core.machine import Machine
-from benchbook._core.records import ComparisonRecord, Row, with_own_columns
+from benchbook._core.records import ComparisonRecord, MethodNote, Row, with_own_columns
 from benchbook._models.generate import advice, continuations
 from benchbook._models.generate.record import DecoderRecord, GenerationRecord, phases
 from benchbook._report import units
@@ -106,7 +105,7 @@ class Generation(_ResultWithOwnColumns):
 
         default_x = "prompt_tokens" if self._has_several_prompts else None
         x = options.pop("x", default_x)
-        return plot(self.table, y, x, **options)
+        return plot(self._marked(self.table), y, x, **options)
 
     def tradeoff(self, *, ax: Axes | None = None) -> Axes:
         """Plot the decoding rate against the top-1 agreement, after the first prompt."""
@@ -114,7 +113,7 @@ class Generation(_ResultWithOwnColumns):
 
         is_first_prompt = self.table["prompt_tokens"] == self._record.prompt_tokens[0]
         is_timed = self.table["status"] == "ok"
-        return rate_against_quality(self.table[is_first_prompt & is_timed], ax)
+        return rate_against_quality(self._marked(self.table[is_first_prompt & is_timed]), ax)
 
     def _first_prompt_rows(self) -> list[Row]:
         first_prompt = self._record.prompt_tokens[0]
@@ -128,6 +127,15 @@ class Generation(_ResultWithOwnColumns):
             return None
         chosen = advice.Advice(self._record, self._phases[0].decoding, timed).choose()
         return chosen["candidate"] if chosen else None
+
+    def _pick(self) -> str | None:
+        """The engine that the summary picks, if there were several to choose from."""
+        timed = [row["candidate"] for row in self._first_prompt_rows() if row["status"] == "ok"]
+        return self._pick_among(timed) if len(timed) > 1 else None
+
+    def _with_pick_marked(self) -> Generation:
+        pick = self._pick()
+        return self._with_picks([row["candidate"] == pick for row in self._rows()])
 
     def _what_was_saved(self, timed: list[Row]) -> list[str]:
         engine = self._record.saved_engine
@@ -219,37 +227,41 @@ class Generation(_ResultWithOwnColumns):
     def _notes(self) -> list[str]:
         record = self._record
         lengths = ", ".join(f"{length:,}" for length in record.prompt_tokens)
-        notes = [
+        work = (
             f"After a prompt of {lengths} tokens, every engine decodes the same "
-            f"{record.new_tokens:,}. The speed-up is for decoding."
-        ]
-        notes += dict.fromkeys(record.timing.notes)
+            f"{record.new_tokens:,} tokens. The speed-up is for decoding."
+        )
+        notes = [work, *dict.fromkeys(record.timing.notes)]
         if self._selected:
             return notes
 
         if record.perplexity:
-            notes.append(advice.rule_in_words(record.perplexity))
+            notes.append(MethodNote(advice.rule_in_words(record.perplexity)))
         shares = [row["bandwidth_share"] for row in self._rows() if row["bandwidth_share"]]
         if shares:
             gb_per_s = record.bandwidth / 1e9
             note = f"The bandwidth share is of the {gb_per_s:,.1f} GB/s that main memory gave."
             if max(shares) > 1:
                 note += " Above 100%, the CPU's caches serve a part."
-            notes.append(note)
+            notes.append(MethodNote(note))
         return notes
 
     def _caption(self) -> str:
         return Comparison(self._record.timing)._caption()
 
-    def __repr__(self) -> str:
-        table = super().__repr__()
-        if self._selected:
+    def _as_text(self, verbose: bool = True) -> str:
+        table = super()._as_text(verbose)
+        if self._selected or not self._record.decoders:
             return table
-        parts = [table]
-        if self._record.decoders:
-            parts.append(continuations.as_text(self._record))
-        parts.append(textwrap.fill(self.summary(), 100, break_on_hyphens=False))
-        return "\n\n".join(parts)
+        return f"{table}\n\n{continuations.as_text(self._record)}"
+
+    def _for_the_terminal(self, verbose: bool) -> str:
+        pick = self._pick()
+        headline = f"Pick {pick}." if pick else ""
+        return self._with_pick_marked()._framed(headline, [self.summary()], verbose)
+
+    def __repr__(self) -> str:
+        return self._as_text() if self._selected else self._for_the_terminal(verbose=True)
 
     def _repr_html_(self) -> str:
         table = super()._repr_html_()

@@ -66,9 +66,11 @@ def size_range(shapes: Sequence[SampleShapes], timed: Sequence[int]) -> str:
 
 
 def describe_mix(shapes: Sequence[SampleShapes], timed: Sequence[int]) -> str:
-    """What a time stands for, in words that follow "a time is"."""
-    sizes_text = size_range(shapes, timed)
-    return f"the mean of {len(timed)} that stand for their mix of sizes: {sizes_text}."
+    """The sentences that say which samples were timed."""
+    return (
+        f"The samples differ in size, so {len(timed)} typical ones were timed "
+        f"({size_range(shapes, timed)}). The time per call is their mean."
+    )
 
 
 def _shape_text(shape: object) -> str:

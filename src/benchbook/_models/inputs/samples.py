@@ -95,9 +95,8 @@ def _texts_in(
 
 
 def _describe_choice(chosen: Sequence[str]) -> str:
-    noun = "columns" if len(chosen) > 1 else "column"
-    listed = " and ".join(name if name.isdecimal() else repr(name) for name in chosen)
-    return f"The texts are from {noun} {listed}."
+    names = [f"column number {name}" if name.isdecimal() else f"column {name!r}" for name in chosen]
+    return f"The texts were read from {' and '.join(names)}."
 
 
 def _as_text(cell: object) -> str:

@@ -53,7 +53,7 @@ def choose_text_columns(
         listed = ", ".join(list(columns)[:_MAX_NAMES_LISTED])
         raise BadInput(
             f"{path} has no column of text, only {listed}; "
-            "name one with --column, or save numbers with numpy.savez"
+            "name the one that holds the texts with --column"
         )
     if len(choices) > 1:
         suggested = with_prose if len(with_prose) > 1 else usual or with_letters

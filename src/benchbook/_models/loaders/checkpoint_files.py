@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from benchbook._core.errors import BadInput
+
 #: For a file that marks a checkpoint that cannot be run, what that is and what to do.
 OTHER_KINDS = {
     "adapter_config.json": "holds a PEFT adapter; merge it into its base model with "
@@ -30,3 +32,10 @@ def model_files(folder: Path) -> list[Path]:
         in_steps = [f"[0-9]*_*/{pattern}" for pattern in patterns]
         patterns += ["modules.json", *in_steps]
     return sorted(file for pattern in patterns for file in folder.glob(pattern))
+
+
+def refuse_other_kinds(folder: Path, given: str) -> None:
+    """Say what a folder holds, if it is something that users may take for a checkpoint."""
+    for name, explanation in OTHER_KINDS.items():
+        if (folder / name).is_file():
+            raise BadInput(f"{given} {explanation}")

@@ -122,9 +122,7 @@ def _model_in_folder(folder: Path, given: str) -> Source:
             f"{given} holds {len(programs)} Paddle models; name one, as {programs[0].name}"
         )
 
-    for name, explanation in checkpoint_files.OTHER_KINDS.items():
-        if (folder / name).is_file():
-            raise BadInput(f"{given} {explanation}")
+    checkpoint_files.refuse_other_kinds(folder, given)
     contents = f"{len(onnx_files)} .onnx files" if onnx_files else "no .onnx file, no Paddle model"
     raise BadInput(f"{given} holds {contents}, and no config.json with weights; name one model")
 

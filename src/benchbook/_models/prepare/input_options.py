@@ -30,6 +30,8 @@ class InputOptions:
     #: The name of the samples' true labels, and the task that the user says they are for.
     labels: str | None = None
     task: str | None = None
+    #: What the user of this command can do, if the model fails on generated inputs.
+    remedy: str = "Set sizes with --dim or --shape, or give real values with --inputs"
     #: Set every second sample aside, to calibrate int8.
     calibrate: bool = False
     #: Make the samples distinct single rows, and save their tokenizer or image processor.

@@ -234,8 +234,7 @@ class Sampler:
             note = self._describe_generated(model_input)
             return _generated_sample(model_input, outputs, runner.call_s, note)
         raise BadInput(
-            f"{self._source.given} fails on {failures[0].rstrip('.')}. "
-            "Set sizes with --dim or --shape, or give real values with --inputs"
+            f"{self._source.given} fails on {failures[0].rstrip('.')}. {self._options.remedy}"
         )
 
     def _describe_generated(self, model_input: ModelInput) -> str:

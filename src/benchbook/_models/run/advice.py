@@ -1,5 +1,7 @@
 """Say which of a model's engines to pick."""
 
+from collections.abc import Mapping
+
 from benchbook._core import stats
 from benchbook._core.records import ComparisonRecord, Row
 from benchbook._report import units
@@ -23,6 +25,19 @@ def pick(record: ComparisonRecord) -> str:
     if record.checked_apart:
         sentences.append("That is by speed alone, as these models were not checked by each other.")
     return " ".join(sentences)
+
+
+def picked_name(record: ComparisonRecord) -> str | None:
+    """The engine that ``pick`` advises, if there were several to choose from."""
+    engines = _TimedEngines(record)
+    if len(engines.rows) < 2:
+        return None
+    return str(engines.best_of(engines.rows)["candidate"])
+
+
+def label_of(point: Mapping[str, object]) -> str:
+    """A point of a sweep in words, such as ``batch=8``."""
+    return ", ".join(f"{name}={value}" for name, value in point.items())
 
 
 class _TimedEngines:

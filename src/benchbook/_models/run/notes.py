@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from benchbook._core.records import MethodNote
 from benchbook._models.batches import Batches
 from benchbook._models.convert.cache import ModelFile
 from benchbook._models.inference import Inference
@@ -19,9 +20,9 @@ def notes_on(
 ) -> list[str]:
     notes = [
         *_on_files(models, variants),
-        *_on_samples(scenario, variants),
+        *map(MethodNote, _on_samples(scenario, variants)),
         *_on_references(scenario, models),
-        *_on_tolerances(scenario, variants),
+        *map(MethodNote, _on_tolerances(scenario, variants)),
         *_on_agreements(agreements, variants[0].batches),
     ]
     return list(dict.fromkeys(notes))
@@ -50,7 +51,7 @@ def _on_one_model(model: PreparedModel, variants: _Variants) -> list[str]:
             if file.from_cache:
                 cached.append(model_format)
     if cached:
-        notes.append(f"Files from the cache, checked afresh: {', '.join(cached)}.")
+        notes.append(MethodNote(f"Files from the cache, checked afresh: {', '.join(cached)}."))
     return notes
 
 
@@ -67,17 +68,17 @@ def _on_samples(scenario: Inference, variants: _Variants) -> Iterator[str]:
             continue
         timed = scenario.timed_samples(model)
         if len(timed) > 1:
-            timing = f"a time is {describe_mix(model.shapes, timed)}"
+            timing = describe_mix(model.shapes, timed)
         else:
-            timing = f"the first is timed: {model.inputs_text}."
-        yield f"Errors are on {len(model.shapes):,} of your samples, and {timing}"
+            timing = f"The first is timed: {model.inputs_text}."
+        yield f"Errors are on {len(model.shapes):,} of your samples. {timing}"
 
 
 def _on_references(scenario: Inference, models: _Models) -> Iterator[str]:
     first_name, *other_names = models
     first = models[first_name]
     if not other_names:
-        yield f"Outputs are checked against {first.reference.whose}."
+        yield MethodNote(f"Outputs are checked against {first.reference.whose}.")
         return
 
     differences = {name: scenario.difference_from_first(models[name]) for name in other_names}

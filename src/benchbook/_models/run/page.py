@@ -2,14 +2,13 @@
 
 import html
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from benchbook._core.records import CandidateRecord
-from benchbook._models.run.advice import pick
+from benchbook._models.run.advice import label_of, pick
+from benchbook._models.run.choice import with_picks_marked
 from benchbook._report.document import document, section
 from benchbook._report.pictures import image
 from benchbook._report.plots import plot
@@ -29,22 +28,27 @@ def run_page(result: Comparison | Sweep) -> str:
     if isinstance(result, Comparison):
         body = _comparison_sections(result, point="")
     else:
-        body = section("The sweep", result._repr_html_() + _sweep_plots(result))
+        table = with_picks_marked(result)._repr_html_()
+        body = section("The sweep", _picks_by_point(result) + _sweep_plots(result) + table)
         for record, comparison in zip(result._record.points, result.comparisons, strict=True):
             if comparison:
-                body += _comparison_sections(comparison, point=_label(record.point))
+                body += _comparison_sections(comparison, point=label_of(record.point))
     model = result._comparisons()[0].model
     return document(f"benchbook run: {model}", body)
 
 
-def _label(parameters: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in parameters.items())
+def _picks_by_point(sweep: Sweep) -> str:
+    paragraphs = ""
+    for point, record in zip(sweep._record.points, sweep._comparisons(), strict=True):
+        decision = f"At {label_of(point.point)}: {pick(record)}"
+        paragraphs += f'<p class="bb-finding">{html.escape(decision)}</p>'
+    return paragraphs
 
 
 def _sweep_plots(sweep: Sweep) -> str:
     """Plots against the last parameter, for each setting of the other parameters."""
     *others, x = sweep._parameters()
-    row_titles = [_label({name: row[name] for name in others}) for row in sweep.rows()]
+    row_titles = [label_of({name: row[name] for name in others}) for row in sweep.rows()]
     groups = sweep.table.groupby(pd.Series(row_titles), sort=False)
     return "".join(_plots(rows, x, title=str(title)) for title, rows in groups)
 
@@ -53,10 +57,11 @@ def _comparison_sections(comparison: Comparison, point: str) -> str:
     """One comparison's advice, plots and profiles. ``point`` is its label in a sweep, if any."""
     record = comparison._record
     content = f'<p class="bb-finding">{html.escape(pick(record))}</p>'
+    marked = with_picks_marked(comparison)
+    content += _plots(marked._marked(marked.table), x=None)
     content += f"<p>{html.escape(comparison.summary())}</p>"
     if not point:  # A point's rows are in the sweep's table.
-        content += comparison._repr_html_()
-    content += _plots(comparison.table, x=None)
+        content += marked._repr_html_()
     sections = section(point or "Results", content)
 
     profiles = "".join(_profile(candidate) for candidate in record.candidates)

@@ -1,8 +1,8 @@
 """The page of ``benchbook tune --html``: what to ship, and speed against quality."""
 
 import html
+import textwrap
 from collections.abc import Hashable
-from itertools import cycle
 from typing import Any
 
 import pandas as pd
@@ -13,13 +13,14 @@ from matplotlib.ticker import PercentFormatter
 from benchbook._models.tune.record import LabelsRecord, TuningRecord
 from benchbook._models.tune.result import Tuning, changes_of
 from benchbook._report.document import document, section
+from benchbook._report.marks import NO_CHANGE, Label, label_points
 from benchbook._report.pictures import image
-from benchbook._report.plots import colours, plot
+from benchbook._report.plots import colours, description, plot
 from benchbook._report.result import _Result
 from benchbook._report.tables import as_html
 
 _MOST_LAYERS = 12
-_MARKERS = ("o", "s", "^", "D", "v")
+_LABEL_LETTERS = 22
 
 
 def tune_page(result: Tuning) -> str:
@@ -27,10 +28,12 @@ def tune_page(result: Tuning) -> str:
     record = result._record
     # Without the user's own samples, a share of answers that stay would mean nothing.
     has_agreement = any(trial.held_out for trial in record.trials)
-    ax = _plot_speed_against_quality(result) if has_agreement else _plot_speed(result)
+    images = image(_plot_speed(result))
+    if has_agreement:
+        images += image(_plot_speed_against_quality(result))
     finding = f'<p class="bb-finding">{html.escape(result.summary())}</p>'
 
-    body = section("What to ship", finding + image(ax))
+    body = section("What to ship", f'{finding}<div class="grid">{images}</div>')
     table_without_summary = _Result._repr_html_(result)
     body += section("Everything that was tried", table_without_summary)
     if has_agreement and any(trial.changes for trial in record.trials):
@@ -58,55 +61,63 @@ def _sensitive_layers(sensitivity: dict[str, float]) -> str:
     table = pd.DataFrame(most_sensitive, columns=["layer", "sensitivity_share"])
     table["sensitivity_share"] /= sum(sensitivity.values())
     method = (
-        f"<p>Each of the {len(sensitivity)} layers was rounded to int8 alone. Its sensitivity is "
-        "the squared error that this gives the outputs.</p>"
+        "<p>A layer here is one operator with weights, such as a matrix multiplication. Each of "
+        f"the {len(sensitivity)} was rounded to int8 alone, and its sensitivity is the squared "
+        "error that this gives the outputs.</p>"
     )
     return method + as_html(table)
 
 
 def _plot_speed(result: Tuning) -> Axes:
     table = result._shown().dropna(subset="speedup")
-    ax = Figure((7.5, 1.2 + 0.35 * len(table)), layout="constrained").subplots()
+    ax = Figure((6, 1.2 + 0.38 * len(table)), layout="constrained").subplots()
     return plot(table, "speedup", label="speed-up over the float model", ax=ax)
 
 
 def _plot_speed_against_quality(result: Tuning) -> Axes:
+    """The finalists, and the trials that were faster than the chosen one but were dropped."""
     record = result._record
     quality = "score_change" if record.labels else "agreement"
-    table = result.table.query("status == 'ok'").dropna(subset=quality)
-    table = table.sort_values("speedup", ascending=False)
-    ax = Figure((7.5, 4.4), layout="constrained").subplots()
-    palette = colours(list(table["candidate"]))
-    for row, colour, marker in zip(table.to_dict("records"), palette, cycle(_MARKERS)):
-        _draw_trial(ax, row, quality, colour, marker)
-    ax.axhline(1, color="0.4", linewidth=0.8, linestyle="--")
-    ax.set_ylim(0, None)
+    table = result.table.assign(candidate=result._shown()["candidate"])
+    table["colour"] = pd.Series(colours(list(table["candidate"])))
+    chosen_speedup = table["speedup"][table["chosen"]].item()
+    table = table[table["finalist"] | (table["speedup"] > chosen_speedup)]
+    table = table.query("status == 'ok'").dropna(subset=quality)
+
+    ax = Figure((6, 4.2), layout="constrained").subplots()
+    labels = []
+    for row in table.to_dict("records"):
+        _draw_trial(ax, row, quality)
+        name = textwrap.fill(row["candidate"], _LABEL_LETTERS)
+        labels.append(Label(row[quality], row["speedup"], name, row["colour"]))
+    ax.axhline(1, **NO_CHANGE)
+    ax.set_ylim(0, 1.25 * max([1, *table["speedup"]]))
     if record.labels:
         _score_axis(ax, table, record.labels)
     else:
         _agreement_axis(ax, table, record)
+    label_points(ax, labels)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), borderpad=0)
     ax.set_ylabel("speed-up over the float model (higher is better)")
-    legend = ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    for label in legend.get_texts():
-        label.set_parse_math(False)
+    ax.set_label(description(table, quality, "speedup", by="candidate"))
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="0.92")
     return ax
 
 
-def _draw_trial(ax: Axes, row: dict[Hashable, Any], quality: str, colour: str, marker: str) -> None:
+def _draw_trial(ax: Axes, row: dict[Hashable, Any], quality: str) -> None:
     """Draw a trial as a point with whiskers both ways. The chosen trial is a star."""
-    style: dict[str, Any] = {"label": row["candidate"], "marker": marker}
+    style: dict[str, Any] = {"marker": "o"}
     if row["chosen"]:
-        label = f"{row['candidate']} (chosen)"
-        style = {"label": label, "marker": "*", "markersize": 17, "zorder": 3}
+        style = {"marker": "*", "markersize": 17, "zorder": 3}
     ax.errorbar(
         x=row[quality],
         y=row["speedup"],
         xerr=_whiskers(row, quality),
         yerr=_whiskers(row, "speedup"),
-        color=colour,
-        elinewidth=0.7,
+        color=row["colour"],
+        elinewidth=1,
         linestyle="none",
         **style,
     )

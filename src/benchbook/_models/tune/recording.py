@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from benchbook._core.files import Signed
-from benchbook._core.records import ComparisonRecord
+from benchbook._core.records import ComparisonRecord, MethodNote
 from benchbook._core.stats import RISK
 from benchbook._models.inputs.mix import describe_mix
 from benchbook._models.inputs.processor import Samples
@@ -73,15 +73,16 @@ def _notes(search: Search, chosen: Trial) -> Iterator[str]:
     if search.batch_sizes:
         yield _on_batches(search)
     elif len(runner.timed_samples) > 1:
-        yield f"Of the samples, a time is {describe_mix(model.shapes, runner.timed_samples)}"
+        yield MethodNote(describe_mix(model.shapes, runner.timed_samples))
     goal = search.goal
     if goal.scorer:
-        yield f"The score is {goal.scorer.metric.description}."
+        yield MethodNote(f"The score is {goal.scorer.metric.description}.")
         if goal.must_stay and not goal.needs_agreement:
             yield goal.must_stay.description
-    yield f"{goal.task.description} The reference is {model.reference.whose}."
+    yield goal.task.description
+    yield MethodNote(f"The reference outputs are {model.reference.whose}.")
     if search.held_out:
-        yield (
+        yield MethodNote(
             f"The search used {len(runner.search_samples):,} samples. A row that says held out "
             f"has its {'score' if goal.scorer else 'agreement'} from the other "
             f"{len(search.held_out):,}."
@@ -96,7 +97,7 @@ def _on_batches(search: Search) -> str:
             "The samples run one at a time. Batches need enough samples of one shape, or texts "
             "that can be padded, and a model whose rows do not affect each other."
         )
-    return (
+    return MethodNote(
         "The samples are sorted by size and cut into batches, as predict does. A rate is that of "
         "typical batches that are full, without the tokenizer or image processor."
     )

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import html
 import itertools
-import textwrap
 from typing import TYPE_CHECKING
 
 from benchbook._core import stats
 from benchbook._core.records import CandidateRecord, ComparisonRecord, Row, throughput
 from benchbook._models.tune.record import ScoreRecord, TrialRecord, TuningRecord
-from benchbook._models.tune.summary import sentences
+from benchbook._models.tune.summary import headline, sentences
 from benchbook._report import units
 from benchbook._report.result import _Result
 from benchbook._report.results import Comparison
@@ -20,6 +19,10 @@ if TYPE_CHECKING:
 
 # Of the layers in float and of the samples that change, a rendering lists this many.
 _MOST_LISTED = 10
+_FLOAT_MODEL = (
+    "The float model is yours in float32, on ONNX Runtime, which is the engine ort. Held-out "
+    "samples are those that the search did not use to rank anything."
+)
 _TIME_COLUMNS = ("median_s", "median_low_s", "median_high_s")
 _SPEEDUP_COLUMNS = ("speedup", "speedup_low", "speedup_high")
 _AGREEMENT_COLUMNS = ("agreement", "agreement_low", "agreement_high")
@@ -145,23 +148,32 @@ class Tuning(_Result):
         listed = ", ".join(float_layers[:_MOST_LISTED])
         if len(float_layers) > _MOST_LISTED:
             listed += f" and {len(float_layers) - _MOST_LISTED} more"
-        return [f"Left in float: {listed}.", *notes]
+        explanation = "Each is one matrix multiplication, convolution or table of embeddings."
+        return [f"Left in float: {listed}. {explanation}", *notes]
 
     def _caption(self) -> str:
         caption = Comparison(self._record.final)._caption()
         if any(candidate.status == "ok" for candidate in self._screened_out()):
             return (
-                "A dropped row has its time from a short run against the float model. "
-                f"The final: {caption}"
+                "A dropped row has its time from a screening run of about a second, against the "
+                f"float model. The others were timed together at the end. {caption}"
             )
         return caption
 
-    def __repr__(self) -> str:
-        parts = [super().__repr__()]
+    def _terms(self, shown: pd.DataFrame) -> list[str]:
+        return [_FLOAT_MODEL, *super()._terms(shown)]
+
+    def _as_text(self, verbose: bool = True) -> str:
+        table = super()._as_text(verbose)
         if self._chosen.changes and self._chosen.held_out:
-            parts.append(self._changes_as_text())
-        parts.append(textwrap.fill(self.summary(), 100, break_on_hyphens=False))
-        return "\n\n".join(parts)
+            return f"{table}\n\n{self._changes_as_text()}"
+        return table
+
+    def _for_the_terminal(self, verbose: bool) -> str:
+        return self._framed(headline(self._record), [self.summary()], verbose)
+
+    def __repr__(self) -> str:
+        return self._for_the_terminal(verbose=True)
 
     def _changes_as_text(self) -> str:
         from benchbook._report.tables import as_text

@@ -277,7 +277,9 @@ class Search:
         if count is None:
             return
         layers = tuple(self.layer_sensitivity)[:count]
-        label = f"{failed.engine_name}, {count} {'layer' if count == 1 else 'layers'} in float"
+        label = (
+            f"{failed.engine_name}, {count} {'operator' if count == 1 else 'operators'} in float"
+        )
         self._try([replace(failed, label=label, float_layers=layers, file=None)])
 
 

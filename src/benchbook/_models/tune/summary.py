@@ -9,6 +9,11 @@ from benchbook._report import units
 _SAME_SIZE = 0.05
 
 
+def headline(record: TuningRecord) -> str:
+    """The decision in a few words."""
+    return f"{_what_to_ship(record, record.chosen)}."
+
+
 def sentences(record: TuningRecord, trial: TrialRecord, rows: list[Row]) -> list[str]:
     """The summary of a search that chose this trial. ``rows`` are those of its table."""
     row = next(row for row in rows if row["chosen"])

@@ -79,6 +79,7 @@ def tune(
         reserved = destination.paths_of(*RESERVED)
         arguments.require_writable(html, inputs, output, *source.files(), *reserved)
     input_options = InputOptions(
+        remedy="Give real values with --inputs",
         path=None if inputs is None else os.fspath(inputs),
         samples=read_samples(inputs, column, encoding, sheet, labels),
         labels=labels,
