@@ -4,6 +4,7 @@ import argparse
 import compileall
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -91,6 +92,35 @@ def docs(session: nox.Session) -> None:
 
 
 @nox.session
+def record(session: nox.Session) -> None:
+    """Build the whole site, and keep its results as this CPU's. After `--`: `--only`."""
+    docs(session)
+    built = Path("docs/_build/html/results.json")
+    studies = json.loads(built.read_text("utf-8"))["studies"]
+    if len(studies) < len(list(Path("examples").glob("*/plot_*.py"))):
+        session.error("some studies have not run; leave out --only")
+    unfit = [study["name"] for study in studies if study["quick"] or study["busy"]]
+    if unfit:
+        session.error(f"quick, or on a busy machine: {', '.join(unfit)}; run those with --only")
+
+    machine = studies[0]["machines"][0]
+    description = f"{machine['cpu']} {machine['cores']} cores".lower()
+    name = "-".join(re.findall(r"[a-z0-9]+", description))
+    kept = Path("examples/recorded_results", f"{name}.json")
+    kept.parent.mkdir(exist_ok=True)
+    shutil.copyfile(built, kept)
+    generate_docs(session)
+    session.log(f"Commit {kept} and README.md")
+
+
+@nox.session
+def generate_docs(session: nox.Session) -> None:
+    """Write docs/commands.md, docs/api.md and the README's answers."""
+    prepare(session)
+    python(session, "docs/_generate")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests that need no network. Arguments after `--` go to pytest, in place of that."""
     prepare(session)
@@ -164,10 +194,11 @@ def lab(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all the code, and import-linter and mypy on the package."""
+    """Run ruff on all the code, import-linter and mypy on the package, and check the docs."""
     prepare(session)
     python(session, "-m", "ruff", "check", ".")
     python(session, "-m", "ruff", "format", "--check", ".")
+    python(session, "docs/_generate", "--check")
     session.run(str(PYTHON.with_name("lint-imports")), "--no-cache")
     python(session, "-m", "mypy")
     python(session, "-m", "mypy", "--platform", "win32", "src/benchbook/_process")
