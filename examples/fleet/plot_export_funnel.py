@@ -89,11 +89,11 @@ page.show(f"At {PASS_RATE:.0%} a stage, only {PASS_RATE ** len(STAGES):.0%} woul
 
 report_path = FOLDER / "funnel.csv"
 try:
-    report = bb.funnel(model_paths.values(), report_path, target="qnn", budget=2)
+    report = bb.funnel(model_paths.values(), report_path, target="qnn", budget=1)
     device = "Qualcomm's NPU"
 except bb.Unavailable as reason:
     page.show(f"The target is the CPU, because {reason}.")
-    report = bb.funnel(model_paths.values(), report_path, target="cpu", budget=2)
+    report = bb.funnel(model_paths.values(), report_path, target="cpu", budget=1)
     device = "the CPU"
 
 report["stopped_at"] = report["failed_stage"].map(STAGES)

@@ -197,7 +197,7 @@ def exact_product(a, b):
 
 
 def compare_in(setting):
-    """Check and time one setting's candidates, for 30 seconds in all."""
+    """Check and time one setting's candidates, for 20 seconds in all."""
     if setting == "CPU":
         candidates = CPU_CANDIDATES
     elif bb.machine().gpus:
@@ -206,7 +206,7 @@ def compare_in(setting):
     else:
         raise bb.Unavailable("no NVIDIA GPU")
     reference = exact_product(*make_operands(**SHAPE))
-    return bb.compare(candidates, budget=30, reference=reference)
+    return bb.compare(candidates, budget=20, reference=reference, processes=5)
 
 
 SETTINGS = ["CPU", "CUDA, with transfers", "CUDA, no transfers"]

@@ -168,7 +168,7 @@ tolerances = dict.fromkeys(candidates, 0.05)
 tolerances["CPU, float32"] = 1e-4
 
 result = bb.compare(
-    candidates, budget=15, reference=exact, check=relative_error, tolerance=tolerances
+    candidates, budget=10, reference=exact, check=relative_error, tolerance=tolerances, processes=5
 )
 result = result.with_rate("gop_per_s", operations / 1e9)
 

@@ -166,7 +166,7 @@ for name in timed_models:
         inputs=INPUT_FILES[name],
         calibrate=has_convolutions,
         tolerance=0.5,
-        budget=20,
+        budget=15,
         processes=3,
     )
     floors = {}

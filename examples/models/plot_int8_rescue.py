@@ -148,7 +148,7 @@ most_sensitive_first = sorted(sensitivities, key=sensitivities.get, reverse=True
 # The measurement
 # ---------------
 #
-# Each mixed model keeps some of the most sensitive layers in float32, and quantizes the rest.
+# Each mixed model keeps some of the most sensitive MatMuls in float32, and quantizes the rest.
 # ``bb.Isolated`` builds each in a process of its own. ``bb.compare`` checks them against float32,
 # and times them in alternating rounds, for a ``budget`` in seconds. The tolerance is loose on
 # purpose, because the error is what we want to see.
@@ -158,7 +158,7 @@ KEPT_IN_FLOAT = [0, 2] if page.quick() else [0, 2, 6, 12, 24]
 int8_layers = {}
 paths = {"float32": float_path}
 for count in KEPT_IN_FLOAT:
-    name = f"{count} layers in float"
+    name = f"{count} MatMuls in float"
     int8_layers[name] = most_sensitive_first[count:]
     paths[name] = bb.isolate(quantize, layers=int8_layers[name], file_name=f"{count}.onnx")
 
@@ -166,7 +166,7 @@ candidates = {
     name: bb.Isolated(make_encoder, path=path, sentences=held_out_sentences)
     for name, path in paths.items()
 }
-result = bb.compare(candidates, budget=30, check=relative_error, tolerance=0.5)
+result = bb.compare(candidates, budget=20, check=relative_error, tolerance=0.5, processes=5)
 
 ###############################################################################
 # What we could have predicted
@@ -177,7 +177,7 @@ result = bb.compare(candidates, budget=30, check=relative_error, tolerance=0.5)
 # that share of the time that quantizing all of them saves. That saving is measured, so the first
 # speed-up matches its prediction by construction.
 
-full_saving = 1 - 1 / result.speedup("0 layers in float")  # A share of float32's time.
+full_saving = 1 - 1 / result.speedup("0 MatMuls in float")  # A share of float32's time.
 all_weights = sum(weight_counts.values())
 predicted_errors = {}
 predicted_speedups = {}
@@ -210,13 +210,13 @@ def answer(sensitivities, result):
     else:
         lead = f"No layer stands out, but {worst} comes first."
 
-    error_before = result.value("error", candidate="0 layers in float")
-    error_after = result.value("error", candidate="2 layers in float")
+    error_before = result.value("error", candidate="0 MatMuls in float")
+    error_after = result.value("error", candidate="2 MatMuls in float")
     return (
-        f"{lead} Of the {len(ranked)} layers tried, keeping the worst two in float32 takes the "
+        f"{lead} Of the {len(ranked)} MatMuls tried, keeping the worst two in float32 takes the "
         f"error from {error_before:.1%} to {error_after:.1%}. Against float32, that model is "
-        f"{result.in_words('2 layers in float')}, and the one with all {len(ranked)} in int8 is "
-        f"{result.in_words('0 layers in float')}."
+        f"{result.in_words('2 MatMuls in float')}, and the one with all {len(ranked)} in int8 is "
+        f"{result.in_words('0 MatMuls in float')}."
     )
 
 

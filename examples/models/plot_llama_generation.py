@@ -90,8 +90,8 @@ result = bb.generate(
     prompt_tokens=PROMPT_TOKENS,
     new_tokens=NEW_TOKENS,
     inputs=text_path,
-    budget=40,
-    processes=4,
+    budget=27,
+    processes=3,
 )
 result = result.with_columns(predicted_tokens_per_s=predicted_rates, weights_bytes=model_bytes)
 

@@ -159,7 +159,7 @@ def count_payback_steps(result, name):
 
 
 def compare_backends(device, precision, layers):
-    """Check and time the backends on one model, for 30 seconds in all."""
+    """Check and time the backends on one model, for 15 seconds in all."""
     if device == "cuda" and not bb.machine().gpus:
         raise bb.Unavailable("no NVIDIA GPU")
     candidates = {
@@ -168,7 +168,8 @@ def compare_backends(device, precision, layers):
         )
         for name, backend in BACKENDS.items()
     }
-    result = bb.compare(candidates, budget=30, tolerance=0.4 if precision == "mixed" else None)
+    tolerance = 0.4 if precision == "mixed" else None
+    result = bb.compare(candidates, budget=15, tolerance=tolerance, processes=3)
     paybacks = {name: count_payback_steps(result, name) for name in BACKENDS}
     return result.with_columns(payback_steps=paybacks)
 
@@ -259,9 +260,8 @@ page.show(
 # Limits
 # ------
 #
-# The compile time is measured once, so the payback's interval reflects only the speed-up's. A
-# backend that is slow to compile is also timed in only one process. Its interval then leaves out
-# the spread between processes, so it can get a sure verdict where its rival gets none.
+# The compile time is measured once, so the payback's interval reflects only the speed-up's. That
+# comes from three processes for each backend, and so a gain of a few percent can stay inconclusive.
 #
 # Outside this study, Inductor keeps what it compiles on disk, so a second run warms up sooner. A
 # new input shape can make either backend compile again. A real step also updates the weights, which

@@ -153,7 +153,7 @@ def make_encoder(batches):
 
 
 candidates = {name: bb.Isolated(make_encoder, batches=batches) for name, batches in plans.items()}
-result = bb.compare(candidates, budget=40, processes=4)
+result = bb.compare(candidates, budget=20, processes=4)
 result = result.with_columns(
     tokens=tokens, padding_share=padding_shares, predicted_speedup=predicted
 )

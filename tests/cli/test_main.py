@@ -53,3 +53,14 @@ def test_a_model_that_kills_its_worker_is_refused(dense, refusal, in_workers):
         "sys.addaudithook(lambda e, a: e == 'open' and 'net.onnx' in str(a[0]) and os.abort())"
     )
     assert "cannot prepare" in refusal(dense, "--engines", "ort")
+
+
+@pytest.mark.parametrize("name", ["m.gguf", "m.onnx", "m.py", "folder"])
+def test_generate_suggests_only_the_models_that_it_takes(command, tmp_path, name):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / name).touch()
+    status, _, err = command("generate", tmp_path / name, "-o", tmp_path / "out.json")
+    assert status == 2
+    assert "generate takes a Hugging Face id or folder" in err
+    assert "Paddle" not in err
+    assert ".onnx file" not in err

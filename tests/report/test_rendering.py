@@ -10,8 +10,16 @@ from hypothesis import strategies as st
 
 import benchbook as bb
 from benchbook import page
-from benchbook._core.records import CandidateRecord, ComparisonRecord, PointRecord, SweepRecord, now
+from benchbook._core.records import (
+    CandidateRecord,
+    ComparisonRecord,
+    MethodNote,
+    PointRecord,
+    SweepRecord,
+    now,
+)
 from benchbook._models.run.advice import pick
+from benchbook._models.run.choice import for_the_terminal
 from benchbook._models.run.page import run_page
 from benchbook._report import plots, spreadsheets, tables, units
 
@@ -131,15 +139,31 @@ def test_runs_page_writes_a_slowdown_as_a_time_and_keeps_each_engines_colour(mon
     real_colours = plots.colours
 
     def colours(names):
-        seen.update(names)
-        return real_colours(names)
+        chosen = real_colours(names)
+        seen.update(zip(names, chosen, strict=True))
+        return chosen
 
     monkeypatch.setattr(plots, "colours", colours)
     point = PointRecord({"batch": 1, "threads": 2}, "ok", record.machine, now(), comparison=record)
     markup = run_page(bb.Sweep(SweepRecord([point])))
     assert "b is slower, taking 10.1× as long" in markup
     assert "Pick a" in markup
-    assert seen == {"a", "b"}
+    assert len(seen) == len(dict(seen))
+    assert dict(seen)["a (pick)"] == dict(seen)["a"] != dict(seen)["b"]
+
+
+def test_runs_output_opens_and_ends_with_its_pick_and_leaves_the_method_to_verbose():
+    record = engines(a=(1, 0), b=(0.5, 0))
+    record.notes.extend([MethodNote("How it was checked."), "Rows were left out."])
+    brief = for_the_terminal(bb.Comparison(record), verbose=False)
+    verbose = for_the_terminal(bb.Comparison(record), verbose=True)
+    for text in (brief, verbose):
+        assert text.startswith("Pick b.\n")
+        assert text.splitlines()[-1].startswith("Pick b, at 2.00× the speed")
+        assert "\nb (pick) " in text
+        assert "Rows were left out." in text
+    for detail in ("How it was checked.", "paired rounds", "Measured "):
+        assert (detail in brief, detail in verbose) == (False, True)
 
 
 def test_rows_are_chosen_by_value_and_figures_follow_with_their_intervals(runs):

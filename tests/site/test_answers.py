@@ -213,8 +213,8 @@ def test_int8(outcome, kept, lacks_vnni, lead):
 )
 def test_int8_rescue(worst, outcome, lead, speed):
     sensitivities = dict.fromkeys("abcdef", 1) | {"c": worst, "e": 1.05}
-    outcomes = {"float32": 1, "0 layers in float": 0.4, "2 layers in float": outcome}
-    text = answer("int8_rescue", sensitivities, comparison(outcomes, {"0 layers in float": 0.1}))
+    outcomes = {"float32": 1, "0 MatMuls in float": 0.4, "2 MatMuls in float": outcome}
+    text = answer("int8_rescue", sensitivities, comparison(outcomes, {"0 MatMuls in float": 0.1}))
     assert text.startswith(lead)
     assert "from 10.0% to 2.0%" in text
     assert f"that model is {speed}" in text

@@ -29,6 +29,9 @@ class InProcessWorker(contextlib.AbstractContextManager):
 
     def __exit__(self, *_):
         torch.set_grad_enabled(True)  # Loading a model turns it off.
+        if torch.is_autocast_enabled("cpu"):  # eager-bf16 enters it for the life of its process.
+            torch.set_autocast_enabled("cpu", False)
+            torch.autocast_decrement_nesting()
 
     def _run(self, function, *arguments):
         printed = io.StringIO()  # What a worker prints is no part of the command's output.

@@ -47,6 +47,7 @@ def narrow(figure: Figure) -> bytes | None:
         added_lines = _rearrange(ax)
         figure.set_size_inches(_PHONE_WIDTH, figure.get_figheight() + _LINE_HEIGHT * added_lines)
         figure.set_layout_engine("constrained")
+        figure.draw_without_rendering()  # Texts beside the bars fit only after a second layout.
         return wide(figure)
     finally:
         plt.close(figure)

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from benchbook._core.records import Row
 from benchbook._report import bars, lines, tables, units
 from benchbook._report.marks import NO_CHANGE
+from benchbook._report.result import PICK_MARK
 from benchbook._report.rows import RESULT_COLUMN, Rows, as_dicts, as_frame
 
 # Distinguishable with the common kinds of colour blindness.
@@ -22,6 +23,7 @@ _colour_by_name: dict[str, str] = {}
 
 def colours(names: list[str]) -> list[str]:
     """A colour for each name. A name keeps its own, unless another in this plot has it."""
+    names = [name.removesuffix(PICK_MARK) for name in names]
     distinct = dict.fromkeys(names)
     known = [name for name in distinct if name in _colour_by_name]
     new = [name for name in distinct if name not in _colour_by_name]
