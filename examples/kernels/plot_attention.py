@@ -154,7 +154,10 @@ def answer(runs, lengths):
 
 
 on_cpu = runs.rows(device="cpu")
-chart = page.plot(on_cpu, "peak_memory_bytes", x="length", predicted="predicted_peak_bytes")
+chart = page.plot(
+    on_cpu, "peak_memory_bytes", x="length", predicted="predicted_peak_bytes", log="x"
+)
+chart.set_xlabel("length in tokens")
 page.finding(answer(runs, LENGTHS), chart, busy=runs.busy)
 page.show(
     page.plot(

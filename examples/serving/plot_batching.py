@@ -236,7 +236,7 @@ chart = page.plot(
     "batch_size",
     by="variant",
     predicted="predicted_requests_per_s",
-    log="x",
+    log="xy",
 )
 for knee in find_knees(runs).values():
     point = (knee["batch_size"], knee["requests_per_s"])

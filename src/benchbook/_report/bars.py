@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
 
 from benchbook._report.marks import HALO, LIMIT, PREDICTION, highest_shown, keep_literal
 
@@ -16,7 +17,9 @@ _WHISKER_OFFSET = 0.24
 # As shares of the axes' width on a phone: a letter, and the least that is left for a bar.
 _LETTER_WIDTH = 0.018
 _LEAST_ROOM_FOR_A_BAR = 0.55
-_WHISKER_STYLE: Any = {"color": "0.1", "linewidth": 1.2, "markersize": 5, "path_effects": HALO}
+# A thin white edge keeps a whisker visible on a dark bar.
+_WHISKER_EDGE = [withStroke(linewidth=2.2, foreground="white")]
+_WHISKER_STYLE: Any = {"color": "0.1", "lw": 1.2, "markersize": 5, "path_effects": _WHISKER_EDGE}
 _NAME_LETTERS = 30
 
 

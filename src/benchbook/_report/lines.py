@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from benchbook._report.marks import LIMIT, PREDICTION, Label, highest_shown, label_points
 
 _LABEL_LETTERS = 16
 # Up to this many whole numbers on the x axis get a tick each.
 _MOST_OWN_TICKS = 10
+# From here on, a logarithmic axis writes its numbers as 10k or 1M.
+_SHORTENED_FROM = 10_000
 
 
 def draw(
@@ -23,9 +25,9 @@ def draw(
     x_is_numeric = _is_numeric(marks["x"])
     if not x_is_numeric:
         marks = marks.assign(x=_place_categories(ax, marks["x"]))
-    elif "x" not in log:
-        _tick_few_whole_numbers(ax, marks["x"])
     top = highest_shown(marks, limits.values())
+
+    has_several_predictions = marks.dropna(subset="predicted")["name"].nunique() > 1
 
     labels = []
     unmeasured = []
@@ -35,13 +37,16 @@ def draw(
             is_joined = x_is_numeric and points["x"].is_unique
             labels.append(_draw_line(ax, points, top, is_joined))
             if points["predicted"].notna().any():
-                labels.append(_draw_prediction(ax, points, prediction_label))
+                text = f"{name!s}, predicted" if has_several_predictions else prediction_label
+                labels.append(_draw_prediction(ax, points, text))
         elif name:  # A point that failed as a whole has no candidate, and so no name.
             unmeasured.append(f"{name!s}: {points['text'].iloc[0]}")
 
     for value in limits.values():
         ax.axhline(value, **LIMIT)
     _set_scales(ax, marks, limits, top, log)
+    if x_is_numeric:
+        _tick_few_whole_numbers(ax, marks["x"], is_log="x" in log)
     bottom, _ = ax.get_ylim()
     _, right = ax.get_xlim()
     labels += [Label(right, value, name, colour="none") for name, value in limits.items()]
@@ -64,8 +69,10 @@ def _is_numeric(x: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(x) and not pd.api.types.is_bool_dtype(x)
 
 
-def _tick_few_whole_numbers(ax: Axes, x: pd.Series) -> None:
+def _tick_few_whole_numbers(ax: Axes, x: pd.Series, is_log: bool) -> None:
     values = x.dropna().unique()
+    if is_log and max(values, default=0) >= _SHORTENED_FROM:
+        return
     if len(values) <= _MOST_OWN_TICKS and all(values % 1 == 0):
         ax.set_xticks(values)
 
@@ -125,5 +132,11 @@ def _set_log_ticks(axis: Axis) -> None:
         axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 4, 6, 8)))
     elif high / low < 100:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_major_formatter(FuncFormatter(_tick_text))
     axis.set_minor_formatter(NullFormatter())
+
+
+def _tick_text(value: float, _position: int | None) -> str:
+    if value >= _SHORTENED_FROM:
+        return EngFormatter(sep="").format_eng(value)
+    return f"{value:,g}"

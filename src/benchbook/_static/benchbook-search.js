@@ -4,7 +4,6 @@
 
 {
   const EXCERPT_CHARACTERS = 240;
-  const CHARACTERS_BEFORE_MATCH = 80;
   // A passage of this many words is long enough to make sense alone.
   const FULL_PASSAGE_WORDS = 20;
   const KIND_BONUS = { finding: 0.3, prose: 0.2, row: 0 };
@@ -77,15 +76,15 @@
     return results.filter(({ found }) => found === most).sort((a, b) => b.score - a.score);
   }
 
-  // The text around the first match, from the start of a word.
+  // The text from the start of the sentence that has the first match.
   function excerpt(text, query) {
     const words = [...text.matchAll(/[\p{L}\p{N}]+/gu)];
     const firstMatch = words.find(([word]) => query.includes(stem(word.toLowerCase())));
-    const start = text.lastIndexOf(" ", (firstMatch?.index ?? 0) - CHARACTERS_BEFORE_MATCH) + 1;
+    const lastStop = text.lastIndexOf(". ", firstMatch?.index ?? 0);
+    const start = lastStop < 0 || text.length <= EXCERPT_CHARACTERS ? 0 : lastStop + 2;
     const end = start + EXCERPT_CHARACTERS;
-    const before = start > 0 ? "…" : "";
     const after = end < text.length ? "…" : "";
-    return before + text.slice(start, end) + after;
+    return text.slice(start, end) + after;
   }
 
   function element(tag, properties, ...children) {
