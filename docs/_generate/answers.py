@@ -26,8 +26,8 @@ def _table(examples: Path) -> str:
     machine = latest[0]["machines"][0]
     gpu = ", ".join(machine["gpus"]) or "no GPU"
     lines = [
-        f"These answers are from a build on {latest[0]['measured_at'][:10]}, on this machine: "
-        f"{machine['cpu']}, {machine['cores']} cores, {gpu}.",
+        f"These answers were measured on {latest[0]['measured_at'][:10]} "
+        f"({machine['cpu']}, {machine['cores']} cores, {gpu}).",
         "Yours may differ. The site gives each answer with its figures and their intervals.",
         "",
         "| Study | Answer |",

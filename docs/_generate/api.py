@@ -80,7 +80,8 @@ def _signature(function: Any) -> str:
     for name, parameter in inspect.signature(function).parameters.items():
         if name != "self" and not name.startswith("_"):
             parameters.append(parameter.replace(annotation=inspect.Parameter.empty))
-    return str(inspect.Signature(parameters))
+    text = str(inspect.Signature(parameters))
+    return re.sub(r"<function .*?>", "...", text)  # Its address would differ in every run.
 
 
 def _as_markdown(documented: Any) -> str:

@@ -57,7 +57,6 @@ def setup(app: Sphinx) -> dict[str, Any]:
     Name the folders in ``sphinx_gallery_conf``.
     """
     app.setup_extension("sphinx_gallery.gen_gallery")
-    app.setup_extension("sphinx.ext.githubpages")  # Without its .nojekyll, Pages drops _static.
     gen_rst._exec_and_get_memory = _run_block
     app.connect("config-inited", _configure, priority=5)
     app.connect("builder-inited", _redact_pages, priority=900)  # After the studies have run.
@@ -67,9 +66,10 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("doctree-read", answers.put_first, priority=400)  # Before images are collected.
     app.connect("doctree-read", links.link_studies)
     app.connect("doctree-resolved", contents.link_plots)
-    app.connect("html-page-context", downloads.embed_files)
+    app.connect("html-page-context", downloads.add_scripts)
     app.connect("build-finished", answers.write_results)
     app.connect("build-finished", search.write_passages)
+    app.connect("build-finished", _turn_jekyll_off)
     app.add_directive("benchbook-studies", contents.Studies)
     app.add_directive("benchbook-plot", answers.Plot)
     app.add_css_file("benchbook.css", priority=900)
@@ -197,6 +197,12 @@ def _redact_pages(app: Sphinx) -> None:
 def _pages_to_write_again(app: Sphinx, env: BuildEnvironment) -> list[str]:
     """Every page, so that none keeps the banner of an earlier, quick build."""
     return sorted(env.found_docs)
+
+
+def _turn_jekyll_off(app: Sphinx, error: Exception | None) -> None:
+    """GitHub Pages would otherwise drop ``_static``. Sphinx's own extension deletes a CNAME."""
+    if error is None and app.builder.format == "html":
+        Path(app.outdir, ".nojekyll").touch()
 
 
 def _mark_quick(

@@ -65,6 +65,10 @@ def test_a_build_that_takes_its_code_from_elsewhere_fails(tmp_path, monkeypatch)
 
     with pytest.raises(bb.BaselineError, match="imported nothing from"):
         bb.compare({"head": bb.Isolated(build).in_checkout(tmp_path)}, 0.01)
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/mypackage.py").write_text(LINEAR)
+    with pytest.raises(bb.BaselineError, match="an installed mypackage"):
+        bb.compare({"head": bb.Isolated(build).in_checkout(tmp_path)}, 0.01)
     with pytest.raises(ValueError, match="there is no folder"):
         bb.Isolated(build).in_checkout(tmp_path / "missing")
 

@@ -236,6 +236,13 @@ def test_only_refuses_a_site_whose_other_pages_it_would_lose(built, command, tmp
     assert "would lose the other pages" in err
 
 
+def test_only_refuses_a_site_that_another_build_has_replaced(built, rebuilt, tmp_path):
+    copy = built.copy_into(tmp_path)
+    shutil.copytree(rebuilt.site, copy.site, dirs_exist_ok=True)
+    assert "would lose the other pages" in copy.build("--only", "bare", run=3).stderr
+    assert copy.page("index") == rebuilt.page("index")
+
+
 def test_the_site_holds_only_what_is_to_be_published(built, rebuilt):
     for gallery in (built, rebuilt):
         assert [path.name for path in gallery.site.rglob(".*")] == [".nojekyll"]
@@ -314,6 +321,7 @@ def test_a_study_that_exits_is_no_success(command, tmp_path):
         ({"plot_a.py": b"", "recorded_results/a.json": b"{"}, [], "a.json"),
         ({"plot_a.py": b"", "contents.txt": b"\xe9"}, [], "contents.txt is not UTF-8"),
         ({"plot_a.py": b"", "site/mine.txt": b""}, [], "site holds other files"),
+        ({"plot_a.py": b"", "site/index.html": b""}, [], "site holds other files"),
         ({"plot_a.py": b"", "site": b""}, [], "is not a writable folder"),
         pytest.param(
             {"caf\udce9/plot_a.py": b""},

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from benchbook._cli import shared
 from benchbook._core.errors import require_extra
 from benchbook._core.log import stage
 
@@ -26,6 +27,7 @@ def add_options(parser: ArgumentParser) -> None:
         action="append",
         help="show these beside each study's own",
     )
+    shared.add_reading_options(parser)
 
 
 def main(**options: Any) -> int:

@@ -167,7 +167,7 @@ class _Result(ABC):
         marked._is_picked = is_picked
         return marked
 
-    def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
+    def _with_marks(self, table: pd.DataFrame) -> pd.DataFrame:
         """Some rows of the table, with a mark after the name of each that is picked."""
         if not any(self._is_picked):
             return table
@@ -249,7 +249,7 @@ class _Result(ABC):
         notes = [note for note in self._notes() if verbose or not isinstance(note, MethodNote)]
         remarks = [*self._busy(), *notes, self._caption() if verbose else _BRIEF_CAPTION]
         paragraphs = [wrapper.fill(remark) for remark in remarks]
-        return "\n".join([as_text(self._marked(self._rendered())), "", *paragraphs])
+        return "\n".join([as_text(self._with_marks(self._rendered())), "", *paragraphs])
 
     def _framed(self, headline: str, decisions: list[str], verbose: bool) -> str:
         """A command's output: its decision in a few words, the table, and the decision in full."""
@@ -263,7 +263,7 @@ class _Result(ABC):
     def _repr_html_(self) -> str:
         from benchbook._report.tables import as_html
 
-        shown = self._marked(self._rendered())
+        shown = self._with_marks(self._rendered())
         markup = as_html(shown)
         for warning in self._busy():
             markup += f'<p class="bb-busy"><strong>{warning}</strong></p>'

@@ -91,6 +91,23 @@ def _scripts_differ(studies: Sequence[StudyRecord]) -> bool:
 
 
 def side_by_side(chapter: Chapter) -> Iterator[Block]:
+    """The chapter's tables. Runs that can be ranked with the first stand apart from the rest."""
+    first = next(iter(chapter.values()))
+    alike = {}
+    unlike = {}
+    for letter, study in chapter.items():
+        if study.quick == first.quick and not _scripts_differ([first, study]):
+            alike[letter] = study
+        else:
+            unlike[letter] = study
+    if len(alike) > 1 and unlike:
+        yield from _tables(alike)
+        yield from _tables(unlike)
+    else:
+        yield from _tables(chapter)
+
+
+def _tables(chapter: Chapter) -> Iterator[Block]:
     """The chapter's tables that were measured or, if none was, all of them."""
     groups = matching.table_groups(chapter)
     measured_groups = [group for group in groups if _is_measured(group)]

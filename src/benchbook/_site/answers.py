@@ -35,7 +35,9 @@ def read_others(script_folders: Iterable[Path]) -> None:
     paths = _named_results()
     for folder in script_folders:
         paths += findings.recorded_results(folder)
-    _other_sources[:] = read_all(paths, own=1)
+    encoding = os.environ.get("BENCHBOOK_WITH_ENCODING") or None
+    sheet = os.environ.get("BENCHBOOK_WITH_SHEET") or None
+    _other_sources[:] = read_all(paths, own=1, encoding=encoding, sheet=sheet)
 
 
 def _named_results() -> list[str]:
@@ -70,7 +72,7 @@ def put_first(app: Sphinx, tree: nodes.document) -> None:
     markup = raw(_against_others(app.env, chapter))
     first_section = page.first_child_matching_class(nodes.section)
     if first_section is None:  # A new section would seem to hold all the rest of the page.
-        answer += [nodes.rubric(text=_OTHERS_TITLE), markup]
+        answer += nodes.container("", nodes.rubric(text=_OTHERS_TITLE), markup, ids=["bb-others"])
     else:
         section = nodes.section("", nodes.title(text=_OTHERS_TITLE), markup, ids=["bb-others"])
         page.insert(first_section, section)
@@ -79,8 +81,12 @@ def put_first(app: Sphinx, tree: nodes.document) -> None:
 def _answer(env: BuildEnvironment) -> nodes.container:
     """The answer in words, its plot, and where and when it was measured."""
     source = Path(env.srcdir)
-    finding = findings.read(source / env.docname) or Finding(NOT_RUN, plot=0)
+    finding = findings.read(source / env.docname)
     answer = nodes.container(classes=["bb-answer"])
+    if finding is None:
+        answer += raw(displays.answer_markup(NOT_RUN))
+        return answer
+
     text = displays.warn_if_busy(finding.text, finding.busy).strip()
     if text:
         answer += raw(displays.answer_markup(text))
@@ -122,7 +128,16 @@ def sources(env: BuildEnvironment) -> list[ResultSource]:
     for page_name in findings.pages(source, env.config):
         page = source / page_name
         own_studies.append(findings.results(page) or _without_results(page))
-    return [ResultSource("this site", own_studies), *_other_sources]
+    own_runs = {_run_of(study) for study in own_studies}
+    others = list(_other_sources[: len(_named_results())])
+    for recorded in _other_sources[len(others) :]:  # This site may be the one that was recorded.
+        studies = [study for study in recorded.studies if _run_of(study) not in own_runs]
+        others.append(replace(recorded, studies=studies))
+    return [ResultSource("this site", own_studies), *others]
+
+
+def _run_of(study: StudyRecord) -> tuple[str, str | None, str]:
+    return study.name, study.measured_at, study.finding
 
 
 def _without_results(page: Path) -> StudyRecord:

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchbook._core.arguments import require_writable
 from benchbook._core.errors import BadInput, require_extra
 from benchbook._process.cleanup import run_interruptibly, scratch, temporary_files_in
 from benchbook._show.sources import read_all
 from benchbook._site import findings, log_relay, order
+from benchbook._site.folders import Folders
 from benchbook._site.mirror import mirrored
 
 _PACKAGE = Path(__file__).parents[1]
@@ -44,22 +44,6 @@ Each page says when it was measured, and on what machine.
 """
 
 
-class _Folders:
-    """A site, and the hidden folder beside it that lets a later build run just one study."""
-
-    def __init__(self, site: Path) -> None:
-        self.site = site
-        self.hidden = site.parent / f".{site.name}.benchbook"
-        #: The mirror of the user's folder, in which the studies run.
-        self.scripts = self.hidden / "scripts"
-        #: The Sphinx project of this build, and that of the last build that succeeded.
-        self.project = self.hidden / "source"
-        self.last_project = self.hidden / "kept"
-        self.doctrees = self.hidden / "doctrees"
-        #: This build's pages, until all of them are written.
-        self.new_pages = self.hidden / "new"
-
-
 def build(
     site: str,
     folder: str | None = None,
@@ -67,29 +51,25 @@ def build(
     only: str | None = None,
     others: Sequence[str] = (),
     title: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> int:
     """Build the site and return the exit status. A build that fails leaves the last site as is."""
     source = _resolved(folder) if folder else _bundled_studies()
     # Results that cannot be read are refused before any study runs.
-    read_all([*others, *findings.recorded_results(source)], own=1)
+    read_all([*others, *findings.recorded_results(source)], own=1, encoding=encoding, sheet=sheet)
     if folder is None:
         require_extra("onnxruntime", "torch", "transformers")
     if title is not None and not (title.strip() and title.isprintable()):
         raise BadInput(f"--title needs one line of text, not {title!r}")
-    folders = _Folders(_resolved(site))
+    folders = Folders(_resolved(site), site)
     studies = _find_studies(source, folders.site)
     _require_readable_names(source, studies)
     _require_readable_contents(source, studies)
-    _require_usable_site(folders, site)
     if only is not None:
         _require_study(only, studies)
-    _make_hidden_folder(folders)
-    keep_pages = only is not None and _is_a_site(folders.site)
-    if keep_pages and not folders.last_project.exists():
-        raise BadInput(
-            f"--only would lose the other pages of {site}, because {folders.hidden.name} is not "
-            "beside it; bring that folder along, or build the whole site"
-        )
+    folders.prepare(keeps_pages=only is not None)
+    keep_pages = only is not None and folders.has_pages
 
     name = title or (source.name if folder else "benchbook")
     _write_project(folders, name, title or _USUAL_HEADING, studies, keep_pages)
@@ -97,13 +77,15 @@ def build(
         "BENCHBOOK_QUICK": "1" if quick else "0",
         "BENCHBOOK_ONLY": only or "",
         "BENCHBOOK_WITH": "\n".join(os.path.abspath(other) for other in others),
+        "BENCHBOOK_WITH_ENCODING": encoding or "",
+        "BENCHBOOK_WITH_SHEET": sheet or "",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     with mirrored(source, folders.scripts, studies, folders.site):
         succeeded = _run_sphinx(folders, settings)
     if not succeeded:
         return 1
-    _publish(folders)
+    folders.publish()
     print(f"Open {Path(site, 'index.html')}")
     return 0
 
@@ -153,31 +135,6 @@ def _require_readable_contents(source: Path, studies: list[Path]) -> None:
         order.listed(folder)
 
 
-def _require_usable_site(folders: _Folders, given_name: str) -> None:
-    require_writable(folders.site / "index.html")
-    require_writable(folders.hidden / "conf.py")
-    has_files = folders.site.exists() and any(folders.site.iterdir())
-    if has_files and not _is_a_site(folders.site) and not (folders.site / ".benchbook").exists():
-        raise BadInput(
-            f"{given_name} holds other files; name a new or empty folder, or an earlier site"
-        )
-
-
-def _is_a_site(folder: Path) -> bool:
-    return (folder / "_static" / "benchbook.css").exists()
-
-
-def _make_hidden_folder(folders: _Folders) -> None:
-    """An earlier release kept this folder within the site, with the files that studies wrote."""
-    within_the_site = folders.site / ".benchbook"
-    if within_the_site.exists():
-        if folders.hidden.exists():
-            raise BadInput(f"both {within_the_site} and {folders.hidden} exist; remove one of them")
-        shutil.move(within_the_site, folders.hidden)
-    folders.hidden.mkdir(parents=True, exist_ok=True)
-    (folders.hidden / ".gitignore").write_text("*\n")
-
-
 def _require_study(name: str, studies: list[Path]) -> None:
     """A study can be named with or without ``plot_`` and ``.py``."""
     wanted = Path(name).stem.removeprefix("plot_")
@@ -187,7 +144,7 @@ def _require_study(name: str, studies: list[Path]) -> None:
 
 
 def _write_project(
-    folders: _Folders, name: str, heading: str, studies: list[Path], keep_pages: bool
+    folders: Folders, name: str, heading: str, studies: list[Path], keep_pages: bool
 ) -> None:
     """Write a Sphinx project, which with ``keep_pages`` starts from the last build's."""
     for stale in (folders.project, folders.new_pages, folders.doctrees):
@@ -208,7 +165,7 @@ def _write_project(
     (folders.project / "index.rst").write_text(index, encoding="utf-8")
 
 
-def _run_sphinx(folders: _Folders, settings: dict[str, str]) -> bool:
+def _run_sphinx(folders: Folders, settings: dict[str, str]) -> bool:
     """Run the studies and write the pages, in a process of its own. Say whether that succeeded."""
     with scratch() as temporary:
         log_file = Path(temporary, "site-log.jsonl")
@@ -219,17 +176,3 @@ def _run_sphinx(folders: _Folders, settings: dict[str, str]) -> bool:
             status = run_interruptibly(command, environment)
     shutil.rmtree(folders.doctrees, ignore_errors=True)  # Sphinx's pickles hold local paths.
     return status == 0 and (folders.new_pages / "index.html").exists()
-
-
-def _publish(folders: _Folders) -> None:
-    """Replace what the last build wrote, and keep whatever else has been put in the site."""
-    shutil.rmtree(folders.last_project, ignore_errors=True)
-    folders.project.rename(folders.last_project)
-    (folders.new_pages / ".buildinfo").unlink()
-    folders.site.mkdir(exist_ok=True)
-    for path in folders.new_pages.iterdir():
-        published = folders.site / path.name
-        if path.is_dir():
-            shutil.rmtree(published, ignore_errors=True)
-        shutil.move(path, published)
-    folders.new_pages.rmdir()

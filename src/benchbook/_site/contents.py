@@ -8,6 +8,7 @@ from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment
 from sphinx.util.docutils import SphinxDirective
+from sphinx_gallery.gen_rst import extract_intro_and_title
 
 from benchbook._report import displays
 from benchbook._show import beside, blocks, matching
@@ -29,15 +30,15 @@ class Studies(SphinxDirective):
 
     def _section_opening(self, folder: PurePosixPath) -> list[nodes.Node]:
         """The title and the first paragraph of a section's header."""
-        paragraphs = _header_paragraphs(self.env, folder)
-        if not paragraphs:
+        header = _header(self.env, folder)
+        if header is None or not header.read_text("utf-8-sig").strip():
             return []
-        title = next((line for line in paragraphs[0].splitlines() if _has_words(line)), "")
-        heading = nodes.rubric("", "", *self.parse_inline(title.strip())[0], classes=["bb-section"])
+        opening, title = extract_intro_and_title(header, header.read_text("utf-8-sig"))
+        heading = nodes.rubric(text=title, classes=["bb-section"])
         heading["heading-level"] = 2
-        if len(paragraphs) == 1:
+        if opening == title:  # The header has no paragraph.
             return [heading]
-        return [heading, nodes.paragraph("", "", *self.parse_inline(paragraphs[1])[0])]
+        return [heading, nodes.paragraph(text=opening)]
 
     def _card(self, page_name: str) -> nodes.Node:
         source = Path(self.env.srcdir)
@@ -77,12 +78,8 @@ def _folder_of(page_name: str) -> PurePosixPath:
     return PurePosixPath(page_name).parent
 
 
-def _has_words(line: str) -> bool:
-    return any(character.isalnum() for character in line)
-
-
-def _header_paragraphs(env: BuildEnvironment, folder: PurePosixPath) -> list[str]:
-    """The paragraphs of a section's header, without directives. A gallery's top has no section."""
+def _header(env: BuildEnvironment, folder: PurePosixPath) -> Path | None:
+    """The file that introduces a section. The top folder of a gallery is no section."""
     source = Path(env.srcdir)
     page_folder = (source / folder).resolve()
     for scripts, pages in findings.folders(source, env.config.sphinx_gallery_conf):
@@ -91,18 +88,18 @@ def _header_paragraphs(env: BuildEnvironment, folder: PurePosixPath) -> list[str
         for name in ACCEPTED_HEADERS:
             header = scripts / page_folder.name / name
             if header.is_file():
-                paragraphs = header.read_text("utf-8-sig").strip().split("\n\n")
-                return [text.strip() for text in paragraphs if not text.startswith(("..", " "))]
-    return []
+                return header
+    return None
 
 
 def _answer_from_elsewhere(env: BuildEnvironment, page_name: str) -> str:
     """The markup for a study that has not run here, with any other machine's answer."""
     text = answers.NOT_RUN
     chapter = answers.chapter_of(env, page_name)
-    other_findings = list(beside.findings_by_letter(chapter).values())[1:]
-    if other_findings:
-        text += f" On another machine, it answered: {other_findings[0]}"
+    for letter, finding in beside.findings_by_letter(chapter).items():
+        if letter != answers.THIS_SITE:
+            text += f" On another machine, it answered: {finding}"
+            break
     return blocks.printable_lines(f'<p class="tex2jax_ignore">{html.escape(text)}</p>')
 
 

@@ -46,7 +46,7 @@ def _passages(node: nodes.Element, anchor: str = "", heading: str = "") -> Itera
     if isinstance(node, nodes.section):
         anchor = node["ids"][0] if node["ids"] else ""
         heading = node[0].astext()
-    if anchor == "bb-others" or _NOT_CONTENT.intersection(node["classes"]):
+    if "bb-others" in node["ids"] or _NOT_CONTENT.intersection(node["classes"]):
         return
     kind, text = _kind_and_text(node)
     if text:

@@ -132,8 +132,9 @@ def _with_namesakes_told_apart(
         if len(indices) == 1:
             continue
         labels = [_possible_labels(models[index], report, previous) for index in indices]
-        # The first kind of label that differs for all. The last kind always does.
-        distinct = next(kind for kind in zip(*labels, strict=True) if len(set(kind)) == len(kind))
+        labels_by_kind = zip(*labels, strict=True)
+        # The last kind, a model's place in its report, always differs for all.
+        distinct = next(kind for kind in labels_by_kind if len(set(kind)) == len(indices))
         for index, label in zip(indices, distinct, strict=True):
             told_apart[index] = models[index]._replace(which=label)
     return told_apart

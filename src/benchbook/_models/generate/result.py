@@ -105,7 +105,7 @@ class Generation(_ResultWithOwnColumns):
 
         default_x = "prompt_tokens" if self._has_several_prompts else None
         x = options.pop("x", default_x)
-        return plot(self._marked(self.table), y, x, **options)
+        return plot(self._with_marks(self.table), y, x, **options)
 
     def tradeoff(self, *, ax: Axes | None = None) -> Axes:
         """Plot the decoding rate against the top-1 agreement, after the first prompt."""
@@ -113,7 +113,7 @@ class Generation(_ResultWithOwnColumns):
 
         is_first_prompt = self.table["prompt_tokens"] == self._record.prompt_tokens[0]
         is_timed = self.table["status"] == "ok"
-        return rate_against_quality(self._marked(self.table[is_first_prompt & is_timed]), ax)
+        return rate_against_quality(self._with_marks(self.table[is_first_prompt & is_timed]), ax)
 
     def _first_prompt_rows(self) -> list[Row]:
         first_prompt = self._record.prompt_tokens[0]

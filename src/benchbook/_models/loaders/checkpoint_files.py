@@ -9,7 +9,7 @@ OTHER_KINDS = {
     "adapter_config.json": "holds a PEFT adapter; merge it into its base model with "
     "merge_and_unload(), save that to a new folder, and pass the folder",
     "model_index.json": "is a diffusers pipeline of several models; return one of them, with its "
-    "inputs, from a function, and pass file.py:function",
+    "inputs, from a function, and pass file.py:function to benchbook run",
 }
 _WEIGHT_PATTERNS = ("*.safetensors", "pytorch_model*.bin")
 

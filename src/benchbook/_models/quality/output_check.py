@@ -66,8 +66,8 @@ def check_outputs(
     if unpaired > tolerance:
         message = (
             f"{unpaired:.0%} of the detections are not in both it and the reference, above the "
-            f"tolerance {tolerance:g}; scores near a threshold can rightly do that, and "
-            "--tolerance allows it"
+            f"tolerance {tolerance:g}; scores near a threshold can rightly do that, and a larger "
+            "--tolerance allows it, except in the funnel's float32 stages"
         )
         raise Failure("mismatch", message, known={"error": unpaired})
 

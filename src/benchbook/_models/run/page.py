@@ -58,7 +58,7 @@ def _comparison_sections(comparison: Comparison, point: str) -> str:
     record = comparison._record
     content = f'<p class="bb-finding">{html.escape(pick(record))}</p>'
     marked = with_picks_marked(comparison)
-    content += _plots(marked._marked(marked.table), x=None)
+    content += _plots(marked._with_marks(comparison.table), x=None)
     content += f"<p>{html.escape(comparison.summary())}</p>"
     if not point:  # A point's rows are in the sweep's table.
         content += marked._repr_html_()
