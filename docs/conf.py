@@ -13,5 +13,6 @@ myst_heading_anchors = 3
 
 html_theme = "furo"
 html_copy_source = False
+html_use_index = False
 
 sphinx_gallery_conf = {"examples_dirs": "../examples", "gallery_dirs": "studies"}

@@ -221,8 +221,8 @@ def answer(runs, regimes, predicted_speedup):
 
 
 def mark_regimes(chart, regimes):
-    """Shade the sizes of each regime, and write its name above them."""
-    half_step = (SIZES[1] / SIZES[0]) ** 0.5
+    """Shade the sizes of each regime, and write its name there."""
+    half_step = (SIZES[-1] / SIZES[-2]) ** 0.5
     left_edge, right_edge = chart.get_xlim()
     for regime, shade in {"overhead": "0.93", "compute": "1.0", "memory": "0.93"}.items():
         sizes = [size for size in regimes if regimes[size] == regime]
@@ -231,7 +231,8 @@ def mark_regimes(chart, regimes):
             right = min(max(sizes) * half_step, right_edge)
             chart.axvspan(left, right, color=shade, zorder=0)
             middle = (left * right) ** 0.5
-            chart.text(middle, 1.02, regime, ha="center", transform=chart.get_xaxis_transform())
+            top = (middle, chart.get_ylim()[1])
+            chart.annotate(f"{regime} ", top, rotation=90, ha="center", va="top", color="0.35")
 
 
 chart = page.plot(

@@ -14,6 +14,8 @@ from benchbook._report.marks import LIMIT, PREDICTION, Label, highest_shown, lab
 _LABEL_LETTERS = 16
 # Up to this many whole numbers on the x axis get a tick each.
 _MOST_OWN_TICKS = 10
+# Ticks that are closer than this share of the axis would overlap on a phone.
+_LEAST_TICK_GAP = 0.15
 # From here on, a logarithmic axis writes its numbers as 10k or 1M.
 _SHORTENED_FROM = 10_000
 
@@ -72,6 +74,11 @@ def _is_numeric(x: pd.Series) -> bool:
 def _tick_few_whole_numbers(ax: Axes, x: pd.Series, is_log: bool) -> None:
     values = x.dropna().unique()
     if is_log and max(values, default=0) >= _SHORTENED_FROM:
+        return
+    places = np.sort(values)
+    are_crowded = len(places) > 1 and np.diff(places).min() < _LEAST_TICK_GAP * np.ptp(places)
+    if are_crowded and not is_log:
+        ax.locator_params(axis="x", integer=bool(all(values % 1 == 0)))
         return
     if len(values) <= _MOST_OWN_TICKS and all(values % 1 == 0):
         ax.set_xticks(values)

@@ -20,6 +20,7 @@ _PHONE_WIDTH = 3.7
 _LINE_HEIGHT = 0.22
 # The letters that fit on a line of each kind of text, on a phone.
 _TEXT_LETTERS = 22
+_HEADING_LETTERS = 24
 _TITLE_LETTERS = 36
 _AXIS_LABEL_LETTERS = 26
 _X_TICK_LETTERS = 10
@@ -108,7 +109,9 @@ def _rearrange(ax: Axes) -> float:
     added_lines += _move_title_to_the_top(ax)
     for text in ax.texts:
         is_heading = text.get_fontweight() == "bold"
-        if not is_heading:
+        if is_heading:  # Its row has room for a second line.
+            text.set_text(_wrapped(text.get_text(), _HEADING_LETTERS))
+        else:
             added_lines += _wrap_text(text)
     return added_lines
 

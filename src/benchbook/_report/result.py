@@ -271,8 +271,10 @@ class _Result(ABC):
         if notes:
             items = "".join(f"<li>{html.escape(note)}</li>" for note in notes)
             markup += f'<ul class="bb-notes">{items}</ul>'
-        caption = html.escape(" ".join([*self._terms(shown), self._caption()]))
-        return f'{markup}<p class="bb-caption"><small>{caption}</small></p>'
+        terms = "<br>".join(html.escape(term) for term in self._terms(shown))
+        for caption in filter(None, [terms, html.escape(self._caption())]):
+            markup += f'<p class="bb-caption"><small>{caption}</small></p>'
+        return markup
 
 
 class _ResultWithOwnColumns(_Result):

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from benchbook._models.tune.record import LabelsRecord, TuningRecord
 from benchbook._models.tune.result import Tuning, changes_of
@@ -99,7 +98,7 @@ def _plot_speed_against_quality(result: Tuning) -> Axes:
     label_points(ax, labels)
     if ax.get_legend_handles_labels()[0]:
         ax.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), borderpad=0)
-    ax.set_ylabel("speed-up over the float model (higher is better)")
+    ax.set_ylabel("speed-up over float (higher is better)")
     ax.set_label(description(table, quality, "speedup", by="candidate"))
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="0.92")
@@ -149,7 +148,8 @@ def _score_axis(ax: Axes, table: pd.DataFrame, labels: LabelsRecord) -> None:
 def _agreement_axis(ax: Axes, table: pd.DataFrame, record: TuningRecord) -> None:
     ax.axvline(record.goal, color="0.4", linewidth=0.8, linestyle=":", label="agreement asked for")
     ax.set_xlim(_agreement_limits(table, record.goal))
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.locator_params(axis="x", nbins=4)
+    ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     ax.set_xlabel(f"{record.unit} that stay (higher is better)")
 
 
