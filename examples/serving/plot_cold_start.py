@@ -21,6 +21,7 @@ Then it counts the requests after which an engine that starts late but runs fast
 # Each engine has one function that imports it, and one that loads the model and returns a call that
 # answers a request. A request is a paragraph's worth of tokens.
 
+import importlib.util
 import statistics
 import sys
 import time
@@ -63,6 +64,8 @@ def load_onnxruntime(onnxruntime):
 
 def import_openvino():
     """Import OpenVINO without its converter, which would send telemetry."""
+    if importlib.util.find_spec("openvino") is None:
+        raise bb.Unavailable("OpenVINO is missing; benchbook's 'openvino' extra brings it")
     sys.modules["openvino.tools.ovc"] = None  # This blocks that import.
     import openvino
 
