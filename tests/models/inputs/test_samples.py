@@ -39,6 +39,7 @@ FILES = [
     ("a.csv", table(["review"], *zip(TEXTS))),
     ("a.csv", "\n".join(["text", *TEXTS])),
     ("a.csv", "\n".join(TEXTS)),
+    ("a.csv", "sep=,\n" + table(("text", "label"), *zip(TEXTS, "0101", strict=True))),
     ("a.csv", "sep=,\n" + table(["text"], *zip(TEXTS))),
     ("a.csv", table(["# Exported in May"], ["# By the survey tool"], ["text"], *zip(TEXTS))),
     ("a.csv", table(*zip(TEXTS, ["#N/A", 1, 2, 3], strict=True))),

@@ -78,7 +78,8 @@ def _first_rows(path: Path, text: str, separator: str) -> list[list[Cell]]:
     rows = []
     with suppress(BadInput):  # Under the wrong separator, a sound file can look damaged.
         for _, cells in itertools.islice(sheets.cells(path, text, separator), _ROWS_TO_TRY):
-            if any(cells):
+            is_excels_hint = cells == ["sep=", ""]  # The separator that it names has split it.
+            if any(cells) and not is_excels_hint:
                 rows.append(cells)
     return rows
 

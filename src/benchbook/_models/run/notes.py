@@ -20,7 +20,7 @@ def notes_on(
 ) -> list[str]:
     notes = [
         *_on_files(models, variants),
-        *map(MethodNote, _on_samples(scenario, variants)),
+        *_on_samples(scenario, variants),
         *_on_references(scenario, models),
         *map(MethodNote, _on_tolerances(scenario, variants)),
         *_on_agreements(agreements, variants[0].batches),
@@ -58,20 +58,19 @@ def _on_one_model(model: PreparedModel, variants: _Variants) -> list[str]:
 def _on_samples(scenario: Inference, variants: _Variants) -> Iterator[str]:
     for variant in variants:
         model = variant.model
-        if variant.batches:
-            yield (
-                f"Errors are on {len(model.shapes):,} of your samples. They are sorted by size and "
-                "cut into batches, and a time is for a typical batch that is full."
-            )
+        if len(model.shapes) == 1 and not variant.batches:
             continue
-        if len(model.shapes) == 1:
-            continue
+        yield f"Errors are on {len(model.shapes):,} of your samples."
         timed = scenario.timed_samples(model)
-        if len(timed) > 1:
-            timing = describe_mix(model.shapes, timed)
+        if variant.batches:
+            yield MethodNote(
+                "The samples are sorted by size and cut into batches, and a time is for a typical "
+                "batch that is full."
+            )
+        elif len(timed) > 1:
+            yield MethodNote(describe_mix(model.shapes, timed))
         else:
-            timing = f"The first is timed: {model.inputs_text}."
-        yield f"Errors are on {len(model.shapes):,} of your samples. {timing}"
+            yield MethodNote(f"The first sample is timed: {model.inputs_text}.")
 
 
 def _on_references(scenario: Inference, models: _Models) -> Iterator[str]:
