@@ -131,6 +131,7 @@ def _whiskers(row: dict[Hashable, Any], column: str) -> list[list[float]]:
 
 def _score_axis(ax: Axes, table: pd.DataFrame, labels: LabelsRecord) -> None:
     ax.set_xlabel(f"change in {labels.metric} (higher is better)")
+    ax.locator_params(axis="x", nbins=4)
     chosen = table[table["chosen"]]
     if chosen.empty:  # The held-out samples made too few cases to score.
         return
