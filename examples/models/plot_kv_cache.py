@@ -199,8 +199,9 @@ result = result.with_columns(
 def answer(result, cache_bytes):
     """Say how much of the time each cache saves, and what the prefix costs in memory."""
     if result.verdict("KV cache") == "faster":
-        saved_share = 1 - 1 / result.speedup("KV cache")
-        lead = f"The KV cache saves {saved_share:.0%} of this request's time."
+        surely_halves_it = result.speedup("KV cache").low > 2
+        amount = "most" if surely_halves_it else "part"
+        lead = f"The KV cache saves {amount} of this request's time."
     else:
         lead = "The KV cache shows no sure saving on this request."
     return (

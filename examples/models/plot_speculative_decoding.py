@@ -153,7 +153,10 @@ def write(target, guess, prompt_ids):
 
 draft_cost = draft_path.stat().st_size / target_path.stat().st_size
 GUESS_COSTS = {"alone": 0, "draft model": draft_cost, "prompt lookup": 0}
-page.show(f"A guess of the draft model should cost {draft_cost:.0%} of a step of the target.")
+page.show(
+    f"The target is {TARGET}, and the draft is {DRAFT}. A guess of the draft should cost "
+    f"{draft_cost:.0%} of a step of the target."
+)
 
 
 def predict(guesses_by_step, guess_cost):

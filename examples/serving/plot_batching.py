@@ -191,10 +191,10 @@ runs = bb.sweep(compare_batch_sizes, bb.grid(variant=VARIANTS))
 # ----------
 #
 # We find the knee from each batch's speed-up over a batch of 1, which was timed in the same rounds.
-# A circle marks it in the plot. If only the largest batch is near the best, the curve has not
-# flattened, and the knee may lie beyond it. ``in_words`` gives a speed-up with its 95% confidence
-# interval. ``page.finding`` shows the answer, and ``busy`` adds a warning if other programs
-# disturbed the timing.
+# Only a batch that is surely faster counts. A circle marks it in the plot. If only the largest
+# batch is near the best, the curve has not flattened, and the knee may lie beyond it. ``in_words``
+# gives a speed-up with its 95% confidence interval. ``page.finding`` shows the answer, and ``busy``
+# adds a warning if other programs disturbed the timing.
 
 
 def find_knees(runs):
@@ -202,7 +202,9 @@ def find_knees(runs):
     knees = {}
     for variant in dict.fromkeys(row["variant"] for row in runs.rows(status="ok")):
         rows = runs.rows(variant=variant, status="ok")
-        size = find_knee({row["batch_size"]: row["speedup"] for row in rows})
+        # A batch that is not surely faster than single requests is never worth the wait.
+        worthwhile = [row for row in rows if row["verdict"] in ("baseline", "faster")]
+        size = find_knee({row["batch_size"]: row["speedup"] for row in worthwhile})
         knees[variant] = runs.row(variant=variant, batch_size=size)
     return knees
 
@@ -218,7 +220,7 @@ def answer(runs):
     sentences = [f"A batch of {', and of '.join(sizes)}."]
     for variant, knee in knees.items():
         if knee["batch_size"] == 1:
-            sentences.append(f"In {variant}, no batch gains enough to wait for.")
+            sentences.append(f"In {variant}, no batch surely gains enough to wait for.")
             continue
         result = runs.at(variant=variant)
         alone = result.value("latency_s", batch_size=1)

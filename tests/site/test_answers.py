@@ -431,7 +431,15 @@ def test_attention(fused, fused_mib, gpu, lead, ending):
 @pytest.mark.parametrize(
     ("cached", "words"),
     [
-        (0.25, ["saves 75% of", "a cached prefix is 2.00× faster, and keeping it takes 3.00 MiB"]),
+        (
+            0.25,
+            [
+                "saves most of",
+                "with it is 4.00× faster",
+                "a cached prefix is 2.00× faster, and keeping it takes 3.00 MiB",
+            ],
+        ),
+        (0.8, ["saves part of", "with it is 1.25× faster"]),
         (NO_VERDICT, ["no sure saving"]),
         ("mismatch", ["no sure saving", "the output check failed"]),
     ],
@@ -487,7 +495,8 @@ def test_guesses_of_any_quality_leave_the_text_as_it_was_and_each_kept_one_saves
     [
         ([1, 0.3, 0.25], "A batch of 4 in float32. In float32, that is 3.33× faster than single"),
         ([1, 0.4, 0.25], "A batch of 16 or more in float32. "),
-        ([1, 0.9, 2], "A batch of 1 in float32. In float32, no batch gains enough"),
+        ([1, 0.9, 2], "A batch of 1 in float32. In float32, no batch surely gains enough"),
+        ([1, [0.3, 0.4, 0.5, 0.5, 0.6, 1.2], 2], "A batch of 1 in float32. "),
         ([1, 0.5, "mismatch"], "A batch of 4 in float32. "),
     ],
 )

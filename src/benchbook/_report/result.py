@@ -42,8 +42,9 @@ _TERMS = {
 }
 _INTERVALS = "Ranges in brackets, and a plot's whiskers, are 95% confidence intervals."
 _PRECISIONS = (
-    "An engine with int8, int4, fp16 or bf16 in its name works in that type, and ort-qnn in "
-    "float16. The others keep the model's own type, which is float32 unless a note says otherwise."
+    "A built-in engine with int8, int4, fp16 or bf16 in its name converts the weights to that "
+    "type, and ort-qnn to float16. The other built-in engines keep the model's own type, which is "
+    "float32 unless a note says otherwise."
 )
 _BRIEF_CAPTION = "Ranges are 95% confidence intervals. --verbose adds the method and the machine."
 PICK_MARK = " (pick)"

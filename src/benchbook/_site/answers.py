@@ -26,23 +26,24 @@ THIS_SITE = "A"
 NOT_RUN = "It has not been run for this site."
 _OTHERS_TITLE = "On other machines"
 
-#: The results that ``--with`` names, and then those that are kept with the studies.
-_other_sources: list[ResultSource] = []
+#: The results that ``--with`` names.
+_named_sources: list[ResultSource] = []
+#: The results that are kept with the studies.
+_recorded_sources: list[ResultSource] = []
 
 
 def read_others(script_folders: Iterable[Path]) -> None:
     """Read other machines' results: before any study runs, and before this site replaces them."""
-    paths = _named_results()
-    for folder in script_folders:
-        paths += findings.recorded_results(folder)
+    lines = os.environ.get("BENCHBOOK_WITH", "").split("\n")
+    named_paths = [line for line in lines if line]
     encoding = os.environ.get("BENCHBOOK_WITH_ENCODING") or None
     sheet = os.environ.get("BENCHBOOK_WITH_SHEET") or None
-    _other_sources[:] = read_all(paths, own=1, encoding=encoding, sheet=sheet)
+    _named_sources[:] = read_all(named_paths, own=1, encoding=encoding, sheet=sheet)
 
-
-def _named_results() -> list[str]:
-    lines = os.environ.get("BENCHBOOK_WITH", "").split("\n")
-    return [line for line in lines if line]
+    recorded_paths = []
+    for folder in script_folders:
+        recorded_paths += findings.recorded_results(folder)
+    _recorded_sources[:] = read_all(recorded_paths, own=1 + len(named_paths))
 
 
 class Plot(SphinxDirective):
@@ -107,7 +108,7 @@ def _against_others(env: BuildEnvironment, chapter: matching.Chapter) -> str:
     tables = blocks.as_html(beside.side_by_side(chapter))
     if not tables:
         return words
-    opening_tag = "<details open>" if _named_results() else "<details>"
+    opening_tag = "<details open>" if _named_sources else "<details>"
     summary = f"<summary>The tables side by side, where {THIS_SITE} is this site</summary>"
     return f"{words}{opening_tag}{summary}{tables}</details>"
 
@@ -129,14 +130,15 @@ def sources(env: BuildEnvironment) -> list[ResultSource]:
         page = source / page_name
         own_studies.append(findings.results(page) or _without_results(page))
     own_runs = {_run_of(study) for study in own_studies}
-    others = list(_other_sources[: len(_named_results())])
-    for recorded in _other_sources[len(others) :]:  # This site may be the one that was recorded.
+    others = list(_named_sources)
+    for recorded in _recorded_sources:  # This site may be the one that was recorded.
         studies = [study for study in recorded.studies if _run_of(study) not in own_runs]
         others.append(replace(recorded, studies=studies))
     return [ResultSource("this site", own_studies), *others]
 
 
 def _run_of(study: StudyRecord) -> tuple[str, str | None, str]:
+    """What tells one run of a study from every other."""
     return study.name, study.measured_at, study.finding
 
 

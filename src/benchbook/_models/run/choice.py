@@ -20,17 +20,25 @@ def with_picks_marked(result: _ResultT) -> _ResultT:
 def for_the_terminal(result: Comparison | Sweep, verbose: bool) -> str:
     """The pick in a few words, then the table, and last the pick with its reasons."""
     if isinstance(result, Comparison):
-        name = advice.picked_name(result._record)
-        headline = f"Pick {name}." if name else ""
-        return with_picks_marked(result)._framed(headline, [advice.pick(result._record)], verbose)
+        decisions = [advice.pick(result._record)]
+    else:
+        decisions = picks_by_point(result)
+    return with_picks_marked(result)._framed(_headline(result), decisions, verbose)
 
-    names = [advice.picked_name(record) for record in result._comparisons()]
-    headline = ""
-    if all(names):
-        headline = (
-            f"Pick {names[0]}." if len(set(names)) == 1 else "The pick depends on the setting."
-        )
+
+def picks_by_point(sweep: Sweep) -> list[str]:
+    """The pick and its reasons, at each point of a sweep."""
     decisions = []
-    for point, record in zip(result._record.points, result._comparisons(), strict=True):
+    for point, record in zip(sweep._record.points, sweep._comparisons(), strict=True):
         decisions.append(f"At {advice.label_of(point.point)}: {advice.pick(record)}")
-    return with_picks_marked(result)._framed(headline, decisions, verbose)
+    return decisions
+
+
+def _headline(result: Comparison | Sweep) -> str:
+    """It is empty if some comparison had fewer than two engines to choose from."""
+    names = {advice.picked_name(record) for record in result._comparisons()}
+    if None in names:
+        return ""
+    if len(names) > 1:
+        return "The pick depends on the setting."
+    return f"Pick {names.pop()}."

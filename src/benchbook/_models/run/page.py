@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from benchbook._core.records import CandidateRecord
 from benchbook._models.run.advice import label_of, pick
-from benchbook._models.run.choice import with_picks_marked
+from benchbook._models.run.choice import picks_by_point, with_picks_marked
 from benchbook._report.document import document, section
 from benchbook._report.pictures import image
 from benchbook._report.plots import plot
@@ -29,7 +29,8 @@ def run_page(result: Comparison | Sweep) -> str:
         body = _comparison_sections(result, point="")
     else:
         table = with_picks_marked(result)._repr_html_()
-        body = section("The sweep", _picks_by_point(result) + _sweep_plots(result) + table)
+        picks = "".join(_finding(text) for text in picks_by_point(result))
+        body = section("The sweep", picks + _sweep_plots(result) + table)
         for record, comparison in zip(result._record.points, result.comparisons, strict=True):
             if comparison:
                 body += _comparison_sections(comparison, point=label_of(record.point))
@@ -37,12 +38,8 @@ def run_page(result: Comparison | Sweep) -> str:
     return document(f"benchbook run: {model}", body)
 
 
-def _picks_by_point(sweep: Sweep) -> str:
-    paragraphs = ""
-    for point, record in zip(sweep._record.points, sweep._comparisons(), strict=True):
-        decision = f"At {label_of(point.point)}: {pick(record)}"
-        paragraphs += f'<p class="bb-finding">{html.escape(decision)}</p>'
-    return paragraphs
+def _finding(text: str) -> str:
+    return f'<p class="bb-finding">{html.escape(text)}</p>'
 
 
 def _sweep_plots(sweep: Sweep) -> str:
@@ -56,7 +53,7 @@ def _sweep_plots(sweep: Sweep) -> str:
 def _comparison_sections(comparison: Comparison, point: str) -> str:
     """One comparison's advice, plots and profiles. ``point`` is its label in a sweep, if any."""
     record = comparison._record
-    content = f'<p class="bb-finding">{html.escape(pick(record))}</p>'
+    content = _finding(pick(record))
     marked = with_picks_marked(comparison)
     content += _plots(marked._with_marks(comparison.table), x=None)
     content += f"<p>{html.escape(comparison.summary())}</p>"
