@@ -1,14 +1,10 @@
 """Show a run's pick: marked in its table, and around that table in the terminal."""
 
-from typing import TypeVar
-
 from benchbook._models.run import advice
 from benchbook._report.results import Comparison, Sweep
 
-_ResultT = TypeVar("_ResultT", Comparison, Sweep)
 
-
-def with_picks_marked(result: _ResultT) -> _ResultT:
+def with_picks_marked(result: Comparison | Sweep) -> Comparison | Sweep:
     """A copy whose table marks the engine to pick, at each point of a sweep."""
     is_picked = []
     for record in result._comparisons():
